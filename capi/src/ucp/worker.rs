@@ -19,7 +19,7 @@ use super::endpoint::Endpoint;
 use super::listener::Listener;
 use super::{am, hand_over, packed, present, request, required};
 use crate::ffi::{fixed_text, guard, print, report, text};
-use crate::lock::{self, Guard, Lock};
+use crate::lock::{Guard, Lock};
 use crate::{answer, field};
 
 pub struct Worker {
@@ -69,16 +69,12 @@ impl Worker {
 
     #[inline(always)]
     pub fn hold(&self) -> Held<'_> {
-        #[inline(never)]
-        fn take(lock: &Lock) -> Guard<'_> {
-            lock.lock()
-        }
-        Held { worker: self, _lock: self.lock.as_deref().map(take) }
+        Held { worker: self, _lock: self.lock.as_deref().map(Lock::take) }
     }
 
     #[inline(always)]
     fn hold_if_free(&self) -> Option<Held<'_>> {
-        let guard = self.lock.as_deref().map_or(Some(None), |lock| lock::lock_if_free(lock).map(Some))?;
+        let guard = self.lock.as_deref().map_or(Some(None), |lock| lock.take_if_free().map(Some))?;
         Some(Held { worker: self, _lock: guard })
     }
 
