@@ -1,5 +1,6 @@
 //! Tagged messages, and messages of any kind that wait for the application to receive them.
 
+use slotmap::Key;
 use ucx_plugin_api::{Status, Token};
 
 use super::endpoint::Health;
@@ -31,8 +32,15 @@ pub struct Message {
     body: Body,
 }
 
-/// Data up to this long is kept in the message itself.
-const SHORT: usize = 40;
+/// Data up to this long is kept in the queue itself, and is not counted against the budget.
+const SHORT: usize = 48;
+
+/// An entry of the queue of unexpected messages.
+#[derive(Clone, Copy)]
+pub enum Waiting {
+    Short(u32, [u8; SHORT]),
+    Stored(MessageId),
+}
 
 enum Body {
     Short([u8; SHORT]),
@@ -62,10 +70,8 @@ impl Message {
 
     #[inline(always)]
     pub fn append(&mut self, more: &[u8]) {
-        match &mut self.body {
-            Body::Short(bytes) => fill(bytes, more),
-            Body::Eager { bytes, .. } => bytes.extend_from_slice(more),
-            Body::Offered(_) => {}
+        if let Body::Eager { bytes, .. } = &mut self.body {
+            bytes.extend_from_slice(more);
         }
     }
 }
@@ -114,10 +120,8 @@ impl Protocols {
         buffer: impl Into<Buffer>,
         completion: Completion,
     ) -> bool {
-        if !self.unexpected.is_empty()
-            && let Some(message) = self.unexpected.find(tag, mask, true)
-        {
-            self.receive_message(ports, message, buffer.into(), completion);
+        if let Some(position) = self.unexpected.locate(tag, mask) {
+            self.receive_waiting(ports, position, buffer.into(), completion);
             return true;
         }
         completion.set_info(tag, mask);
@@ -144,8 +148,27 @@ impl Protocols {
     }
 
     pub fn probe(&mut self, tag: u64, mask: u64, remove: bool) -> Option<Probed> {
-        let message = self.unexpected.find(tag, mask, remove)?;
-        self.messages.get(message).map(|&Message { tag, length, .. }| Probed { message, tag, length })
+        let position = self.unexpected.locate(tag, mask)?;
+        let (tag, length) = match self.unexpected.get(position)? {
+            (tag, &Waiting::Short(length, _)) => (tag, length as usize),
+            (tag, &Waiting::Stored(id)) => (tag, self.messages.get(id)?.length),
+        };
+        let message = if remove { self.set_aside(position) } else { MessageId::null() };
+        Some(Probed { message, tag, length })
+    }
+
+    /// Takes a message out of the queue.
+    fn set_aside(&mut self, position: usize) -> MessageId {
+        let id = match self.unexpected.get(position) {
+            Some((tag, &Waiting::Short(length, bytes))) => {
+                let (endpoint, length) = (EndpointId::null(), length as usize);
+                self.messages.insert(Message { endpoint, tag, length, body: Body::Short(bytes) })
+            }
+            Some((_, &Waiting::Stored(id))) => id,
+            None => return MessageId::null(),
+        };
+        self.unexpected.remove(position);
+        id
     }
 
     /// Ends a receive that no message has matched.
@@ -180,8 +203,7 @@ impl Protocols {
         // It is only a span, which the compiler cannot see.
         std::mem::forget(buffer);
         span.write(data);
-        completion.set_info(tag, data.len() as u64);
-        self.requests.complete(completion, Status::OK);
+        self.complete_receive(completion, (tag, data.len()));
     }
 
     #[inline(never)]
@@ -206,12 +228,14 @@ impl Protocols {
 
     #[inline(always)]
     fn keep_whole(&mut self, link: LinkId, tag: u64, data: &[u8]) {
-        let Some(endpoint) = self.links.get(link).map(|link| link.endpoint) else { return };
         if data.len() <= SHORT {
-            let length = data.len();
-            let id = self.add_unexpected((endpoint, tag, length), move || Body::Short([0; SHORT]));
-            self.messages[id].append(data);
-        } else {
+            // It is filled where it will lie: a copy would wait for the stores that have filled it.
+            if let Some(Waiting::Short(_, bytes)) =
+                self.unexpected.push(tag, Waiting::Short(data.len() as u32, [0; SHORT]))
+            {
+                fill(bytes, data);
+            }
+        } else if self.links.contains_key(link) {
             let outcome =
                 self.keep(link, tag, data.len(), None).map(|message| self.messages[message].append(data));
             self.conclude(link, outcome);
@@ -221,20 +245,15 @@ impl Protocols {
     #[inline(always)]
     fn keep(&mut self, link: LinkId, tag: u64, length: usize, sync: Option<u64>) -> Outcome<MessageId> {
         let (endpoint, bytes) = (self.links[link].endpoint, self.spare.take(length)?);
-        Ok(self.add_unexpected((endpoint, tag, length), move || Body::Eager { bytes, link, sync }))
-    }
-
-    #[inline(always)]
-    fn add_unexpected(
-        &mut self,
-        (endpoint, tag, length): (EndpointId, u64, usize),
-        body: impl FnOnce() -> Body,
-    ) -> MessageId {
-        // It is made where it will lie: a copy would wait for the stores that have made it.
-        let id = self.messages.insert_with_key(move |_| Message { endpoint, tag, length, body: body() });
-        self.unexpected.push(tag, id);
+        let id = self.messages.insert_with_key(move |_| Message {
+            endpoint,
+            tag,
+            length,
+            body: Body::Eager { bytes, link, sync },
+        });
+        self.unexpected.push(tag, Waiting::Stored(id));
         self.hold(endpoint, length);
-        id
+        Ok(id)
     }
 
     pub(super) fn begin_tag(
@@ -256,15 +275,51 @@ impl Protocols {
         let message = Message::offered(endpoint, tag, length, offered);
         match self.posted.take(tag) {
             Some(receive) => self.match_message(message, receive),
-            None => self.unexpected.push(tag, self.messages.insert(message)),
+            None => _ = self.unexpected.push(tag, Waiting::Stored(self.messages.insert(message))),
         }
     }
 
     /// The short path, if the message wanted is waiting and `take_whole` can take it. Returns its tag and length.
     #[inline(always)]
     pub fn try_take(&mut self, tag: u64, mask: u64, span: Span) -> Option<(u64, usize)> {
-        let (position, id) = self.unexpected.locate(tag, mask)?;
-        self.take_whole(id, span).inspect(|_| self.unexpected.remove(position))
+        let position = self.unexpected.locate(tag, mask)?;
+        self.take_waiting(position, span)
+    }
+
+    #[inline(always)]
+    fn take_waiting(&mut self, position: usize, span: Span) -> Option<(u64, usize)> {
+        let taken = match self.unexpected.get(position)? {
+            (tag, Waiting::Short(length, bytes)) => {
+                span.write(bytes.get(..*length as usize).filter(|bytes| bytes.len() <= span.len())?);
+                (tag, *length as usize)
+            }
+            (_, &Waiting::Stored(id)) => self.take_whole(id, span)?,
+        };
+        self.unexpected.remove(position);
+        Some(taken)
+    }
+
+    #[inline(never)]
+    fn receive_waiting(
+        &mut self,
+        ports: &mut Ports,
+        position: usize,
+        buffer: Buffer,
+        completion: Completion,
+    ) {
+        match buffer.contiguous().and_then(|span| self.take_waiting(position, span)) {
+            Some(taken) => self.complete_receive(completion, taken),
+            None => {
+                let id = self.set_aside(position);
+                self.receive_message(ports, id, buffer, completion);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn complete_receive(&mut self, completion: Completion, (tag, length): (u64, usize)) {
+        completion.set_info(tag, length as u64);
+        self.requests.complete(completion, Status::OK);
     }
 
     /// Receives a message if all of it is here and fits, and nobody waits to hear of that.
@@ -275,10 +330,10 @@ impl Protocols {
         let (tag, length) = (message.tag, message.length);
         if let Body::Eager { bytes, .. } = &mut message.body {
             self.spare.give(std::mem::take(bytes));
+            self.release(length);
         }
         // Nothing is left in it to free.
         std::mem::forget(self.messages.remove(id));
-        self.release(length);
         Some((tag, length))
     }
 
@@ -290,9 +345,8 @@ impl Protocols {
         buffer: Buffer,
         completion: Completion,
     ) {
-        if let Some((tag, length)) = buffer.contiguous().and_then(|span| self.take_whole(id, span)) {
-            completion.set_info(tag, length as u64);
-            return self.requests.complete(completion, Status::OK);
+        if let Some(taken) = buffer.contiguous().and_then(|span| self.take_whole(id, span)) {
+            return self.complete_receive(completion, taken);
         }
         let Some(message) = self.messages.remove(id) else {
             return self.requests.complete(completion, Status::INVALID_PARAM);
@@ -333,7 +387,6 @@ impl Protocols {
             (Body::Short(bytes), _) => {
                 fetch.write(0, &bytes[..length], true);
                 self.finish(fetch, Status::OK);
-                self.release(length);
             }
             (Body::Eager { bytes, link, sync }, _) => {
                 fetch.done = sync;

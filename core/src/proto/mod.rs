@@ -93,7 +93,7 @@ pub(crate) struct Protocols {
     /// Whether a call other than progress has taken in events, which the application may not have seen.
     pub has_unreported_events: bool,
     posted: matching::Posted<message::Receive>,
-    unexpected: matching::Unexpected<MessageId>,
+    unexpected: matching::Unexpected<message::Waiting>,
     messages: SlotMap<MessageId, message::Message>,
     offers: SlotMap<OfferId, push::Offer>,
     fetches: SlotMap<FetchId, fetch::Fetch>,

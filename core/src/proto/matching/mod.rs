@@ -60,11 +60,10 @@ mod tests {
                 } else {
                     let (first, remove) =
                         (list.iter().position(|&(sent, _)| matches(sent, tag, mask)), random.u8(..5) > 0);
-                    assert_eq!(
-                        queue.find(tag, mask, remove),
-                        first.map(|index| list[index].1),
-                        "seed {seed}"
-                    );
+                    let position = queue.locate(tag, mask);
+                    let found = position.and_then(|at| queue.get(at)).map(|(sent, &number)| (sent, number));
+                    assert_eq!(found, first.map(|index| list[index]), "seed {seed}");
+                    position.filter(|_| remove).inspect(|&at| queue.remove(at));
                     first.filter(|_| remove).map(|index| list.remove(index));
                 }
             }
