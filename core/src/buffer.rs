@@ -6,6 +6,7 @@ use std::{ptr, slice};
 use ucx_plugin_api::{Status, Transfer};
 
 use crate::gpu::GpuBuffer;
+use crate::prefetch;
 
 /// A run of the application's bytes.
 #[derive(Clone, Copy, Debug)]
@@ -109,6 +110,13 @@ pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, length: usize) {
             _ => ptr::copy(from, to, length),
         }
     }
+}
+
+/// Bytes that are read in short steps would come from the sender's core a few lines at a time, until the processor
+/// has seen the pattern.
+fn fetch_start(bytes: &[u8]) {
+    const FETCHED_LINES: usize = 64;
+    bytes.chunks(prefetch::LINE).take(FETCHED_LINES).for_each(|line| prefetch::to_read(line.as_ptr()));
 }
 
 /// Data whose layout only the application knows. Dropping it ends the packing or unpacking.
@@ -310,10 +318,14 @@ impl Buffer {
 
     /// Appends all the bytes.
     pub fn read_all(&mut self, into: &mut Vec<u8>) -> Result<(), Status> {
-        let (start, length) = (into.len(), self.len());
-        while into.len() - start < length {
-            let offset = into.len() - start;
-            self.read(offset, length - offset, into)?;
+        self.read_rest(0, into)
+    }
+
+    pub(crate) fn read_rest(&mut self, mut offset: usize, into: &mut Vec<u8>) -> Result<(), Status> {
+        while offset < self.len() {
+            let before = into.len();
+            self.read(offset, self.len() - offset, into)?;
+            offset += into.len() - before;
         }
         Ok(())
     }
@@ -328,6 +340,7 @@ impl Buffer {
             }
             Layout::Scattered(scattered) => {
                 let mut bytes = bytes;
+                fetch_start(bytes);
                 for span in scattered.parts(offset) {
                     span.write(bytes);
                     let Some(rest @ [_, ..]) = bytes.get(span.len()..) else { break };
@@ -347,6 +360,7 @@ impl Buffer {
                 if !ends_piece || bytes.is_empty() {
                     return Ok(());
                 }
+                fetch_start(bytes);
                 let status = packer.unpack(start, bytes);
                 piece.clear();
                 status.check()

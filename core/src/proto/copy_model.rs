@@ -1,54 +1,45 @@
 //! Chooses between the two ways to share a copy, by timing both.
 //!
 //! Through the ring every byte is copied twice, but by two cores at once and with no system call. Directly
-//! it is copied once, at the price of pinning pages. Which wins depends on the processor, on how far apart
-//! the two cores are at the moment, and on whether the buffers are in a cache.
+//! it is copied once, at the price of pinning pages.
 
 use std::time::Instant;
 
+use crate::contest::{Attempt, Contest};
+
 /// Below this the system call alone takes longer than the ring.
 const SHORTEST_DIRECT: usize = 16 << 10;
-/// A trial is this many transfers in a row; the first three still find the caches as the other way left them.
-const TRIAL: u32 = 5;
-/// The first trial waits until the ring has grown and its pages are mapped.
-const FIRST_TRIAL: u32 = 16;
-/// The slower way gets another trial after this many transfers.
-const PERIOD: u32 = 256;
 /// What the sender writes directly stays in its core's cache, which the application pays for later.
 const WRITTEN_HANDICAP: f32 = 1.1;
 
 /// A transfer that is being timed.
 #[derive(Clone, Copy)]
 pub struct Timing {
-    pub is_direct: bool,
+    attempt: Attempt,
     /// Whether the sender has written a piece directly.
     pub is_written: bool,
-    /// Its place in a trial of the slower way.
-    trial: Option<u32>,
     started: Instant,
 }
 
-/// Transfers whose lengths have the same highest bit.
-#[derive(Clone, Copy, Default)]
-struct Class {
-    count: u32,
-    prefers_direct: bool,
-    /// Nanoseconds per byte through the ring, and directly.
-    costs: [Option<f32>; 2],
+impl Timing {
+    pub fn is_direct(self) -> bool {
+        self.attempt.is_second_way
+    }
 }
 
 /// One for each endpoint, since each peer has its own distance.
 #[derive(Default)]
 pub struct CopyModel {
-    classes: Vec<Class>,
+    /// Nanoseconds per byte, of transfers whose lengths have the same highest bit.
+    classes: Vec<Contest>,
     last_ended: Option<Instant>,
 }
 
 impl CopyModel {
-    fn class(&mut self, length: usize) -> &mut Class {
+    fn class(&mut self, length: usize) -> &mut Contest {
         let index = (length / SHORTEST_DIRECT).max(1).ilog2() as usize;
         if index >= self.classes.len() {
-            self.classes.resize(index + 1, Class::default());
+            self.classes.resize(index + 1, Contest::default());
         }
         &mut self.classes[index]
     }
@@ -58,18 +49,7 @@ impl CopyModel {
         if length <= SHORTEST_DIRECT {
             return None;
         }
-        let class = self.class(length);
-        let trial = (class.count % PERIOD).checked_sub(FIRST_TRIAL).filter(|&place| place < TRIAL);
-        if let (None, [Some(ring), Some(direct)]) = (trial, class.costs) {
-            class.prefers_direct = direct < ring;
-        }
-        class.count = class.count.wrapping_add(1);
-        Some(Timing {
-            is_direct: class.prefers_direct != trial.is_some(),
-            is_written: false,
-            trial,
-            started: Instant::now(),
-        })
+        Some(Timing { attempt: self.class(length).choose(), is_written: false, started: Instant::now() })
     }
 
     pub fn record(&mut self, timing: Timing, length: usize, now: Instant) {
@@ -77,13 +57,7 @@ impl CopyModel {
         let started = self.last_ended.replace(now).map_or(timing.started, |ended| ended.max(timing.started));
         let handicap = if timing.is_written { WRITTEN_HANDICAP } else { 1.0 };
         let sample = handicap * (now - started).as_nanos() as f32 / length as f32;
-        let cost = &mut self.class(length).costs[usize::from(timing.is_direct)];
-        *cost = Some(match (*cost, timing.trial) {
-            (None, _) | (_, Some(0)) => sample,
-            (Some(cost), Some(_)) => cost.min(sample),
-            // A running mean, in which an interruption counts for little.
-            (Some(cost), None) => (3.0 * cost + sample.min(1.25 * cost)) / 4.0,
-        });
+        self.class(length).record(timing.attempt, sample);
     }
 }
 
@@ -97,15 +71,15 @@ mod tests {
     fn run(model: &mut CopyModel, costs: [u64; 2], is_helped: bool) -> usize {
         let transfer = |number: &u64| {
             let mut timing = model.choose(1 << 20).unwrap();
-            timing.is_written = is_helped && timing.is_direct;
+            timing.is_written = is_helped && timing.is_direct();
             let interruption = if number % 50 == 49 { 1_000_000 } else { 0 };
             model.last_ended = None;
             model.record(
                 timing,
                 1 << 20,
-                timing.started + Duration::from_nanos(costs[usize::from(timing.is_direct)] + interruption),
+                timing.started + Duration::from_nanos(costs[usize::from(timing.is_direct())] + interruption),
             );
-            timing.is_direct
+            timing.is_direct()
         };
         (0..1000).filter(transfer).count()
     }
@@ -115,7 +89,9 @@ mod tests {
         let mut model = CopyModel::default();
         assert!(run(&mut model, [20_000, 30_000], true) < 30);
         assert!(run(&mut model, [90_000, 30_000], true) > 970);
-        assert!(run(&mut model, [20_000, 30_000], true) < 300);
+        // Only a trial shows that the slower way has become quicker.
+        let counts = [(); 3].map(|()| run(&mut model, [20_000, 30_000], true));
+        assert!(counts.iter().sum::<usize>() < 2100 && counts[2] < 100, "{counts:?}");
     }
 
     #[test]

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use ucx_plugin_api::{Naming, Status};
 
-use super::copy_model::CopyModel;
+use super::copy_model::{CopyModel, Timing};
 use super::header::{ANY_ORDER, CONFIRMED, Header, UNSHARED};
 use super::quick::SHORT_GET;
 use super::{FetchId, LinkId, Protocols, to_word};
@@ -89,6 +89,11 @@ impl Sharing {
 
     pub fn is_reading(&self) -> bool {
         self.pulls.front().is_some_and(|pull| pull.is_direct)
+    }
+
+    /// Call it with no transfer under way. Each lane has its own counter.
+    pub fn change_lane(&mut self) {
+        self.next_base = 0;
     }
 
     fn restart_waiting(&mut self) {
@@ -205,7 +210,7 @@ impl Protocols {
         if let Origin::Offer(offer, _) = origin {
             fetch.done = Some(offer);
         }
-        let is_direct = fetch.timing.is_some_and(|timing| timing.is_direct);
+        let is_direct = fetch.timing.is_some_and(Timing::is_direct);
         if is_direct
             && into.len() <= READ_ALONE
             && let Some(status) = self.read_directly(ports, main, origin, from, into)

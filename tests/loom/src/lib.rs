@@ -2,8 +2,14 @@
 
 #[path = "../../../core/src/transport/shm/attention.rs"]
 pub mod attention;
+#[path = "../../../core/src/contest.rs"]
+mod contest;
 #[path = "../../../core/src/transport/shm/lane.rs"]
 pub mod lane;
+#[path = "../../../core/src/prefetch.rs"]
+mod prefetch;
+#[path = "../../../core/src/transport/shm/rhythm.rs"]
+mod rhythm;
 #[path = "../../../core/src/transport/shm/ring/mod.rs"]
 pub mod ring;
 

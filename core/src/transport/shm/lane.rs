@@ -14,6 +14,7 @@ use ucx_plugin_api::{Frame, PrivateFd, Result, Sink, Status, Token};
 use super::atomic::Ordering::{Relaxed, Release, SeqCst};
 use super::atomic::{compiler_fence, fence};
 use super::neighbour::Neighbour;
+use super::rhythm::Rhythm;
 use super::ring::{Allowance, Consumer, End, FRAGMENT, IN_SLOT, Producer};
 use crate::mapping::Mapping;
 use crate::transport::socket;
@@ -66,10 +67,11 @@ pub struct ShmLane {
     pub ended: bool,
     /// Whether the last poll found anything.
     is_flowing: bool,
+    rhythm: Rhythm,
     /// The consumer's position when the lane was last considered for dozing.
     pub seen: u32,
-    /// Its position at the last send that might have been cut.
-    heard: u32,
+    /// Whether the peer's last long body was written while this end's was still unread.
+    is_exchange: bool,
     pub has_our_bell: bool,
     /// Whether the ring has been out of room since the worker last slept.
     pub is_blocked: bool,
@@ -135,6 +137,7 @@ impl Outlet {
 impl ShmLane {
     pub fn new(socket: PrivateFd, end: End, token: Token, peer_may_sleep: bool) -> Result<Self> {
         Ok(Self {
+            rhythm: Rhythm::new(end.is_maker()),
             consumer: Consumer::new(end.clone()),
             neighbour: Neighbour::new(end.clone(), &socket)?,
             outlet: Outlet { producer: Producer::new(end), socket, peer_may_sleep, peer_bell: None },
@@ -143,7 +146,7 @@ impl ShmLane {
             ended: false,
             is_flowing: false,
             seen: 0,
-            heard: 0,
+            is_exchange: false,
             has_our_bell: false,
             is_blocked: false,
             has_asked_for_room: false,
@@ -151,10 +154,10 @@ impl ShmLane {
     }
 
     /// How long the frames of a body are. The receiver starts after the first, so there are several; but each
-    /// costs about a round trip between the cores. In a one-way flood it has work meanwhile.
-    pub fn fragment(&mut self, length: usize) -> usize {
-        let is_flood = std::mem::replace(&mut self.heard, self.consumer.position()) == self.heard;
-        let wanted = if is_flood { length } else { length / 8 + 1 };
+    /// costs about a round trip between the cores. In a flood or an exchange it has work meanwhile.
+    pub fn fragment(&self, length: usize) -> usize {
+        let is_peer_busy = self.is_exchange || self.outlet.producer.has_written();
+        let wanted = if is_peer_busy { length } else { length / 8 + 1 };
         wanted.next_power_of_two().clamp(FRAGMENT, self.outlet.producer.longest_fragment())
     }
 
@@ -173,6 +176,9 @@ impl ShmLane {
         unanswered: u8,
         mut take: impl FnMut(Token, Frame<'_>, &mut Outlet) -> Taken,
     ) -> usize {
+        if self.rhythm.is_due() && self.outlet.producer.has_written() {
+            self.await_answer();
+        }
         // After a pause, a look at the next slot would most likely wait for the sender's core in vain.
         let (mut count, most) = (0, if self.is_flowing { BATCH } else { 1 });
         while count < most
@@ -181,8 +187,13 @@ impl ShmLane {
             count += 1;
             let (earlier, length) =
                 (self.outlet.producer.note_arrival(), frame.head.len() + frame.body.len());
-            if earlier == 0 && length <= IN_SLOT && frame.kind != unanswered {
-                self.outlet.producer.claim_slot(length);
+            if earlier == 0 {
+                if length <= IN_SLOT && frame.kind != unanswered {
+                    self.outlet.producer.claim_slot(length);
+                } else if length >= FRAGMENT {
+                    self.is_exchange = !self.outlet.producer.is_empty();
+                }
+                self.rhythm.note_turn(self.outlet.producer.end());
             }
             self.consumer.expect_another(frame, earlier >= FLOOD);
             let taken = take(self.token, frame, &mut self.outlet);
@@ -199,6 +210,16 @@ impl ShmLane {
             self.outlet.producer.prepare();
         }
         count
+    }
+
+    #[inline(never)]
+    fn await_answer(&mut self) {
+        self.is_flowing = false;
+        self.outlet.producer.prepare();
+        self.rhythm.wait(|| {
+            self.outlet.producer.claim_like_last();
+            self.consumer.peek().is_some()
+        });
     }
 
     pub fn deliver_to(&mut self, sink: &mut dyn Sink) -> usize {

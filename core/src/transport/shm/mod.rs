@@ -6,6 +6,7 @@ mod address;
 mod attention;
 mod lane;
 mod neighbour;
+mod rhythm;
 mod ring;
 
 use std::io::IoSlice;

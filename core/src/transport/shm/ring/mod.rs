@@ -4,8 +4,8 @@
 //! crosses in a single line. A body that does not fit in the slot lies in the ring's data area.
 //! The sender looks at the receiver's position only when it seems to be out of room.
 
+mod clearing;
 mod consumer;
-mod prefetch;
 mod producer;
 
 use std::cell::UnsafeCell;
@@ -17,9 +17,9 @@ pub use self::consumer::Consumer;
 pub use self::producer::{Allowance, Heading, Producer};
 use super::atomic::{AtomicU32, AtomicU64};
 use crate::mapping::{Mapping, shared_file};
+use crate::prefetch::{self, LINE};
 
 const WORD: usize = 8;
-const LINE: usize = 64;
 /// How much of a frame's head and body a slot holds.
 pub const IN_SLOT: usize = 2 * LINE - WORD;
 const SLOTS: usize = 256;
@@ -44,6 +44,8 @@ pub struct Flags {
     /// Set while this end may be writing to the other's private memory.
     pub writing: Apart<AtomicU32>,
     pub closed: Apart<AtomicU32>,
+    /// Whether both ends are to wait before they look for an answer.
+    pub waits: Apart<AtomicU32>,
     /// The address and value of a word in this end's private memory, which tells it from a later process
     /// with the same id.
     pub proof: [AtomicU64; 2],
@@ -131,6 +133,11 @@ impl End {
             incoming: NonNull::from(&rings[1 - side]),
             _mapping: Arc::new(mapping),
         })
+    }
+
+    /// Whether this end has made the segment.
+    pub fn is_maker(&self) -> bool {
+        self.mine < self.theirs
     }
 
     #[inline]

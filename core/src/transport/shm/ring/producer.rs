@@ -5,11 +5,14 @@ use std::{ptr, slice};
 use ucx_plugin_api::{Frame, MAX_HEAD};
 
 use super::super::atomic::Ordering::{Acquire, Release};
+use super::clearing::Clearing;
 use super::{Control, DATA, End, FRAGMENT, IN_SLOT, LINE, LONG_FRAGMENT, SLOTS, Slot, WORD, prefetch};
 use crate::buffer::copy;
 
 /// From this length on, copying a body takes longer than a cache line takes to cross.
 const LONG_BODY: usize = 768;
+/// Up to this length, lines that have been cleared ahead are quickest to fill with plain stores.
+const LONGEST_WARM: usize = 2 << 10;
 /// Claiming more of the next body than this gets in the way of the present one.
 const LONGEST_CLAIMED: usize = 256;
 /// How far a processor that reads a body runs on beyond it.
@@ -27,7 +30,10 @@ const FIRST_WINDOW: usize = 32 << 10;
 unsafe fn copy_to_peer(from: *const u8, to: *mut u8, length: usize, is_cold: bool) {
     // Some processors crawl when the target is just ahead of the source within a page.
     #[cfg(target_arch = "x86_64")]
-    if length >= LONG_BODY && is_cold && !(1..32).contains(&(to.addr().wrapping_sub(from.addr()) % 4096)) {
+    if length >= LONG_BODY
+        && (is_cold || length > LONGEST_WARM)
+        && !(1..32).contains(&(to.addr().wrapping_sub(from.addr()) % 4096))
+    {
         // SAFETY: the caller's contract. Later stores are ordered after those of a string instruction.
         return unsafe {
             std::arch::asm!("rep movsb", inout("rsi") from => _, inout("rdi") to => _, inout("rcx") length => _,
@@ -60,6 +66,9 @@ pub struct Producer {
     window: usize,
     /// What the last body took of the data area, until `prepare` has seen it.
     last_body: usize,
+    /// A copy, since the slot itself is in the peer's cache by now.
+    last: Control,
+    clearing: Clearing,
     /// For each slot, where `head` stood after it was written.
     heads: Box<[u32; SLOTS]>,
 }
@@ -77,6 +86,8 @@ impl Producer {
             tail: 0,
             window: FIRST_WINDOW,
             last_body: 0,
+            last: Control(0),
+            clearing: Clearing::default(),
             heads,
         }
     }
@@ -103,12 +114,7 @@ impl Producer {
         // is done with both.
         unsafe {
             copy(prefix.as_ptr(), target, prefix.len());
-            copy_to_peer(
-                frame.body.as_ptr(),
-                target.add(prefix.len()),
-                frame.body.len(),
-                self.heard_at != self.position,
-            );
+            copy_to_peer(frame.body.as_ptr(), target.add(prefix.len()), frame.body.len(), self.has_written());
             self.publish(frame, body, word);
         }
         true
@@ -129,11 +135,8 @@ impl Producer {
         let (before, offset) = (self.head, self.reserve(room.next_multiple_of(LINE), allowance)?);
         // SAFETY: the room has just been reserved, and any bytes are valid.
         let body = unsafe { slice::from_raw_parts_mut(self.data(offset), room) };
-        // Clearing takes the lines from the reader's cache without fetching them, which short stores cannot.
-        if room > FRAGMENT || self.heard_at != self.position {
-            body.fill(0);
-        }
-        let filled = fill(body);
+        let is_cold = room > FRAGMENT || self.has_written();
+        let filled = if is_cold { self.clearing.fill(body, fill) } else { fill(body) };
         let Some((heading, body)) = filled.filter(|(heading, _)| heading.frame(&[]).head.len() <= MAX_HEAD)
         else {
             // Only a frame ever gives room back.
@@ -168,9 +171,17 @@ impl Producer {
             // SAFETY: the caller's contract.
             unsafe { slot.bytes.get().cast::<u64>().add(at).write_volatile(u64::from_ne_bytes(*bytes)) };
         }
-        slot.control.store(Control::new(position, kind, head.len(), body, word).0, Release);
+        let control = Control::new(position, kind, head.len(), body, word);
+        slot.control.store(control.0, Release);
+        self.last = control;
         self.heads[position as usize % SLOTS] = self.head as u32;
         self.position = position.wrapping_add(1);
+    }
+
+    /// Whether this end has written since the peer's last frame.
+    #[inline(always)]
+    pub fn has_written(&self) -> bool {
+        self.heard_at != self.position
     }
 
     /// Call it once for each frame from the peer. Returns how many have come before it since this end last wrote.
@@ -189,6 +200,18 @@ impl Producer {
         prefetch::to_write(slot);
         if length > MAX_HEAD {
             prefetch::to_write(slot.wrapping_add(LINE));
+        }
+    }
+
+    /// Takes the lines for another frame like the last, for a peer that will not look at them until it is written.
+    pub fn claim_like_last(&self) {
+        let (_, head, body, _) = self.last.fields();
+        self.claim_slot(if head + body <= IN_SLOT { head + body } else { 0 });
+        if head + body > IN_SLOT
+            && body < LONG_BODY
+            && let Some(offset) = self.place(body.next_multiple_of(LINE))
+        {
+            (0..body).step_by(LINE).for_each(|at| prefetch::to_write(self.data(offset + at)));
         }
     }
 
@@ -270,13 +293,10 @@ impl Producer {
         let offset = self.place(length).or_else(|| self.make_room(allowance, |ring| ring.place(length)))?;
         self.head = offset + length;
         // The first long body since the peer wrote is likely a turn in a conversation, which `prepare` can speed up.
-        if length >= LONG_BODY && self.heard_at == self.position {
+        if length >= LONG_BODY && !self.has_written() {
             self.last_body = length;
             self.claim_slot(0);
-        } else if length <= LONGEST_CLAIMED
-            && self.heard_at != self.position
-            && self.place(length) == Some(self.head)
-        {
+        } else if length <= LONGEST_CLAIMED && self.has_written() && self.place(length) == Some(self.head) {
             // In a flood, another like it comes next.
             (0..length).step_by(LINE).for_each(|at| prefetch::to_write(self.data(self.head + at)));
             self.claim_later_slot(1);

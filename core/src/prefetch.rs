@@ -1,5 +1,7 @@
 //! Hints that move a cache line between two cores ahead of its use. They change nothing else, whatever the address.
 
+pub const LINE: usize = 64;
+
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 macro_rules! hint {
     ($instruction:literal, $line:expr) => {
