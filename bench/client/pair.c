@@ -122,6 +122,13 @@ static void connect_sides(void)
     }
     peer = open_endpoint(worker, theirs);
     ucp_worker_release_address(worker, address);
+    /* Both send before either has heard of the other, as in a program that starts with a barrier. */
+    if (has("crossed")) {
+        meanwhile = NULL, trade("", 1), meanwhile = serve;
+        ucs_status_ptr_t sent = ucp_tag_send_nbx(peer, NULL, 0, 2, &defaults);
+        await(ucp_tag_recv_nbx(worker, NULL, 0, 2, ~0ull, &defaults));
+        await(sent);
+    }
 }
 
 int main(int argc, char **argv)

@@ -16,7 +16,7 @@ use crate::peer::{Arrival, Peer, Prefix, Script};
 const GUARD: usize = 16;
 const UNTOUCHED: u8 = 0xee;
 /// The number of words in the head of each kind of frame. Raw bytes try all others.
-const HEAD_WORDS: [usize; 20] = [0, 2, 3, 5, 2, 5, 1, 7, 7, 3, 3, 2, 3, 6, 3, 0, 1, 1, 0, 0];
+const HEAD_WORDS: [usize; 24] = [0, 2, 3, 5, 2, 5, 1, 7, 7, 3, 3, 2, 3, 6, 3, 0, 1, 1, 0, 0, 2, 2, 0, 0];
 
 struct Input<'a>(&'a [u8]);
 

@@ -202,17 +202,24 @@ impl Protocols {
 
     /// The sender and the label of a message that is all in this frame.
     #[inline(always)]
-    fn whole_active(&self, link: LinkId, frame: Frame<'_>) -> Option<(EndpointId, Label)> {
-        let Header::Active { label, length } = Header::decode(frame)? else { return None };
+    fn whole_active(
+        &self,
+        link: LinkId,
+        label: u64,
+        length: u64,
+        body: &[u8],
+    ) -> Option<(EndpointId, Label)> {
         let (label, link) = (Label::from_word(label), self.links.get(link)?);
-        let data_length = (frame.body.len() as u64).checked_sub(label.header_length.into())?;
+        let data_length = (body.len() as u64).checked_sub(label.header_length.into())?;
         (data_length == length && link.inflow.left == 0).then_some((link.endpoint, label))
     }
 
     /// The short path, for a message in one frame. Returns false if this is not one.
     #[inline(never)]
     pub(super) fn take_active(&mut self, link: LinkId, head: &[u8], body: &[u8]) -> bool {
-        if let Some((id, label)) = self.whole_active(link, Frame { kind: Kind::Active as u8, head, body })
+        if let Some(Header::Active { label, length }) =
+            Header::decode(Frame { kind: Kind::Active as u8, head, body })
+            && let Some((id, label)) = self.whole_active(link, label, length, body)
             && let Ok(message) = self.copy_active(Some(id), label.word(), body)
         {
             self.deliver_active(message);
@@ -222,10 +229,9 @@ impl Protocols {
     }
 
     /// Like `take_active`, with no copy, if the data is aligned as it lies. A ring aligns every body for a header.
-    #[inline(always)]
-    pub(super) fn lend_active(&mut self, link: LinkId, head: &[u8], body: &[u8]) -> bool {
-        let Some((sender, label)) = self.whole_active(link, Frame { kind: Kind::Active as u8, head, body })
-        else {
+    #[inline(never)]
+    pub(super) fn lend_active(&mut self, link: LinkId, label: u64, length: u64, body: &[u8]) -> bool {
+        let Some((sender, label)) = self.whole_active(link, label, length, body) else {
             return false;
         };
         if (body.as_ptr().addr() + usize::from(label.header_length)) & (self.active_alignment - 1) != 0 {

@@ -25,6 +25,8 @@ const MAX_RAILS: u32 = 4;
 pub enum Change {
     Accepted(PortId),
     Ended(LinkId, Status),
+    /// The peer has read this many frames of the link.
+    Echoed(LinkId, u64),
     /// The protocols cannot go on with the endpoint.
     Broken(EndpointId, Status),
 }
@@ -257,12 +259,14 @@ impl Protocols {
             is_rail,
             is_dialled: false,
             is_established: true,
+            is_abandoned: false,
             twin: None,
             replay: None,
             backlog: VecDeque::new(),
             has_gathered: false,
             inflow: Default::default(),
             frames: 0,
+            sent: 0,
             eager_limit: self.eager_limit(wire.port),
         });
         self.endpoints[endpoint].links.push(link);
@@ -306,7 +310,8 @@ impl Protocols {
         }
         self.changes.push(Change::Accepted(self.port));
         if !greeting.is_rail && self.endpoints[id].health == Health::Good {
-            self.wake(id).main.get_or_insert(link);
+            let main = *self.wake(id).main.get_or_insert(link);
+            self.note_crossing(main, link);
         }
         Ok(Token(to_word(link)))
     }

@@ -22,6 +22,8 @@ pub struct Traffic {
 pub struct EndpointInfo {
     /// The device that carries messages, or that will once there is one to send; then the rails.
     pub devices: Vec<DeviceInfo>,
+    /// How many lanes are open, rails included.
+    pub lanes: usize,
     /// Longer messages wait for their receiver.
     pub eager_limit: usize,
     /// The plugin with which the two processes copy straight to each other.
@@ -114,6 +116,7 @@ impl Protocols {
             }
         }
         let eager_limit = port.map_or(usize::MAX, |port| self.eager_limit(port));
-        Some(EndpointInfo { devices, eager_limit, single_copy, passed_over, traffic: endpoint.traffic })
+        let (lanes, traffic) = (endpoint.links.len(), endpoint.traffic);
+        Some(EndpointInfo { devices, lanes, eager_limit, single_copy, passed_over, traffic })
     }
 }

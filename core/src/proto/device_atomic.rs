@@ -57,8 +57,10 @@ impl Protocols {
         address: u64,
     ) {
         let (id, domain) = (self.fetches[fetch].endpoint, key.atomic_domain);
+        // Any other link may be abandoned at any time.
         let is_suitable = |&link: &LinkId| {
-            self.links[link].remote_domain == domain
+            (self.endpoints[id].main == Some(link) || self.links[link].is_rail)
+                && self.links[link].remote_domain == domain
                 && self.resources[self.links[link].wire.port].info.traits.atomics
         };
         let link = self.endpoints[id].links.iter().copied().find(is_suitable);

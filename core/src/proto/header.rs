@@ -93,6 +93,13 @@ headers! {
     18 Closed {}
     /// The sender's worker is being destroyed: the end of the lane will be no accident.
     19 Goodbye {}
+    /// Asks for `Echoed` with the same words, which shows that all before it on the lane has been read.
+    20 Echo { link, sent }
+    21 Echoed { link, sent }
+    /// The last frame of a lane whose dialler has moved to the lane that the receiver dialled.
+    22 Abandoned {}
+    /// A continuation that ends where the sender's packer has cut, so that it can be unpacked at once.
+    23 Piece {}
 }
 
 pub const UNSHARED: u64 = u64::MAX;

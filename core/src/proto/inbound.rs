@@ -131,9 +131,10 @@ impl Protocols {
         let Some(link) = self.links.get_mut(id) else { return };
         link.frames = link.frames.wrapping_add(1);
         let outcome = match (link.inflow.left, link.endpoint) {
-            (1.., _) if frame.kind == Frame::CONTINUATION => self.feed(id, frame.body),
+            (1.., _) if kind == Frame::CONTINUATION => self.feed(id, frame.body, false),
+            (1.., _) if kind == Kind::Piece as u8 => self.feed(id, frame.body, true),
             (0, endpoint) => match self.begin(id, endpoint, frame) {
-                Ok(Begun::Inflow) => self.feed(id, frame.body),
+                Ok(Begun::Inflow) => self.feed(id, frame.body, false),
                 Ok(Begun::NoPayload) if !frame.body.is_empty() => Err(VIOLATION),
                 outcome => outcome.map(drop),
             },
@@ -193,7 +194,7 @@ impl Protocols {
                 let length = u64::from(Label::from_word(label).header_length) + keys;
                 return inflow!(Target::Offer(header, Vec::new()), 0, length);
             }
-            Header::TagOffer { .. } | Header::ActiveOffer { .. } => return Err(VIOLATION),
+            Header::TagOffer { .. } | Header::ActiveOffer { .. } | Header::Piece {} => return Err(VIOLATION),
             Header::Active { label, length } => {
                 let label = Label::from_word(label);
                 let message = self.begin_active(Some(id), label, length as usize)?;
@@ -240,6 +241,13 @@ impl Protocols {
             }
             Header::Closed {} => self.wake(id).peer_closed = true,
             Header::Goodbye {} => self.endpoints[id].peer_said_goodbye = true,
+            Header::Echo { link, sent } => self.reply(id, Header::Echoed { link, sent }),
+            Header::Echoed { link: own, sent } => {
+                let own = from_word(own);
+                let is_ours = self.links.get(own).is_some_and(|own| own.endpoint == id);
+                self.changes.extend(is_ours.then_some(Change::Echoed(own, sent)));
+            }
+            Header::Abandoned {} => self.abandoned(link),
         }
         Ok(Begun::NoPayload)
     }
@@ -250,13 +258,15 @@ impl Protocols {
         Ok(Begun::Inflow)
     }
 
-    fn feed(&mut self, link: LinkId, bytes: &[u8]) -> Outcome {
+    fn feed(&mut self, link: LinkId, bytes: &[u8], ends_piece: bool) -> Outcome {
         let Link { endpoint: id, inflow, .. } = &mut self.links[link];
         let (id, is_last) = (*id, inflow.left.checked_sub(bytes.len()).ok_or(VIOLATION)? == 0);
         match &mut inflow.target {
-            Target::Fetch(fetch) => {
-                self.fetches.get_mut(*fetch).ok_or(VIOLATION)?.write(inflow.offset, bytes, is_last)
-            }
+            Target::Fetch(fetch) => self.fetches.get_mut(*fetch).ok_or(VIOLATION)?.write(
+                inflow.offset,
+                bytes,
+                ends_piece || is_last,
+            ),
             Target::Unexpected(message) => self.messages[*message].append(bytes),
             Target::Active(message) => message.append(bytes),
             Target::Offer(_, payload) => payload.extend_from_slice(bytes),

@@ -36,6 +36,7 @@ impl Protocols {
         for change in changes {
             match change {
                 Change::Ended(link, status) => self.link_ended(ports, link, status),
+                Change::Echoed(link, sent) => self.echoed(ports, link, sent),
                 Change::Broken(id, status) if self.is_alive(id) => {
                     let cause = if status == Status::NO_MEMORY {
                         "no memory for its message"
@@ -58,7 +59,7 @@ impl Protocols {
         }
         let Some(mut link) = self.remove_link(id) else { return };
         ports.close(link.wire);
-        if link.is_rail && !link.is_established {
+        if link.is_abandoned || (link.is_rail && !link.is_established) {
             self.wake(endpoint);
             return;
         }

@@ -25,6 +25,8 @@ pub struct Link {
     pub is_rail: bool,
     pub is_dialled: bool,
     pub is_established: bool,
+    /// Its dialler has moved to the other side's lane, so its end is no failure.
+    pub is_abandoned: bool,
     /// The other end, if the lane leads back to this worker.
     pub twin: Option<LinkId>,
     /// A copy of all that has been sent, and its size, while another route may yet be needed.
@@ -35,6 +37,8 @@ pub struct Link {
     pub inflow: Inflow,
     /// Counts what has come, but for short messages: a sign that the peer is at work.
     pub frames: u32,
+    /// Counts the frames that have gone, but for those written straight to a ring.
+    pub sent: u64,
     /// Messages up to this length go without waiting for their receiver.
     pub eager_limit: usize,
 }
@@ -116,6 +120,7 @@ impl Link {
                 });
                 *size += length + size_of::<Outflow>();
             }
+            self.sent += 1;
             self.has_gathered = matches!(sent, Sent::Gathered(_));
             if length == body.len() {
                 return (true, true);
@@ -157,8 +162,11 @@ impl Link {
         self.backlog.is_empty()
     }
 
+    /// All that matters of an abandoned link is known to have been read.
     pub fn is_drained(&mut self, ports: &mut Ports) -> bool {
-        self.has_gathered = self.has_gathered && !ports.transport(self.wire.port).is_drained(self.wire.lane);
+        self.has_gathered = self.has_gathered
+            && !self.is_abandoned
+            && !ports.transport(self.wire.port).is_drained(self.wire.lane);
         !self.has_gathered
     }
 }

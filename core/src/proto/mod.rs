@@ -7,6 +7,7 @@ mod active;
 mod budget;
 mod connect;
 mod copy_model;
+mod crossing;
 mod describe;
 mod device_atomic;
 mod endpoint;
@@ -21,6 +22,7 @@ mod link;
 mod matching;
 mod message;
 mod outbound;
+mod piecewise;
 mod push;
 mod quick;
 mod rma;
@@ -106,6 +108,7 @@ pub(crate) struct Protocols {
     directory: connect::Directory,
     /// The link that is being dialled to this very worker.
     unmatched_twin: Option<LinkId>,
+    crossings: Vec<crossing::Crossing>,
     /// Endpoints with something to send or to wait for.
     busy: Vec<EndpointId>,
     /// Endpoints that a flush of the worker must include.
@@ -158,6 +161,7 @@ impl Protocols {
             links: SlotMap::default(),
             directory: Default::default(),
             unmatched_twin: None,
+            crossings: Vec::new(),
             busy: Vec::new(),
             unflushed: Vec::new(),
             failing: Vec::new(),

@@ -6,6 +6,7 @@ use super::active::Delivery;
 use super::endpoint::{Express, Health, Reply};
 use super::header::{HOLD_DATA, Header, Kind, Label};
 use super::link::{Outflow, Payload, Then};
+use super::piecewise::PACKED_WHOLE;
 use super::push::PACKED_PIECE;
 use super::rma::RemoteOperation;
 use super::{EndpointId, FlushId, LinkId, Protocols, to_word};
@@ -286,11 +287,16 @@ impl Protocols {
                 && buffer.contiguous().is_some()
                 && self.context.single_copy().is_some()
         };
-        // A rendezvous packs one piece while the receiver unpacks another.
-        let is_piecewise = length > PACKED_PIECE
+        // A rendezvous too packs one piece while the receiver unpacks another.
+        let is_too_long_to_pack = length > PACKED_PIECE
             && buffer.contiguous().is_none()
             && self.resources[link.wire.port].device.is_none();
-        !(length > link.eager_limit || is_piecewise || is_held_back || (length > FRAGMENT && would_stall()))
+        let is_sync = matches!(envelope, Envelope::Tag { is_sync: true, .. });
+        if length > link.eager_limit || is_held_back || (length > FRAGMENT && would_stall()) {
+            return false;
+        }
+        !is_too_long_to_pack
+            || (!is_sync && buffer.gpu().is_none() && self.may_go_piecewise(ports, main, length))
     }
 
     fn send_eagerly(
@@ -309,6 +315,14 @@ impl Protocols {
             }
         };
         let room = prefix.len() + buffer.len();
+        if buffer.len() > PACKED_WHOLE
+            && !is_sync
+            && buffer.pieces().is_some()
+            && self.may_go_piecewise(ports, main, room)
+        {
+            self.emit(ports, main, Outflow::new(header, prefix.into(), Then::Nothing));
+            return self.send_piecewise(ports, main, buffer, completion);
+        }
         if let Some(mut pieces) = buffer.pieces().filter(|_| !is_sync)
             && let Some(packed) = self.links[main].pack_in_ring(ports, room, |into| {
                 let (first, rest) = into.split_at_mut(prefix.len());

@@ -179,7 +179,14 @@ impl Protocols {
         if self.take_tag(lane, frame) {
             return self.after_message(was_awaited);
         }
-        self.other_ring_frame(lane, (frame.kind, may_lend), frame.head, frame.body, back)
+        if frame.kind == Kind::Active as u8
+            && may_lend
+            && let Some(Header::Active { label, length }) = Header::decode(frame)
+            && self.lend_active(from_word(lane.0), label, length, frame.body)
+        {
+            return Taken::OnLoan;
+        }
+        self.other_ring_frame(lane, frame.kind, frame.head, frame.body, back)
     }
 
     /// Once the last receive has its message, the application is likely to post the next. The message for that is
@@ -194,16 +201,13 @@ impl Protocols {
     fn other_ring_frame(
         &mut self,
         lane: Token,
-        (kind, may_lend): (u8, bool),
+        kind: u8,
         head: &[u8],
         body: &[u8],
         back: &mut Outlet,
     ) -> Taken {
         let link = from_word(lane.0);
         let is_taken = match kind {
-            _ if kind == Kind::Active as u8 && may_lend && self.lend_active(link, head, body) => {
-                return Taken::OnLoan;
-            }
             _ if kind == Kind::Active as u8 => self.take_active(link, head, body),
             _ if kind == Kind::SyncTag as u8 => self.answer_sync(lane, head, body, back).is_some(),
             _ if kind == Kind::Data as u8 => self.take_data(link, head, body).is_some(),

@@ -242,6 +242,7 @@ impl Worker {
             self.ports.ids().map(|port| self.ports.tick(port, &mut *self.protocols)).sum();
         events += self.poll_managers() + self.protocols.read_overdue(&mut self.ports);
         self.protocols.tidy(&mut self.ports);
+        self.protocols.resolve_crossings(&mut self.ports);
         if failing > 0 {
             events += self.protocols.judge(&mut self.ports, failing);
         }

@@ -57,8 +57,68 @@ fn tagged_messages_arrive_whole_and_in_order() {
 }
 
 #[test]
+fn sides_that_dial_at_once_end_up_on_one_lane_and_keep_their_order() {
+    for_each_pair(&ALL_MEDIA, 20, &[("MAX_RNDV_RAILS", "1")], |pair| {
+        pair.dial_at_once();
+        let lanes = |pair: &mut Pair| {
+            [0, 1].map(|side| pair.workers[side].describe(pair.endpoints[side]).unwrap().lanes)
+        };
+        let mut numbers = [0u64; 2];
+        pair.until(|pair| {
+            let side = pair.random.usize(..2);
+            let burst = numbers[side]..numbers[side] + pair.random.u64(1..6);
+            numbers[side] = burst.end;
+            for number in burst.clone() {
+                pair.send(side, number, Data(Span::EMPTY));
+                pair.jiggle();
+            }
+            for number in burst {
+                let receive =
+                    pair.start(1 - side, |worker, _, done| worker.tag_receive(0, 0, Span::EMPTY, done));
+                assert_eq!((pair.wait(receive), receive.tag()), (Status::OK, number));
+            }
+            numbers.iter().all(|&number| number > 0) && lanes(pair) == [1, 1]
+        });
+        exchange(pair, 4);
+        assert!(!pair.workers.iter().any(Worker::has_news));
+    });
+}
+
+#[test]
 fn a_spent_budget_loses_nothing() {
     for_each_pair(&ALL_MEDIA, 3, &[("UNEXPECTED_BUDGET", "4k")], |pair| exchange(pair, 60));
+}
+
+#[test]
+fn a_packer_that_stops_short_ends_its_send_and_no_receive_has_wrong_bytes() {
+    struct Half(usize);
+    impl Packer for Half {
+        fn packed_size(&self) -> usize {
+            self.0
+        }
+
+        fn pack(&mut self, offset: usize, into: &mut [u8]) -> usize {
+            into.len().min(self.0 / 2 - offset)
+        }
+
+        fn unpack(&mut self, _: usize, _: &[u8]) -> Status {
+            Status::UNSUPPORTED
+        }
+    }
+    for length in [2000, 60_000, 200_000] {
+        for_each_pair(&ALL_MEDIA, 2, &[], |pair| {
+            exchange(pair, 2);
+            let ((receive, _), next) = (pair.receive(1, 7, length), pair.noise(length));
+            let send = pair.start(0, |worker, endpoint, done| {
+                worker.tag_send(endpoint, 7, false, Buffer::packed(Half(length)), done)
+            });
+            // Its bytes must not pass for the missing ones.
+            pair.send(0, 8, next);
+            assert_eq!(pair.wait(send), Status::INVALID_PARAM);
+            pair.until(|pair| receive.status().is_error() || pair.workers[1].probe(8, !0, false).is_some());
+            assert_ne!(receive.status(), Status::OK);
+        });
+    }
 }
 
 #[test]
@@ -176,6 +236,10 @@ fn fenced_accesses(pair: &mut Pair) {
 fn fenced_accesses_take_effect_in_order() {
     for_each_pair(&ALL_MEDIA, 4, &[], fenced_accesses);
     for_each_pair(&[Medium::Rdma], 8, &[("ATOMIC_MODE", "device")], fenced_accesses);
+    for_each_pair(&ALL_MEDIA, 4, &[("ATOMIC_MODE", "device")], |pair| {
+        pair.dial_at_once();
+        fenced_accesses(pair);
+    });
 }
 
 #[test]
@@ -369,8 +433,15 @@ fn frames_of_nonsense_end_the_endpoint_and_nothing_else() {
         pair.start(1, |worker, _, done| worker.tag_receive(0, 0, guarded.part(8, 8), done));
         pair.until(|pair| pair.workers[0].probe(7, !0, false).is_some());
         while pair.workers[1].check(pair.endpoints[1]).is_ok() {
-            let kind = pair.random.u8(..22);
-            let words = [0, 2, 3, 5, 2, 5, 1, 7, 7, 3, 3, 2, 3, 6, 3, 0, 1, 1, 0, 0, 1, 1][usize::from(kind)];
+            const HEAD_WORDS: [usize; 25] =
+                [0, 2, 3, 5, 2, 5, 1, 7, 7, 3, 3, 2, 3, 6, 3, 0, 1, 1, 0, 0, 2, 2, 0, 0, 1];
+            let kind = pair.random.u8(..HEAD_WORDS.len() as u8);
+            // This one ends a lane in good order, and the others are then given half a second.
+            const ABANDONED: u8 = 22;
+            if kind == ABANDONED && pair.random.u8(..50) > 0 {
+                continue;
+            }
+            let words = HEAD_WORDS[usize::from(kind)];
             let head =
                 (0..words).flat_map(|_| WORDS[pair.random.usize(..WORDS.len())].to_le_bytes()).collect();
             let body = vec![0xee; [0, 0, 1, 8][pair.random.usize(..4)]];

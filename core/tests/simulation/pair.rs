@@ -136,6 +136,22 @@ impl Pair {
         Self { workers, endpoints, network, random: fastrand::Rng::with_seed(seed), memory: Vec::new() }
     }
 
+    /// Both sides dial, most likely before they have heard of each other.
+    pub fn dial_at_once(&mut self) {
+        let ready = &AtomicUsize::new(0);
+        std::thread::scope(|scope| {
+            for (worker, endpoint) in self.workers.iter_mut().zip(self.endpoints) {
+                scope.spawn(move || {
+                    ready.fetch_add(1, Relaxed);
+                    while ready.load(Relaxed) < 2 {
+                        std::thread::yield_now();
+                    }
+                    worker.watch(endpoint);
+                });
+            }
+        });
+    }
+
     pub fn keep(&mut self, mut bytes: Vec<u8>) -> Data {
         // SAFETY: the bytes are dropped after the workers.
         let span = unsafe { Span::new(bytes.as_mut_ptr(), bytes.len()) };

@@ -1,0 +1,70 @@
+//! Eager messages that are not contiguous and are too long for one frame. Each piece is packed straight into the ring,
+//! and the receiver unpacks it while the next is packed.
+
+use ucx_plugin_api::{Status, log};
+
+use super::connect::Change;
+use super::header::Header;
+use super::link::{Outflow, Then};
+use super::push::PACKED_PIECE;
+use super::{LinkId, Protocols};
+use crate::buffer::Buffer;
+use crate::request::Completion;
+use crate::transport::Ports;
+use crate::transport::shm::FRAGMENT;
+
+/// The receiver is idle during the first piece, and each piece costs a crossing.
+const PIECES: usize = 6;
+/// Up to this length, one frame is quicker.
+pub const PACKED_WHOLE: usize = 2 * FRAGMENT;
+
+impl Protocols {
+    /// Whether the link's ring has room for such a message now.
+    pub(super) fn may_go_piecewise(&self, ports: &mut Ports, link: LinkId, length: usize) -> bool {
+        let wire = self.links[link].wire;
+        ports.shm_at(wire.port).is_some_and(|shm| shm.portion(wire.lane, length) == Some(length))
+    }
+
+    /// Sends the data of a message whose header has gone.
+    pub(super) fn send_piecewise(
+        &mut self,
+        ports: &mut Ports,
+        link: LinkId,
+        mut buffer: Buffer,
+        completion: Completion,
+    ) {
+        let (length, mut offset) = (buffer.len(), 0);
+        let piece = (length / PIECES).next_power_of_two().clamp(FRAGMENT, PACKED_PIECE);
+        while offset < length
+            && let Some(mut pieces) = buffer.pieces()
+            && let Some(Ok(packed)) =
+                self.links[link].pack_in_ring(ports, piece.min(length - offset), |into| {
+                    pieces.read(offset, into).map(|packed| (Header::Piece {}, packed))
+                })
+        {
+            offset += packed;
+        }
+        let rest = self
+            .spare
+            .take(length - offset)
+            .and_then(|mut rest| buffer.read_rest(offset, &mut rest).map(|()| rest));
+        drop(buffer);
+        match rest {
+            Ok(rest) => self.emit(
+                ports,
+                link,
+                Outflow { header: None, payload: rest.into(), then: Then::Complete(completion) },
+            ),
+            Err(status) => self.break_off(link, completion, status),
+        }
+    }
+
+    /// The receiver has been promised bytes that cannot be had, and must not take any others for them.
+    #[cold]
+    fn break_off(&mut self, link: LinkId, completion: Completion, status: Status) {
+        log!(Error, "ending an endpoint in the middle of a message whose data cannot be packed: {status}");
+        self.requests.complete(completion, status);
+        self.start_failing(self.links[link].endpoint, status);
+        self.changes.push(Change::Ended(link, status));
+    }
+}
