@@ -15,7 +15,7 @@ use super::atomic::Ordering::{Relaxed, Release, SeqCst};
 use super::atomic::{compiler_fence, fence};
 use super::neighbour::Neighbour;
 use super::rhythm::Rhythm;
-use super::ring::{Allowance, Consumer, End, FRAGMENT, IN_SLOT, Producer};
+use super::ring::{Allowance, Consumer, End, FLOOD, FRAGMENT, IN_SLOT, Producer};
 use crate::mapping::Mapping;
 use crate::transport::socket;
 
@@ -35,9 +35,6 @@ const ROOM_MADE: u8 = 0x7d;
 
 /// The most frames delivered at a time, so that one busy peer does not starve the others.
 const BATCH: usize = 64;
-
-/// When both ends send at once, one may be a frame ahead. More than that without an answer is a flood.
-const FLOOD: u32 = 2;
 
 /// What has become of a frame.
 #[derive(Clone, Copy, PartialEq, Eq)]

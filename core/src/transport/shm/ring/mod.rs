@@ -14,7 +14,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 pub use self::consumer::Consumer;
-pub use self::producer::{Allowance, Heading, Producer};
+pub use self::producer::{Allowance, FLOOD, Heading, Producer};
 use super::atomic::{AtomicU32, AtomicU64};
 use crate::mapping::{Mapping, shared_file};
 use crate::prefetch::{self, LINE};

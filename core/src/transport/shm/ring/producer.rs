@@ -17,6 +17,8 @@ const LONGEST_WARM: usize = 2 << 10;
 const LONGEST_CLAIMED: usize = 256;
 /// How far a processor that reads a body runs on beyond it.
 const READ_AHEAD: usize = 2 << 10;
+/// A turn in a conversation may have this many frames. More without an answer are a flood.
+pub const FLOOD: u32 = 2;
 /// How much of the data area a lane uses until its traffic shows that it needs more.
 const FIRST_WINDOW: usize = 32 << 10;
 
@@ -116,6 +118,10 @@ impl Producer {
             copy(prefix.as_ptr(), target, prefix.len());
             copy_to_peer(frame.body.as_ptr(), target.add(prefix.len()), frame.body.len(), self.has_written());
             self.publish(frame, body, word);
+        }
+        // The processor's own prefetching does better for frames of two lines.
+        if head + body <= MAX_HEAD {
+            self.claim_later_slot(2);
         }
         true
     }
@@ -218,7 +224,7 @@ impl Producer {
     /// In a flood, takes a slot from the receiver's cache that it has finished with and does not poll yet.
     #[inline(always)]
     pub fn claim_later_slot(&self, distance: usize) {
-        if self.free_slots() > distance && self.heard_at.wrapping_add(1) != self.position {
+        if self.position.wrapping_sub(self.heard_at) > FLOOD && self.free_slots() > distance {
             // SAFETY: see `End::map`.
             let slots = &unsafe { self.end.outgoing.as_ref() }.slots;
             prefetch::to_write(ptr::from_ref(&slots[(self.position as usize + distance) % SLOTS]).cast());
