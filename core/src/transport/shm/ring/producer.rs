@@ -13,8 +13,12 @@ use crate::buffer::copy;
 const LONG_BODY: usize = 768;
 /// Up to this length, lines that have been cleared ahead are quickest to fill with plain stores.
 const LONGEST_WARM: usize = 2 << 10;
+/// In a flood, longer bodies are written by string moves, and with gaps between them.
+const SHORT_BODY: usize = 256;
 /// Claiming more of the next body than this gets in the way of the present one.
-const LONGEST_CLAIMED: usize = 256;
+const LONGEST_CLAIMED: usize = 1536;
+/// Only so many frames of a flood leave gaps, which are room lost to a sender whose peer is away.
+const SPACED_FRAMES: u32 = 64;
 /// How far a processor that reads a body runs on beyond it.
 const READ_AHEAD: usize = 2 << 10;
 /// A turn in a conversation may have this many frames. More without an answer are a flood.
@@ -32,7 +36,7 @@ const FIRST_WINDOW: usize = 32 << 10;
 unsafe fn copy_to_peer(from: *const u8, to: *mut u8, length: usize, is_cold: bool) {
     // Some processors crawl when the target is just ahead of the source within a page.
     #[cfg(target_arch = "x86_64")]
-    if length >= LONG_BODY
+    if length > SHORT_BODY
         && (is_cold || length > LONGEST_WARM)
         && !(1..32).contains(&(to.addr().wrapping_sub(from.addr()) % 4096))
     {
@@ -106,7 +110,7 @@ impl Producer {
         } else {
             // Long copies are quickest from the start of a line.
             let padding =
-                if body >= LONG_BODY { prefix.len().wrapping_neg() % LINE / WORD * WORD } else { 0 };
+                if body > SHORT_BODY { prefix.len().wrapping_neg() % LINE / WORD * WORD } else { 0 };
             let Some(offset) = self.reserve((padding + body).next_multiple_of(LINE), allowance) else {
                 return false;
             };
@@ -245,14 +249,17 @@ impl Producer {
         if length > FRAGMENT {
             return;
         }
-        // The peer is reading the last body, and would take the lines just after it back.
-        if self.place(READ_AHEAD + length) == Some(self.head) {
-            self.head += READ_AHEAD;
-        }
-        let place = |ring: &Self| ring.place(length);
-        if let Some(offset) = place(self).or_else(|| self.make_room(&mut Allowance(0), place)) {
+        self.leave_gap(length);
+        if let Some(offset) = self.find_room(length, &mut Allowance(0)) {
             // SAFETY: the room is free.
             unsafe { self.data(offset).write_bytes(0, length) };
+        }
+    }
+
+    /// The peer will be reading the last body, and would take the lines just after it from the next.
+    fn leave_gap(&mut self, next_length: usize) {
+        if self.place(READ_AHEAD + next_length) == Some(self.head) {
+            self.head += READ_AHEAD;
         }
     }
 
@@ -294,20 +301,37 @@ impl Producer {
         }
     }
 
+    #[inline(always)]
+    fn find_room(&mut self, length: usize, allowance: &mut Allowance) -> Option<usize> {
+        self.place(length).or_else(|| self.make_room(allowance, |ring| ring.place(length)))
+    }
+
     #[inline]
     fn reserve(&mut self, length: usize, allowance: &mut Allowance) -> Option<usize> {
-        let offset = self.place(length).or_else(|| self.make_room(allowance, |ring| ring.place(length)))?;
+        let offset = self.find_room(length, allowance)?;
         self.head = offset + length;
         // The first long body since the peer wrote is likely a turn in a conversation, which `prepare` can speed up.
         if length >= LONG_BODY && !self.has_written() {
             self.last_body = length;
             self.claim_slot(0);
-        } else if length <= LONGEST_CLAIMED && self.has_written() && self.place(length) == Some(self.head) {
-            // In a flood, another like it comes next.
+        } else if length <= READ_AHEAD && self.has_written() {
+            self.expect_another(length);
+        }
+        Some(offset)
+    }
+
+    /// In a flood, another body like the last comes next.
+    #[inline]
+    fn expect_another(&mut self, length: usize) {
+        if length > SHORT_BODY && self.position.wrapping_sub(self.heard_at) <= SPACED_FRAMES {
+            self.leave_gap(length);
+        }
+        // A string move of a few lines takes them sooner than hints do.
+        let is_claimed = length <= SHORT_BODY || (LONG_BODY..=LONGEST_CLAIMED).contains(&length);
+        if is_claimed && self.place(length) == Some(self.head) {
             (0..length).step_by(LINE).for_each(|at| prefetch::to_write(self.data(self.head + at)));
             self.claim_later_slot(1);
         }
-        Some(offset)
     }
 
     #[cold]
