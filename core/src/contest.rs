@@ -9,6 +9,8 @@ const FIRST_TRIAL: u32 = 16;
 /// and the quicker way's cost stays as it was.
 const REST: u32 = 256;
 const LONGEST_REST: u32 = 8 * REST;
+/// Changing over leaves the caches cold, so it takes a gain by this factor.
+const MARGIN: f32 = 1.03;
 /// Costs differ clearly by this factor.
 const CLEARLY: f32 = 1.25;
 
@@ -45,7 +47,8 @@ impl Default for Contest {
 impl Contest {
     pub fn choose(&mut self) -> Attempt {
         if let (TRIAL.., [Some(first), Some(second)]) = (self.count, self.costs) {
-            self.prefers_second = second < first;
+            self.prefers_second =
+                if self.prefers_second { second < MARGIN * first } else { MARGIN * second < first };
         }
         if self.count >= REST {
             self.consider_trial();

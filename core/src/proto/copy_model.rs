@@ -11,6 +11,8 @@ use crate::contest::{Attempt, Contest};
 const SHORTEST_DIRECT: usize = 16 << 10;
 /// What the sender writes directly stays in its core's cache, which the application pays for later.
 const WRITTEN_HANDICAP: f32 = 1.1;
+/// What the receiver reads all by itself leaves the sender free, and its cache as it was.
+const UNAIDED_HANDICAP: f32 = 0.9;
 
 /// A transfer that is being timed.
 #[derive(Clone, Copy)]
@@ -55,7 +57,11 @@ impl CopyModel {
     pub fn record(&mut self, timing: Timing, length: usize, now: Instant) {
         // A transfer that waited behind another is charged only from that one's end.
         let started = self.last_ended.replace(now).map_or(timing.started, |ended| ended.max(timing.started));
-        let handicap = if timing.is_written { WRITTEN_HANDICAP } else { 1.0 };
+        let handicap = match (timing.is_direct(), timing.is_written) {
+            (true, true) => WRITTEN_HANDICAP,
+            (true, false) => UNAIDED_HANDICAP,
+            (false, _) => 1.0,
+        };
         let sample = handicap * (now - started).as_nanos() as f32 / length as f32;
         self.class(length).record(timing.attempt, sample);
     }

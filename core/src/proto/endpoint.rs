@@ -101,6 +101,8 @@ pub struct Endpoint {
     pub stranded: Vec<Completion>,
     /// How many offers and fetches are this endpoint's.
     pub transfers: usize,
+    /// The bytes of those offers.
+    pub offered: usize,
 
     pub remote: Outstanding,
     /// The first error of the peer's puts and atomics since its last flush.

@@ -66,13 +66,16 @@ impl Protocols {
         completion: Completion,
         pins: Vec<Arc<Pin>>,
     ) -> OfferId {
-        self.endpoints[endpoint].transfers += 1;
+        let owner = &mut self.endpoints[endpoint];
+        (owner.transfers, owner.offered) = (owner.transfers + 1, owner.offered.wrapping_add(buffer.len()));
         self.offers.insert(Offer { endpoint, buffer, completion, pins, unsent: None })
     }
 
     pub(super) fn remove_offer(&mut self, id: OfferId) -> Option<Completion> {
         let offer = self.offers.remove(id)?;
-        self.endpoints[offer.endpoint].transfers -= 1;
+        let owner = &mut self.endpoints[offer.endpoint];
+        (owner.transfers, owner.offered) =
+            (owner.transfers - 1, owner.offered.wrapping_sub(offer.buffer.len()));
         self.reconsider(offer.endpoint);
         Some(offer.completion)
     }

@@ -24,6 +24,8 @@ use crate::transport::shm::Neighbour;
 
 /// Long enough to make the system call negligible.
 const DIRECT_PIECE: usize = 512 << 10;
+/// A sender that has its own message to read is not going to help, so the receiver leaves it no half.
+const UNHELPED_PIECE: usize = 4 * DIRECT_PIECE;
 /// What the receiver first takes from a silent sender, who may only be held up. It doubles from there.
 const FIRST_STRIDE: usize = 64 << 10;
 /// Up to this length, agreeing on halves takes longer than reading the whole.
@@ -329,6 +331,7 @@ impl Protocols {
             let links = self.endpoints[id].links.iter();
             let frames = (self.fetches.contains_key(pull.fetch) && self.can_read_peer(ports, main))
                 .then(|| links.fold(0, |sum: u32, &link| sum.wrapping_add(self.links[link].frames)));
+            let is_exchange = self.endpoints[id].offered >= pull.into.len();
             let (peer, sharing) = (self.neighbour(ports, main), &mut self.endpoints[id].sharing);
             let claimed = match (frames, peer) {
                 (Some(frames), Some(peer)) => {
@@ -337,7 +340,11 @@ impl Protocols {
                     }
                     let (length, stride) =
                         (pull.into.len(), sharing.unaided.clamp(FIRST_STRIDE, DIRECT_PIECE));
-                    let piece = if pull.is_direct { direct_piece(length) } else { stride };
+                    let piece = match (pull.is_direct, is_exchange) {
+                        (true, true) => UNHELPED_PIECE,
+                        (true, false) => direct_piece(length),
+                        (false, _) => stride,
+                    };
                     claim(peer.incoming_claims(), pull.base, length, piece)
                 }
                 _ => Claim::AllTaken,
