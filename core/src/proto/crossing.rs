@@ -84,7 +84,7 @@ impl Protocols {
         self.links[own].is_abandoned = true;
         self.send_now(ports, own, Header::Abandoned {});
         let endpoint = &mut self.endpoints[self.links[own].endpoint];
-        (endpoint.main, endpoint.express) = (Some(theirs), None);
+        endpoint.main = Some(theirs);
         endpoint.sharing.change_lane();
     }
 

@@ -221,8 +221,13 @@ impl Producer {
             && body < LONG_BODY
             && let Some(offset) = self.place(body.next_multiple_of(LINE))
         {
-            (0..body).step_by(LINE).for_each(|at| prefetch::to_write(self.data(offset + at)));
+            self.claim_body(offset, body);
         }
+    }
+
+    #[inline(always)]
+    fn claim_body(&self, offset: usize, length: usize) {
+        (0..length).step_by(LINE).for_each(|at| prefetch::to_write(self.data(offset + at)));
     }
 
     /// In a flood, takes a slot from the receiver's cache that it has finished with and does not poll yet.
@@ -329,7 +334,7 @@ impl Producer {
         // A string move of a few lines takes them sooner than hints do.
         let is_claimed = length <= SHORT_BODY || (LONG_BODY..=LONGEST_CLAIMED).contains(&length);
         if is_claimed && self.place(length) == Some(self.head) {
-            (0..length).step_by(LINE).for_each(|at| prefetch::to_write(self.data(self.head + at)));
+            self.claim_body(self.head, length);
             self.claim_later_slot(1);
         }
     }
