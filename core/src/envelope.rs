@@ -7,7 +7,7 @@ use bytes::BufMut;
 use ucx_plugin_api::{Error, Result, Status, fail};
 
 /// The version of every format that workers exchange: addresses, keys, greetings, frames and rings.
-pub const WIRE_VERSION: u8 = 4;
+pub const WIRE_VERSION: u8 = 5;
 
 /// The C API passes no length. This many leading bytes give it.
 pub const PREFIX: usize = 8;

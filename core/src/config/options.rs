@@ -21,9 +21,9 @@ settings! {
         rndv_thresh: Thresholds = "RNDV_THRESH", "auto";
         /// How many devices may share one large message.
         max_rndv_rails: Count<u32, 1> = "MAX_RNDV_RAILS", "2";
-        /// How much payload a worker holds for receives that are not posted yet. Past it, senders keep the
-        /// payload until the receive is posted.
-        unexpected_budget: Size = "UNEXPECTED_BUDGET", "256M";
+        /// How much memory a worker gives to messages whose receives are not posted yet. Past it, senders keep
+        /// the payload until the receive is posted. `auto` goes on until the process is short of memory.
+        unexpected_budget: Auto<Size> = "UNEXPECTED_BUDGET", "auto";
         /// How often an idle link is checked.
         keepalive_interval: Interval = "KEEPALIVE_INTERVAL", "20s";
         /// A link that stays silent for this long is dead.

@@ -168,7 +168,7 @@ impl Protocols {
             stream_ready: VecDeque::new(),
             changes: Vec::new(),
             copying: Default::default(),
-            budget: budget::Budget::new(context.config().unexpected_budget),
+            budget: budget::Budget::new(context.config().unexpected_budget.unwrap_or(256 << 20)),
             spare: Default::default(),
             spare_messages: Vec::new(),
             loans: Default::default(),

@@ -87,7 +87,7 @@ fn the_current_folder_cannot_choose_code_nor_speak_for_another_user() {
 fn bad_values_and_names_are_explained() {
     let (tree, folder) = (Tree::staged(), scratch());
     let file = write(folder.path(), "# sizes\nUCX_UNEXPECTED_BUDGET=12Q\n");
-    let cause = format!("{file}:2: UCX_UNEXPECTED_BUDGET is \"12Q\", but must be a size");
+    let cause = format!("{file}:2: UCX_UNEXPECTED_BUDGET is \"12Q\", but must be auto, or a size");
     assert_fails_with(tool(&tree, "ucx_info -d").env("HOME", folder.path()).finish(), &cause);
 
     write(folder.path(), &"# padding\n".repeat(200_000));
