@@ -14,9 +14,10 @@ static EXTERNAL: AtomicI32 = AtomicI32::new(UCM_EVENT_NONE);
 /// Promises that the program reports these events itself. With `UCM_EVENT_VM_UNMAPPED` it calls
 /// `ucm_vm_munmap` before any page goes, which lets the library keep registrations for reuse.
 #[unsafe(no_mangle)]
-pub extern "C" fn ucm_set_external_event(events: c_int) {
+pub unsafe extern "C" fn ucm_set_external_event(events: c_int) {
     if events & UCM_EVENT_VM_UNMAPPED != 0 {
-        guard((), unmap::enable_notices);
+        // SAFETY: that is the promise.
+        guard((), || unsafe { unmap::enable_notices() });
     }
     EXTERNAL.fetch_or(events, Ordering::Relaxed);
 }

@@ -24,8 +24,8 @@ impl Span {
     pub const EMPTY: Self = Self { start: ptr::dangling_mut(), length: 0 };
 
     /// # Safety
-    /// Until the operation that gets this span completes, the bytes stay readable, and also writable if it
-    /// receives into them. The application does not change them meanwhile.
+    /// Until every operation that gets this span or a copy of it has completed, the bytes stay readable, and also
+    /// writable if it receives into them. The application does not change them meanwhile.
     #[inline]
     pub unsafe fn new(start: *const u8, length: usize) -> Self {
         if length == 0 { Self::EMPTY } else { Self { start: start.cast_mut(), length } }
@@ -58,8 +58,15 @@ impl Span {
         Self { start: self.start.wrapping_add(offset), length: length.min(self.length - offset) }
     }
 
+    /// # Safety
+    /// The bytes are readable, and nothing changes them while they are borrowed.
     #[inline]
-    pub fn bytes(&self) -> &[u8] {
+    pub unsafe fn as_slice(&self) -> &[u8] {
+        self.bytes()
+    }
+
+    #[inline]
+    pub(crate) fn bytes(&self) -> &[u8] {
         // SAFETY: the contract of `new`.
         unsafe { slice::from_raw_parts(self.start, self.length) }
     }

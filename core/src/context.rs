@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ucx_plugin_api::{Access, Device, DeviceInfo, Naming, Result, Scope, fail, log};
+use ucx_plugin_api::{Access, Device, DeviceInfo, Naming, Result, Scope, fail, log, sparing_stdio};
 
 use crate::buffer::{Buffer, Span};
 use crate::config::{AtomicMode, Config};
@@ -42,9 +42,11 @@ pub struct Context {
 
 impl Context {
     pub fn new(config: &Config, options: ContextOptions) -> Result<Arc<Self>> {
-        logging::init(config);
-        crate::profile::init(config);
-        Self::with_plugins(config, options, Plugins::new(config))
+        sparing_stdio(|| {
+            logging::init(config);
+            crate::profile::init(config);
+            Self::with_plugins(config, options, Plugins::new(config))
+        })
     }
 
     pub fn with_plugins(config: &Config, mut options: ContextOptions, plugins: Plugins) -> Result<Arc<Self>> {
@@ -103,7 +105,8 @@ impl Context {
     ///
     /// # Safety
     /// Until `unmap`, or until the context is gone, lent memory stays valid, and peers may change it at any
-    /// time. Whatever is mapped at a given address for allocated memory is lost.
+    /// time. Whatever is mapped at a given address for allocated memory is lost. No operation uses the
+    /// region's span after that time.
     pub unsafe fn map(&self, backing: Backing, access: Access) -> Result<Arc<Region>> {
         let is_shared = self.resources.iter().any(|resource| resource.device.is_none());
         // Loading the plugin lets peers read this process.
@@ -118,7 +121,7 @@ impl Context {
             Backing::OnGpu { length, kind } => {
                 Some(GpuRegion::allocate(self.plugins.gpu_for(kind)?, kind, length)?)
             }
-            Backing::Allocated { .. } => None,
+            Backing::Allocated { .. } | Backing::Words { .. } => None,
         };
         let pin = |span, gpu: Option<&GpuRegion>| {
             let (mut pins, atomic_domain) = self.pin_region(span, gpu, access);
@@ -126,7 +129,7 @@ impl Context {
             (pins, atomic_domain)
         };
         // SAFETY: the caller's contract.
-        let region = unsafe { Region::new(backing, gpu, access, is_shared, pin) }?;
+        let region = unsafe { Region::new(backing, gpu, access, is_shared.then_some(&self.regions), pin) }?;
         Ok(self.regions.insert(region))
     }
 

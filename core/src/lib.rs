@@ -8,6 +8,7 @@ mod contest;
 mod context;
 mod envelope;
 mod gpu;
+mod headroom;
 mod host;
 pub mod logging;
 mod mapping;

@@ -10,9 +10,8 @@ pub use crate::envelope::PREFIX as PACKED_PREFIX;
 pub use crate::gpu::watch::Lookout;
 pub use crate::memory::{Atomic, AtomicOp, Backing, Region, RemoteKey};
 pub use crate::proto::{
-    ActiveContent, ActiveMessage, ActiveSend, Delivery, EndpointId, EndpointInfo, Event, LentMessage,
-    MAX_ACTIVE_HEADER, MessageId, Probed, RemoteAccess, StreamData, StreamReceive, Traffic, from_word,
-    to_word,
+    ActiveContent, ActiveMessage, ActiveSend, Delivery, EndpointId, EndpointInfo, Event, MAX_ACTIVE_HEADER,
+    MessageId, Probed, RemoteAccess, SendMode, StreamData, StreamReceive, Traffic, from_word, to_word,
 };
 pub use crate::request::{Completion, Finished, Notice, Request, RequestExtension};
-pub use crate::worker::{Client, ConnectionRequest, ListenerId, Wakeup, Worker, WorkerOptions};
+pub use crate::worker::{Client, ConnectionRequest, ListenerId, Sleeper, Wakeup, Worker, WorkerOptions};

@@ -5,7 +5,9 @@ use std::alloc::{self, Layout};
 use std::cell::Cell;
 use std::collections::VecDeque;
 use std::ffi::c_void;
+use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
+use std::rc::Rc;
 use std::sync::atomic::{AtomicI8, Ordering};
 
 use ucx_plugin_api::Status;
@@ -22,7 +24,8 @@ struct Slot {
     info: Cell<[u64; 2]>,
     notice: Cell<Notice>,
     owner: usize,
-    next_free: Cell<Option<NonNull<Slot>>>,
+    /// The next in the list of free or of abandoned requests. While it is in use, the head of the latter.
+    next: Cell<Option<NonNull<Slot>>>,
 }
 
 /// Words that come back from [`Worker::next_finished`](crate::raw::Worker::next_finished) unread.
@@ -45,6 +48,18 @@ pub struct Request(NonNull<Slot>);
 #[derive(Debug)]
 pub struct Completion(Request);
 
+/// Only a panic drops one. Its request then fails with the rest of the worker.
+impl Drop for Completion {
+    #[cold]
+    fn drop(&mut self) {
+        let slot = self.0.slot();
+        // SAFETY: the head lasts as long as the pool, which the worker drops last.
+        if let Some(head) = slot.next.get().map(|head| unsafe { head.as_ref() }) {
+            slot.next.set(head.next.replace(Some(self.0.0)));
+        }
+    }
+}
+
 // SAFETY: the status is atomic; all else is touched only by whoever holds the worker, or after completion.
 unsafe impl Send for Request {}
 
@@ -58,25 +73,6 @@ impl Request {
     pub unsafe fn from_extension(extension: NonNull<c_void>) -> Self {
         // SAFETY: the request lies just before its extension.
         Self(unsafe { extension.byte_sub(Self::SIZE) }.cast())
-    }
-
-    /// Makes a request in the application's own memory. `owner` is as for a worker's own requests.
-    ///
-    /// # Safety
-    /// The [`Request::SIZE`] bytes before `extension` are aligned to 8, and stay ours until completion.
-    #[inline]
-    pub unsafe fn place(extension: NonNull<c_void>, owner: usize) -> (Self, Completion) {
-        // SAFETY: the caller's contract.
-        let request = unsafe { Self::from_extension(extension) };
-        let slot = request.0.as_ptr();
-        // SAFETY: as above. The other fields are written before they are read.
-        unsafe {
-            (&raw mut (*slot).status).write(AtomicI8::new(Status::IN_PROGRESS.0));
-            (&raw mut (*slot).flags).write(Cell::new(FOREIGN));
-            (&raw mut (*slot).info).write(Cell::default());
-            (&raw mut (*slot).owner).write(owner);
-        }
-        (request, Completion(request))
     }
 
     #[inline]
@@ -133,6 +129,11 @@ impl Request {
 }
 
 impl Completion {
+    #[inline(always)]
+    fn use_up(self) -> Request {
+        ManuallyDrop::new(self).0
+    }
+
     #[inline]
     pub(crate) fn set_info(&self, tag: u64, length: u64) {
         self.0.slot().info.set([tag, length]);
@@ -144,14 +145,14 @@ impl Completion {
 }
 
 impl Slot {
-    fn new(owner: usize, next_free: Option<NonNull<Slot>>) -> Self {
+    fn new(owner: usize, next: Option<NonNull<Slot>>) -> Self {
         Self {
             status: AtomicI8::new(Status::IN_PROGRESS.0),
             flags: Cell::new(0),
             info: Cell::default(),
             notice: Cell::default(),
             owner,
-            next_free: Cell::new(next_free),
+            next: Cell::new(next),
         }
     }
 }
@@ -169,18 +170,21 @@ pub struct Finished {
 /// A worker's requests.
 pub(crate) struct Requests {
     free: Option<NonNull<Slot>>,
+    /// Not a request, but the head of the list of those whose completions have been dropped.
+    abandoned: Rc<Slot>,
     finished: VecDeque<(Request, Status)>,
     chunks: Vec<(NonNull<u8>, Layout)>,
     extension: RequestExtension,
     pub owner: usize,
 }
 
-// SAFETY: the pool owns its chunks.
+// SAFETY: the pool owns its chunks, and never clones the `Rc`.
 unsafe impl Send for Requests {}
 
 impl Requests {
     pub fn new(extension: RequestExtension) -> Self {
-        Self { free: None, finished: VecDeque::new(), chunks: Vec::new(), extension, owner: 0 }
+        let abandoned = Rc::new(Slot::new(0, None));
+        Self { free: None, abandoned, finished: VecDeque::new(), chunks: Vec::new(), extension, owner: 0 }
     }
 
     fn stride(&self) -> Option<usize> {
@@ -202,10 +206,41 @@ impl Requests {
     pub unsafe fn take_spare(&mut self) -> Option<(Request, Completion)> {
         let request = Request(self.free?);
         let slot = request.slot();
-        self.free = slot.next_free.get();
+        self.free = slot.next.replace(Some(NonNull::from(&*self.abandoned)));
         slot.status.store(Status::IN_PROGRESS.0, Ordering::Relaxed);
         slot.flags.set(0);
         Some((request, Completion(request)))
+    }
+
+    /// Makes a request in the application's own memory.
+    ///
+    /// # Safety
+    /// The [`Request::SIZE`] bytes before `extension` are aligned to 8, and stay ours until completion.
+    #[inline]
+    pub unsafe fn place(&mut self, extension: NonNull<c_void>) -> (Request, Completion) {
+        // SAFETY: the caller's contract.
+        let request = unsafe { Request::from_extension(extension) };
+        let slot = request.0.as_ptr();
+        // SAFETY: as above. The notice is written before it is read.
+        unsafe {
+            (&raw mut (*slot).status).write(AtomicI8::new(Status::IN_PROGRESS.0));
+            (&raw mut (*slot).flags).write(Cell::new(FOREIGN));
+            (&raw mut (*slot).info).write(Cell::default());
+            (&raw mut (*slot).owner).write(self.owner);
+            (&raw mut (*slot).next).write(Cell::new(Some(NonNull::from(&*self.abandoned))));
+        }
+        (request, Completion(request))
+    }
+
+    pub fn fail_abandoned(&mut self, status: Status) {
+        while let Some(request) = self.abandoned.next.get().map(Request) {
+            self.abandoned.next.set(request.slot().next.get());
+            self.complete(Completion(request), status);
+        }
+    }
+
+    pub fn forget_finished(&mut self) {
+        self.finished.clear();
     }
 
     #[cold]
@@ -228,7 +263,8 @@ impl Requests {
     }
 
     #[inline]
-    pub fn complete(&mut self, Completion(request): Completion, status: Status) {
+    pub fn complete(&mut self, completion: Completion, status: Status) {
+        let request = completion.use_up();
         if request.slot().flags.get() & (NOTIFY | RELEASED) == 0 {
             request.slot().status.store(status.0, Ordering::Release);
         } else {
@@ -273,7 +309,8 @@ impl Requests {
 
     /// Takes back a request that the application has not seen.
     #[inline(always)]
-    pub fn withdraw(&mut self, Completion(request): Completion) {
+    pub fn withdraw(&mut self, completion: Completion) {
+        let request = completion.use_up();
         if request.slot().flags.get() & FOREIGN == 0 {
             self.recycle(request);
         }
@@ -281,7 +318,7 @@ impl Requests {
 
     #[inline]
     fn recycle(&mut self, request: Request) {
-        request.slot().next_free.set(self.free);
+        request.slot().next.set(self.free);
         self.free = Some(request.0);
     }
 }

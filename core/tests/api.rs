@@ -1,7 +1,6 @@
 //! The safe interface, above all what happens to buffers and wakers when futures are dropped or asleep.
 
 use std::pin::pin;
-use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
 use std::task::{self, Wake, Waker};
 use std::thread;
@@ -216,7 +215,9 @@ fn a_32_bit_atomic_leaves_its_neighbour_alone() {
         for (atomic, old) in [(Atomic::Swap(u32::MAX), 0), (Atomic::Add(2), u32::MAX), (swap, 1), (swap, 7)] {
             assert_eq!(block_on(remote.atomic32(4, atomic)), Ok(old));
         }
-        let words: Vec<_> = region.words32().iter().map(|word| word.load(Ordering::Acquire)).collect();
+        let mut bytes = vec![0; 8 * region.words().len()];
+        region.read(0, &mut bytes).unwrap();
+        let words: Vec<_> = bytes.as_chunks().0.iter().map(|&word| u32::from_ne_bytes(word)).collect();
         assert_eq!(words, [0, 7, 0, 0]);
         assert!(block_on(remote.atomic32(2, swap)).is_err());
     });

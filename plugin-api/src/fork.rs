@@ -6,7 +6,31 @@
 use std::cell::UnsafeCell;
 use std::collections::BTreeSet;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+
+use crate::sparing_stdio;
+
+static GENERATION: AtomicU32 = AtomicU32::new(0);
+
+/// Tells a process from its forked children with one load, where asking for its id would take a system call.
+#[derive(Clone, Copy, Debug)]
+pub struct Generation(u32);
+
+impl Generation {
+    /// It is never the current one.
+    pub const NONE: Self = Self(u32::MAX);
+
+    pub fn current() -> Self {
+        drop(watch_forks());
+        Self(GENERATION.load(Ordering::Relaxed))
+    }
+
+    #[inline(always)]
+    pub fn is_current(self) -> bool {
+        self.0 == GENERATION.load(Ordering::Relaxed)
+    }
+}
 
 type Numbers = MutexGuard<'static, BTreeSet<RawFd>>;
 
@@ -37,6 +61,7 @@ extern "C" fn in_parent() {
 
 /// The numbers stay taken, so that objects which the child has inherited never touch a file of its own.
 extern "C" fn in_child() {
+    GENERATION.fetch_add(1, Ordering::Relaxed);
     // SAFETY: this thread holds the lock.
     let Some(mut numbers) = (unsafe { (*FORKING.0.get()).take() }) else { return };
     let Some(&first) = numbers.first() else { return };
@@ -86,7 +111,7 @@ fn watch_forks() -> Numbers {
     numbers()
 }
 
-/// An owned descriptor that a forked child does not keep.
+/// An owned descriptor that a forked child does not keep. Its number is never that of a standard stream.
 #[derive(Debug)]
 pub struct PrivateFd {
     _kept: KeptFromChildren,
@@ -97,7 +122,7 @@ impl PrivateFd {
     /// No thread forks while `open` runs, so it must not block.
     pub fn open<E>(open: impl FnOnce() -> Result<OwnedFd, E>) -> Result<Self, E> {
         let mut numbers = watch_forks();
-        let descriptor = open()?;
+        let descriptor = sparing_stdio(open)?;
         Ok(Self { _kept: KeptFromChildren::listed(&mut numbers, descriptor.as_raw_fd()), descriptor })
     }
 }

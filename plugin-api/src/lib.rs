@@ -14,6 +14,7 @@ pub mod settings;
 mod side_channel;
 mod single_copy;
 mod status;
+mod stdio;
 pub mod table;
 mod transport;
 
@@ -25,12 +26,13 @@ pub use connection::{ConnectionEvent, ConnectionManager, Handle, Introduction};
 pub use credentials::Credentials;
 pub use device::{Access, Device, DeviceInfo, Registration, Scope, Traits, WorkerInfo};
 pub use error::{Error, Result};
-pub use fork::{KeptFromChildren, PrivateFd};
+pub use fork::{Generation, KeptFromChildren, PrivateFd};
 pub use plugin::{Plugin, Snapshot};
 pub use service::spawn_service;
 pub use side_channel::SideChannel;
 pub use single_copy::{Attachment, Direction, Naming, PeerCopy, SingleCopy, Touch};
 pub use status::Status;
+pub use stdio::sparing_stdio;
 pub use transport::{
     Dial, Frame, Hello, Lane, MAX_ADDRESS, MAX_HEAD, Operation, Reach, Sent, Sink, Token, Transfer, Transport,
 };

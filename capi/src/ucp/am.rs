@@ -8,8 +8,7 @@ use foldhash::HashMap;
 use ucx_abi::*;
 use ucx_core::logging::warn_once;
 use ucx_core::raw::{
-    self, ActiveMessage, ActiveSend, Buffer, Completion, Delivery, EndpointId, LentMessage,
-    MAX_ACTIVE_HEADER, Span,
+    self, ActiveMessage, ActiveSend, Buffer, Completion, Delivery, EndpointId, MAX_ACTIVE_HEADER, Span,
 };
 use ucx_plugin_api::{fail, log};
 
@@ -25,8 +24,7 @@ use crate::field;
 pub enum Handler {
     #[default]
     None,
-    /// With `UCP_AM_FLAG_PERSISTENT_DATA` or without.
-    WithHeader(ucp_am_recv_callback_t, *mut c_void, bool),
+    WithHeader(ucp_am_recv_callback_t, *mut c_void),
     PayloadOnly(ucp_am_callback_t, *mut c_void),
 }
 
@@ -105,7 +103,7 @@ struct Arrival {
     header: *const [u8],
     data: *mut c_void,
     length: usize,
-    /// `UCP_AM_RECV_ATTR_FLAG_DATA`, `UCP_AM_RECV_ATTR_FLAG_RNDV` or neither.
+    /// `UCP_AM_RECV_ATTR_FLAG_DATA` or `UCP_AM_RECV_ATTR_FLAG_RNDV`.
     kind: u64,
 }
 
@@ -121,14 +119,6 @@ fn refuse(handler: Handler, id: u16) -> Status {
     Status::OK
 }
 
-#[cold]
-fn warn_of_keeping(id: u16) {
-    warn_once(format!(
-        "the handler of active message {id} has tried to keep data that came without the flag for that; \
-         set it with UCP_AM_FLAG_PERSISTENT_DATA"
-    ));
-}
-
 impl Held<'_> {
     /// # Safety
     /// The header and the data stay valid during the call.
@@ -139,42 +129,17 @@ impl Held<'_> {
             (state.active.handler(id), reply_ep)
         });
         match handler {
-            Handler::WithHeader(Some(handle), arg, _) => {
+            Handler::WithHeader(Some(handle), arg) => {
                 let reply = if reply_ep.is_null() { 0 } else { UCP_AM_RECV_ATTR_FIELD_REPLY_EP };
                 let param = ucp_am_recv_param_t { recv_attr: kind | reply, reply_ep };
                 // SAFETY: the caller's contract, and the application gave the handler and its argument.
                 unsafe { handle(arg, header.cast(), header.len(), data, length, &param) }
             }
             Handler::PayloadOnly(Some(handle), arg) if kind != UCP_AM_RECV_ATTR_FLAG_RNDV => {
-                let flags = if kind == 0 { 0 } else { UCP_CB_PARAM_FLAG_DATA };
                 // SAFETY: as above.
-                unsafe { handle(arg, data, length, reply_ep, flags) }
+                unsafe { handle(arg, data, length, reply_ep, UCP_CB_PARAM_FLAG_DATA) }
             }
             _ => refuse(handler, id),
-        }
-    }
-
-    #[inline(always)]
-    pub fn deliver_lent(&self, lent: LentMessage) {
-        let (id, reply, (header, data)) = (lent.id(), lent.reply, lent.parts());
-        if let Handler::WithHeader(.., true) = self.with(|state| state.active.handler(id)) {
-            self.deliver_copy(id, self.with(|state| state.core.copy_lent(lent)));
-        } else {
-            let (header, length) = (ptr::from_ref(header.bytes()), data.len());
-            let arrival = Arrival { id, reply, header, data: data.start().cast(), length, kind: 0 };
-            // SAFETY: the loan lasts until the handler has returned.
-            if unsafe { self.run_handler(arrival) } == Status::IN_PROGRESS {
-                warn_of_keeping(id);
-            }
-        }
-        self.with(|state| state.core.end_loan());
-    }
-
-    #[inline(never)]
-    fn deliver_copy(&self, id: u16, copy: Result<ActiveMessage, Status>) {
-        match copy {
-            Ok(message) => self.deliver_active(message),
-            Err(status) => log!(Error, "dropping an active message with the id {id}: {status}"),
         }
     }
 
@@ -212,8 +177,8 @@ pub unsafe fn set_handler(worker: ucp_worker_h, id: u16, handler: Handler) -> uc
     Ok(())
 }
 
-/// Sets or removes the handler for one id. Every message is delivered whole. Its data may be kept if it comes with
-/// `UCP_AM_RECV_ATTR_FLAG_DATA`, which `UCP_AM_FLAG_PERSISTENT_DATA` ensures.
+/// Sets or removes the handler for one id. Every message is delivered whole. Unless it is a rendezvous, it comes with
+/// `UCP_AM_RECV_ATTR_FLAG_DATA`, and its data may be kept.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_worker_set_am_recv_handler(
     worker: ucp_worker_h,
@@ -231,8 +196,7 @@ pub unsafe extern "C" fn ucp_worker_set_am_recv_handler(
             );
         };
         let arg = field!(param, UCP_AM_HANDLER_PARAM_FIELD_ARG, arg).unwrap_or_default();
-        let flags = field!(param, UCP_AM_HANDLER_PARAM_FIELD_FLAGS, flags).unwrap_or(0);
-        set_handler(worker, id, Handler::WithHeader(callback, arg, flags & UCP_AM_FLAG_PERSISTENT_DATA != 0))
+        set_handler(worker, id, Handler::WithHeader(callback, arg))
     })
 }
 
@@ -243,7 +207,8 @@ impl Outgoing for ActiveSend<'_> {
 
     #[inline(always)]
     fn attempt(self, core: &mut raw::Worker, endpoint: EndpointId, data: Span) -> Option<Status> {
-        core.try_active_send(endpoint, self, data.bytes()).then_some(Status::OK)
+        // SAFETY: the caller lends the bytes for the call.
+        core.try_active_send(endpoint, self, unsafe { data.as_slice() }).then_some(Status::OK)
     }
 
     fn start(self, core: &mut raw::Worker, endpoint: EndpointId, buffer: Buffer, completion: Completion) {
@@ -274,6 +239,7 @@ pub unsafe extern "C" fn ucp_am_send_nbx(
             return Err(Status::INVALID_PARAM);
         };
         let delivery = match [UCP_AM_SEND_FLAG_EAGER, UCP_AM_SEND_FLAG_RNDV].map(|flag| options.flag(flag)) {
+            [false, false] if options.is_prompt() => Delivery::Prompt,
             [false, false] => Delivery::Auto,
             [true, false] => Delivery::Eager,
             [false, true] => Delivery::Rendezvous,

@@ -37,7 +37,7 @@ pub unsafe extern "C" fn ucp_tag_send_nbr(
 ) -> Status {
     // SAFETY: the API's contract.
     unsafe {
-        ptr_status(ucp_tag_send_nbx(ep, buffer, count, tag, &Param::of(datatype).request(request).0))
+        ptr_status(ucp_tag_send_nbx(ep, buffer, count, tag, &Param::of(datatype).request(request).prompt().0))
             .unwrap_or(Status::IN_PROGRESS)
     }
 }

@@ -74,7 +74,8 @@ impl Data {
     #[inline(never)]
     pub fn with_gathered<T>(self, send: impl FnOnce(Span) -> Option<T>) -> Option<T> {
         let mut bytes = ArrayVec::<u8, GATHERED>::new();
-        self.spans().try_for_each(|span| bytes.try_extend_from_slice(span.bytes())).ok()?;
+        // SAFETY: the contract of `new`.
+        self.spans().try_for_each(|span| bytes.try_extend_from_slice(unsafe { span.as_slice() })).ok()?;
         // SAFETY: `send` is done with the bytes when it returns.
         if bytes.is_empty() { None } else { send(unsafe { Span::new(bytes.as_ptr(), bytes.len()) }) }
     }

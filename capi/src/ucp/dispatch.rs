@@ -74,17 +74,13 @@ impl Held<'_> {
     #[inline(never)]
     pub fn deliver_news(&self) {
         self.deliver_finished(0);
-        loop {
-            while let Some(message) = self.with(|state| state.core.next_lent()) {
-                self.deliver_lent(message);
-            }
-            match self.with(|state| state.core.next_event()) {
-                Some(Event::Active(message)) => self.deliver_active(message),
-                Some(Event::Failed { endpoint, status, is_orderly }) => {
+        while let Some(event) = self.with(|state| state.core.next_event()) {
+            match event {
+                Event::Active(message) => self.deliver_active(message),
+                Event::Failed { endpoint, status, is_orderly } => {
                     self.deliver_failure(endpoint, status, is_orderly)
                 }
-                Some(Event::Connection(request)) => self.deliver_client(*request),
-                Some(Event::Lent(_)) | None => return,
+                Event::Connection(request) => self.deliver_client(*request),
             }
         }
     }

@@ -40,6 +40,11 @@ impl Param {
     }
 
     #[inline(always)]
+    pub fn prompt(self) -> Self {
+        self.set(UCP_OP_ATTR_FLAG_FAST_CMPL)
+    }
+
+    #[inline(always)]
     pub fn reply(self, reply_buffer: *mut c_void) -> Self {
         Self(ucp_request_param_t { reply_buffer, ..self.0 }).set(UCP_OP_ATTR_FIELD_REPLY_BUFFER)
     }

@@ -81,6 +81,22 @@ impl Options {
         option!(self, UCP_OP_ATTR_FIELD_MEMORY_TYPE, memory_type)
     }
 
+    /// Whether the caller is going to wait for the operation.
+    #[inline(always)]
+    pub fn is_prompt(self) -> bool {
+        self.has(UCP_OP_ATTR_FLAG_FAST_CMPL)
+    }
+
+    /// Refuses a send or a receive that has to end at once, unless it `is_ready` to.
+    #[inline(always)]
+    pub fn insist_on(self, is_ready: impl FnOnce() -> bool) -> Result<(), Status> {
+        if self.has(UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL) && !is_ready() {
+            Err(Status::NO_RESOURCE)
+        } else {
+            Ok(())
+        }
+    }
+
     #[inline(always)]
     pub fn may_end_without_request(self) -> bool {
         !self.has(UCP_OP_ATTR_FLAG_NO_IMM_CMPL | UCP_OP_ATTR_FIELD_REQUEST)
@@ -134,7 +150,7 @@ impl Held<'_> {
             // SAFETY: the API's contract on requests is the core's.
             None => self.with(|state| unsafe { state.core.new_request() }).ok_or(Status::NO_MEMORY),
             // SAFETY: the caller has left room in front of its request.
-            Some(own) => Ok(unsafe { Request::place(own, ptr::from_ref(self.worker).addr()) }),
+            Some(own) => Ok(self.with(|state| unsafe { state.core.place_request(own) })),
         }
     }
 
@@ -147,9 +163,6 @@ impl Held<'_> {
         start: impl FnOnce(&mut State, Completion),
         at_once: impl FnOnce(Request),
     ) -> Outcome {
-        if options.has(UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL) {
-            return Err(Status::NO_RESOURCE);
-        }
         let (request, completion) = self.new_request(options)?;
         self.with(|state| start(state, completion));
         let status = request.status();
@@ -179,6 +192,11 @@ pub trait Outgoing: Copy {
 
     fn direction(self) -> Direction {
         Direction::Pack
+    }
+
+    /// Whether `UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL` applies.
+    fn can_be_refused(self) -> bool {
+        true
     }
 
     /// Does all of it, or nothing.
@@ -222,8 +240,14 @@ fn issue_with_care(
 ) -> Outcome {
     endpoint.worker().require(outgoing.feature())?;
     let (held, id) = (endpoint.worker().hold(), endpoint.id);
-    let attempt = |span| held.with(|state| outgoing.attempt(&mut state.core, id, span));
-    let may_attempt = may_attempt && !options.has(UCP_OP_ATTR_FLAG_NO_IMM_CMPL);
+    let is_forced = options.has(UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL);
+    let attempt = |span| {
+        held.with(|State { core, .. }| match is_forced {
+            true => core.insist(id, |core| outgoing.attempt(core, id, span)),
+            false => outgoing.attempt(core, id, span),
+        })
+    };
+    let may_attempt = (may_attempt || is_forced) && !options.has(UCP_OP_ATTR_FLAG_NO_IMM_CMPL);
     // A span stays in registers, where a buffer would be copied from one place in memory to the next.
     let span = match data.contiguous().filter(|_| held.is_surely_host(options)) {
         Some(span) => span,
@@ -254,6 +278,9 @@ impl Held<'_> {
         outgoing: impl Outgoing,
         buffer: impl Into<Buffer>,
     ) -> Outcome {
+        // On an endpoint that has failed, the caller must not be asked to try again.
+        options
+            .insist_on(|| !outgoing.can_be_refused() || self.with(|state| state.core.check(id).is_err()))?;
         self.start_plain(options, |state, completion| {
             outgoing.start(&mut state.core, id, buffer.into(), completion)
         })

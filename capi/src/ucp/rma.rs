@@ -31,6 +31,10 @@ impl Outgoing for Remote<'_> {
         }
     }
 
+    fn can_be_refused(self) -> bool {
+        !matches!(self.access, RemoteAccess::Atomic(_))
+    }
+
     fn direction(self) -> Direction {
         if matches!(self.access, RemoteAccess::Put) { Direction::Pack } else { Direction::Unpack }
     }
@@ -156,7 +160,8 @@ pub unsafe extern "C" fn ucp_atomic_op_nbx(
     })
 }
 
-/// On each endpoint, makes the puts and atomics issued so far take effect before any later one.
+/// On each endpoint, makes the operations issued so far take effect before any later one. Of a rendezvous, that
+/// covers only its envelope.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_worker_fence(worker: ucp_worker_h) -> Status {
     guard(PANICKED, || {

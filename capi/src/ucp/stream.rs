@@ -22,7 +22,8 @@ impl Outgoing for Streamed {
 
     #[inline(always)]
     fn attempt(self, core: &mut raw::Worker, endpoint: EndpointId, data: Span) -> Option<Status> {
-        core.try_stream_send(endpoint, data.bytes()).then_some(Status::OK)
+        // SAFETY: the caller lends the bytes for the call.
+        core.try_stream_send(endpoint, unsafe { data.as_slice() }).then_some(Status::OK)
     }
 
     fn start(self, core: &mut raw::Worker, endpoint: EndpointId, buffer: Buffer, completion: Completion) {
@@ -67,6 +68,8 @@ pub unsafe extern "C" fn ucp_stream_recv_nbx(
             _ => StreamReceive::ANY_LENGTH,
         };
         let buffer = held.receive_buffer(data, options)?;
+        options
+            .insist_on(|| held.with(|state| state.core.is_stream_ready(endpoint.id, how, buffer.len())))?;
         held.start(
             options,
             Callback::Length,

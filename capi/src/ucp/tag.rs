@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::ptr::{self, NonNull};
 
 use ucx_abi::*;
-use ucx_core::raw::{self, Buffer, Completion, EndpointId, Span, from_word, to_word};
+use ucx_core::raw::{self, Buffer, Completion, EndpointId, SendMode, Span, from_word, to_word};
 
 use super::dispatch::{Callback, tag_info};
 use super::endpoint::Endpoint;
@@ -13,20 +13,30 @@ use super::worker::{Held, Worker};
 use crate::ffi::guard;
 
 #[derive(Clone, Copy)]
-struct Tagged<const IS_SYNC: bool>(ucp_tag_t);
+struct Tagged<const IS_SYNC: bool>(ucp_tag_t, Options);
 
 impl<const IS_SYNC: bool> Outgoing for Tagged<IS_SYNC> {
     fn feature(self) -> u64 {
         UCP_FEATURE_TAG
     }
 
+    fn can_be_refused(self) -> bool {
+        !IS_SYNC
+    }
+
     #[inline(always)]
     fn attempt(self, core: &mut raw::Worker, endpoint: EndpointId, data: Span) -> Option<Status> {
-        (!IS_SYNC && core.try_tag_send(endpoint, self.0, data.bytes())).then_some(Status::OK)
+        // SAFETY: the caller lends the bytes for the call.
+        (!IS_SYNC && core.try_tag_send(endpoint, self.0, unsafe { data.as_slice() })).then_some(Status::OK)
     }
 
     fn start(self, core: &mut raw::Worker, endpoint: EndpointId, buffer: Buffer, completion: Completion) {
-        core.tag_send(endpoint, self.0, IS_SYNC, buffer, completion);
+        let mode = match IS_SYNC {
+            true => SendMode::Synchronous,
+            false if self.1.is_prompt() => SendMode::Prompt,
+            false => SendMode::Standard,
+        };
+        core.tag_send_as(endpoint, self.0, mode, buffer, completion);
     }
 }
 
@@ -42,7 +52,7 @@ pub unsafe extern "C" fn ucp_tag_send_nbx(
     // SAFETY: the API's contract.
     operation(|| unsafe {
         let options = Options::new(param);
-        issue(Endpoint::of(ep), Tagged::<false>(tag), options.data(buffer, count), options)
+        issue(Endpoint::of(ep), Tagged::<false>(tag, options), options.data(buffer, count), options)
     })
 }
 
@@ -58,7 +68,7 @@ pub unsafe extern "C" fn ucp_tag_send_sync_nbx(
     // SAFETY: the API's contract.
     operation(|| unsafe {
         let options = Options::new(param);
-        issue(Endpoint::of(ep), Tagged::<true>(tag), options.data(buffer, count), options)
+        issue(Endpoint::of(ep), Tagged::<true>(tag, options), options.data(buffer, count), options)
     })
 }
 
@@ -122,6 +132,7 @@ unsafe extern "C" fn receive_apart(
     operation(|| unsafe {
         let (held, options) = (Worker::of(worker).hold(), Options::new(param));
         let data = options.data(buffer, count);
+        options.insist_on(|| held.with(|state| state.core.is_tag_ready(tag, tag_mask)))?;
         // A span stays in registers, where a buffer would be copied from one place in memory to the next.
         if let Some(span) = data.contiguous().filter(|_| held.is_surely_host(options)) {
             if options.may_end_without_request()
@@ -179,6 +190,7 @@ pub unsafe extern "C" fn ucp_tag_msg_recv_nbx(
     // SAFETY: the API's contract.
     operation(|| unsafe {
         let (held, options) = (Worker::of(worker).hold(), Options::new(param));
+        options.insist_on(|| held.with(|state| state.core.is_message_ready(message)))?;
         let buffer = held.receive_buffer(options.data(buffer, count), options)?;
         held.receive(options, |core, completion| core.receive_message(message, buffer, completion))
     })

@@ -5,7 +5,7 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 
 use ucx_abi::*;
-use ucx_core::raw::Wakeup;
+use ucx_core::raw::{Sleeper, Wakeup};
 use ucx_core::{Error, Result};
 
 use super::worker::Worker;
@@ -72,10 +72,9 @@ pub unsafe extern "C" fn ucp_worker_arm(worker: ucp_worker_h) -> Status {
 /// Sleeps until there may be something to progress. Other threads can use the worker meanwhile.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_worker_wait(worker: ucp_worker_h) -> Status {
-    let wait = |worker: &Worker, wakeup: &Wakeup| {
-        if arm(worker) {
-            wakeup.wait();
-        }
+    let wait = |worker: &Worker, _: &Wakeup| {
+        let sleeper = worker.hold().with(|state| state.core.lie_down());
+        sleeper.into_iter().for_each(Sleeper::wait);
         Status::OK
     };
     // SAFETY: the API's contract.

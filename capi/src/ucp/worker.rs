@@ -195,9 +195,7 @@ pub unsafe extern "C" fn ucp_worker_progress(worker: ucp_worker_h) -> c_uint {
     guard(0, || {
         // SAFETY: the API's contract.
         let Some(held) = unsafe { Worker::of(worker) }.hold_if_free() else { return 0 };
-        // SAFETY: `deliver_news` ends each loan.
-        let (events, has_news) =
-            held.with(|state| (unsafe { state.core.progress_lending() }, state.core.has_news()));
+        let (events, has_news) = held.with(|state| (state.core.progress(), state.core.has_news()));
         if has_news {
             held.deliver_news();
         }

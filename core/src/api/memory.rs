@@ -1,17 +1,17 @@
 //! Memory that peers read and write with no call by its owner.
 
-use std::slice;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::AtomicU64;
 
 use ucx_plugin_api::fail;
 
 use super::{Endpoint, Local, Operation, Sharing, Source, Worker};
+use crate::memory::Words;
 use crate::raw::{self, Access, AtomicOp, Backing, EndpointId, RemoteAccess, RemoteKey, Span};
 use crate::{Result, Status};
 
-/// Memory that is open to peers until it is dropped. They may change it at any time, so it is never lent as
-/// plain bytes.
+/// Memory that is open to peers until it is dropped. They may change it at any time, so it is lent only as
+/// atomic words.
 ///
 /// ```
 /// # use ucx_core::{Atomic, Context, block_on, config::Config};
@@ -39,7 +39,7 @@ impl Region {
     pub(super) fn new(context: &Arc<raw::Context>, length: usize) -> Result<Self> {
         let access = Access { local_write: true, remote_read: true, remote_write: true };
         // SAFETY: the library allocates the memory, at an address of its own choice.
-        let raw = unsafe { context.map(Backing::Allocated { length: length.max(1), at: None }, access) }?;
+        let raw = unsafe { context.map(Backing::Words { length: length.max(1) }, access) }?;
         Ok(Self { context: context.clone(), raw, length })
     }
 
@@ -48,39 +48,27 @@ impl Region {
         [&(self.raw.span().start() as u64).to_le_bytes()[..], &self.raw.pack_key()].concat()
     }
 
-    pub fn bytes(&self) -> &[AtomicU8] {
-        // SAFETY: the memory is mapped and initialised until `self` is dropped.
-        unsafe { slice::from_raw_parts(self.raw.span().start().cast(), self.length) }
-    }
-
-    /// The same memory, as the words that [`RemoteRegion::atomic`] works on.
+    /// The memory, as the words that [`RemoteRegion::atomic`] works on.
     pub fn words(&self) -> &[AtomicU64] {
-        // SAFETY: as for `bytes`, and the memory starts on a page.
-        unsafe { slice::from_raw_parts(self.raw.span().start().cast(), self.length / 8) }
+        &self.all_words().0[..self.length / 8]
     }
 
-    /// The words of [`RemoteRegion::atomic32`].
-    pub fn words32(&self) -> &[AtomicU32] {
-        // SAFETY: as for `words`.
-        unsafe { slice::from_raw_parts(self.raw.span().start().cast(), self.length / 4) }
+    fn all_words(&self) -> Words<'_> {
+        // SAFETY: the library has allocated whole pages, which stay until `self` is dropped.
+        unsafe { Words::of(self.raw.span()) }
     }
 
-    fn part(&self, offset: usize, length: usize) -> Result<&[AtomicU8], Status> {
-        self.bytes().get(offset..).and_then(|rest| rest.get(..length)).ok_or(Status::OUT_OF_RANGE)
+    fn holding(&self, offset: usize, length: usize) -> Result<Words<'_>, Status> {
+        let is_inside = offset.checked_add(length).is_some_and(|end| end <= self.length);
+        is_inside.then(|| self.all_words()).ok_or(Status::OUT_OF_RANGE)
     }
 
     pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<(), Status> {
-        let part = self.part(offset, into.len())?;
-        into.iter_mut().zip(part).for_each(|(to, from)| *to = from.load(Ordering::Relaxed));
-        Ok(())
+        self.holding(offset, into.len()).map(|words| words.read(offset, into))
     }
 
     pub fn write(&self, offset: usize, bytes: &[u8]) -> Result<(), Status> {
-        self.part(offset, bytes.len())?
-            .iter()
-            .zip(bytes)
-            .for_each(|(to, &from)| to.store(from, Ordering::Relaxed));
-        Ok(())
+        self.holding(offset, bytes.len()).map(|words| words.write(offset, bytes))
     }
 }
 

@@ -130,7 +130,6 @@ impl State {
                         self.raw.release_active(message, Status::NO_ELEM);
                     }
                 },
-                Event::Lent(_) => {}
                 Event::Connection(request) => match self.listeners.get_mut(&request.listener) {
                     Some(waiting) => waiting.push_back(*request),
                     None => self.raw.reject(*request),

@@ -8,8 +8,7 @@ use ucx_plugin_api::{Access, Device, Export, Location, MemoryKind, Result, Statu
 
 use super::{Gpu, GpuBuffer};
 use crate::buffer::Span;
-use crate::mapping::Mapping;
-use crate::memory::{Atomic, Pin, Region};
+use crate::memory::{Atomic, Mark, Pin, Region};
 
 pub struct GpuRegion {
     at: Location,
@@ -103,19 +102,16 @@ pub enum GpuKey {
     /// It is reached by messages, or by an adapter.
     Far,
     Own(Export, Arc<Region>),
-    /// The page holds the region's id for as long as the region lives.
-    Neighbour(Export, Mapping),
+    Neighbour(Export, Mark),
 }
 
 impl GpuKey {
-    /// The export, while the region with this id lives.
-    pub fn export(&self, id: u64) -> Option<&Export> {
+    /// The export, while the region lives.
+    pub fn export(&self) -> Option<&Export> {
         match self {
             Self::Far => None,
             Self::Own(export, region) => region.is_live().then_some(export),
-            Self::Neighbour(export, mark) => {
-                (mark.first_word().load(std::sync::atomic::Ordering::Acquire) == id).then_some(export)
-            }
+            Self::Neighbour(export, mark) => mark.is_live().then_some(export),
         }
     }
 }

@@ -61,6 +61,25 @@ impl Atomic {
         }
     }
 
+    /// The position of the operand's lowest bit in the 64-bit word around `address`, and its mask there.
+    fn field(self, address: u64) -> (usize, u64) {
+        let offset = address as usize % 8;
+        let shift = 8 * if cfg!(target_endian = "little") { offset } else { 8 - self.width - offset };
+        (shift, u64::MAX >> (64 - 8 * self.width) << shift)
+    }
+
+    /// The part of a 64-bit word that lies at `address`.
+    pub(crate) fn operand_in(self, word: u64, address: u64) -> u64 {
+        let (shift, mask) = self.field(address);
+        (word & mask) >> shift
+    }
+
+    /// The 64-bit word that replaces `old`, of which the operation at `address` may change only half.
+    pub(crate) fn result_in(self, old: u64, address: u64) -> u64 {
+        let (shift, mask) = self.field(address);
+        old & !mask | self.result(old >> shift) << shift & mask
+    }
+
     pub(crate) fn changes(self, old: u64) -> bool {
         (self.result(old) ^ old) << (64 - 8 * self.width) != 0
     }

@@ -1,14 +1,11 @@
 //! Remote keys: what a peer needs to reach a region.
 
-use std::os::fd::AsRawFd;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Acquire;
 
 use bytes::{Buf, BufMut};
-use rustix::fs::{self, Mode, OFlags};
 use ucx_plugin_api::{Access, Direction, Export, Result, Scope, Status};
 
-use super::{Extent, Pin, Region, Right, View, file_name, whole_pages};
+use super::{Extent, Mark, Pin, Region, Right, RosterName, View, Whereabouts};
 use crate::buffer::Span;
 use crate::context::Context;
 use crate::envelope::{self, Envelope};
@@ -16,9 +13,6 @@ use crate::gpu::GpuKey;
 use crate::mapping::Mapping;
 
 const ENVELOPE: Envelope = Envelope { magic: *b"\xffRk", noun: "remote key", status: Status::INVALID_PARAM };
-
-/// A shorter put is faster as a message than as a system call.
-const WORTH_A_CALL: usize = 16 << 10;
 
 /// The key that each of the owner's memory domains has given to a buffer.
 #[derive(Clone, Debug, Default)]
@@ -72,7 +66,7 @@ enum Window {
     Own(Arc<Region>),
     Mapped {
         memory: Mapping,
-        mark: Mapping,
+        mark: Mark,
     },
     /// The owner revokes its grant when it unmaps the region, and every access then faults.
     Attached(View),
@@ -83,6 +77,8 @@ pub struct RemoteKey {
     pub(crate) extent: Extent,
     /// Where the owner keeps the region's id for as long as the region lives.
     pub(crate) mark: u64,
+    /// Where a peer claims the region, if it is in host memory, before it writes there itself.
+    pub(crate) roster: Option<RosterName>,
     pub(crate) atomic_domain: u8,
     pub(crate) device_keys: DeviceKeys,
     window: Option<Window>,
@@ -92,15 +88,16 @@ pub struct RemoteKey {
 impl Region {
     /// The bytes that a peer turns into a [`RemoteKey`].
     pub fn pack_key(&self) -> Vec<u8> {
-        let holdings = self.holdings.read();
-        let file = holdings.as_ref().and_then(|held| held.allocation.as_ref()?.shared.as_ref());
-        let Extent { address, length, access } = self.extent;
-        let mut bytes = Vec::new();
-        for word in [self.id, address, length, self.mark.as_ptr().expose_provenance() as u64] {
+        let (Extent { address, length, access }, mut bytes) = (self.extent, Vec::new());
+        let roster = self.entry.lock().as_ref().map(|entry| entry.roster.name());
+        let (mark, serial) =
+            (self.mark.as_ptr().expose_provenance() as u64, roster.map_or(0, |name| name.serial));
+        for word in [self.id, address, length, mark, serial].into_iter().chain(self.whereabouts().to_words())
+        {
             bytes.put_u64_le(word);
         }
         bytes.put_u32_le(std::process::id());
-        bytes.put_i32_le(file.map_or(-1, |(file, _)| file.as_raw_fd()));
+        bytes.put_i32_le(roster.map_or(-1, |name| name.descriptor));
         bytes.put_slice(&[
             access.remote_read.into(),
             access.remote_write.into(),
@@ -108,7 +105,7 @@ impl Region {
             self.gpu.is_some().into(),
         ]);
         DeviceKeys::pack_export(self.gpu.as_ref().and_then(|gpu| gpu.export.as_ref()), &mut bytes);
-        DeviceKeys::pack(holdings.as_ref().map_or(&[], |held| &held.pins), &mut bytes);
+        DeviceKeys::pack(self.holdings.read().as_ref().map_or(&[], |held| &held.pins), &mut bytes);
         ENVELOPE.seal(&bytes)
     }
 }
@@ -124,21 +121,30 @@ impl RemoteKey {
         ENVELOPE.open(packed, |mut bytes| {
             let mut word = || bytes.try_get_u64_le().ok();
             let (region, address, length, mark) = (word()?, word()?, word()?, word()?);
-            let (pid, file) = (bytes.try_get_u32_le().ok()?, bytes.try_get_i32_le().ok()?);
+            let (serial, whereabouts) = (word()?, Whereabouts::from_words([word()?, word()?]));
+            let (pid, descriptor) = (bytes.try_get_u32_le().ok()?, bytes.try_get_i32_le().ok()?);
+            let roster = (descriptor >= 0).then_some(RosterName { serial, descriptor });
+            let find_mark = || context.regions.peers.mark(pid, roster?, region);
+            let map = || {
+                let mark = (whereabouts != Whereabouts::Private).then(find_mark)??;
+                let memory = whereabouts.map(pid, length as usize)?;
+                mark.is_live().then_some(Window::Mapped { memory, mark })
+            };
             let (&[read, write, atomic_domain, is_on_gpu], keys) = bytes.split_first_chunk()?;
             let access = Access { local_write: false, remote_read: read != 0, remote_write: write != 0 };
             let (extent, mut device_keys) = (Extent { address, length, access }, DeviceKeys::unpack(keys));
             let grant = device_keys.take_grant();
             let export = device_keys.take_export();
-            let gpu = (is_on_gpu != 0).then(|| Box::new(reach_gpu(context, export, region, pid, file)));
+            let gpu = (is_on_gpu != 0).then(|| Box::new(reach_gpu(context, export, region, find_mark)));
             let window = match scope {
                 _ if gpu.is_some() => None,
                 Scope::Network => None,
-                _ => (context.regions.find_own(region).map(Window::Own))
-                    .or_else(|| map(region, length as usize, pid, file))
+                _ => (context.regions.find_own(region).filter(|own| !own.is_words).map(Window::Own))
+                    .or_else(map)
                     .or_else(|| attach(context, grant?, region, extent, mark)),
             };
-            Some(Self { region, extent, mark, atomic_domain, device_keys, window, gpu })
+            let roster = roster.filter(|_| gpu.is_none());
+            Some(Self { region, extent, mark, roster, atomic_domain, device_keys, window, gpu })
         })
     }
 
@@ -146,6 +152,10 @@ impl RemoteKey {
     #[inline]
     pub(crate) fn is_out_of_reach(&self) -> bool {
         self.window.is_none() && self.gpu.is_none()
+    }
+
+    pub(crate) fn is_readable(&self) -> bool {
+        self.extent.access.remote_read
     }
 
     /// Whether it is attached, but only the kernel may touch it.
@@ -174,8 +184,7 @@ impl RemoteKey {
     /// knows whether it has unmapped the region.
     pub(crate) fn copy_attached(&self, direction: Direction, local: Span, address: u64) -> Option<Status> {
         let Some(Window::Attached(view)) = &self.window else { return None };
-        let is_worth_it = direction == Direction::FromPeer || local.len() >= WORTH_A_CALL;
-        (is_worth_it && view.copy(direction, local, address).is_ok()).then_some(Status::OK)
+        view.copy(direction, local, address).is_ok().then_some(Status::OK)
     }
 
     /// Whether `with` never abandons its `access`, which may then take locks.
@@ -202,11 +211,11 @@ impl RemoteKey {
     #[inline(always)]
     pub(crate) fn mapped(&self, address: u64, length: usize, right: Right) -> Option<Result<Span, Status>> {
         let Some(Window::Mapped { memory, mark }) = &self.window else { return None };
-        if mark.first_word().load(Acquire) != self.region {
+        if !mark.is_live() {
             return Some(Err(Status::INVALID_ADDR));
         }
         // SAFETY: the mapping has the extent's length, and the caller is done with the span before the key is gone.
-        // Should the owner unmap the region meanwhile, these pages stay ours.
+        // Should the owner unmap the region meanwhile, the mapping stays valid.
         Some(
             self.extent
                 .locate(address, length, right)
@@ -235,12 +244,15 @@ impl RemoteKey {
     }
 }
 
-fn reach_gpu(context: &Context, export: Option<Export>, region: u64, pid: u32, descriptor: i32) -> GpuKey {
+fn reach_gpu(
+    context: &Context,
+    export: Option<Export>,
+    region: u64,
+    find_mark: impl Fn() -> Option<Mark>,
+) -> GpuKey {
     match export {
         Some(export) if let Some(own) = context.regions.find_own(region) => GpuKey::Own(export, own),
-        Some(export) if let Some(Window::Mapped { mark, .. }) = map(region, 1, pid, descriptor) => {
-            GpuKey::Neighbour(export, mark)
-        }
+        Some(export) if let Some(mark) = find_mark() => GpuKey::Neighbour(export, mark),
         _ => GpuKey::Far,
     }
 }
@@ -253,14 +265,4 @@ fn attach(context: &Context, cookie: u64, region: u64, extent: Extent, mark: u64
     let view = View::new(copier, cookie, extent.address, extent.length as usize).ok()?;
     View::new(copier, cookie, mark, into.len()).ok()?.copy(Direction::FromPeer, into, mark).ok()?;
     (found == region).then_some(Window::Attached(view))
-}
-
-/// The process id and descriptor may mean something else here, so the file is known by its name and its mark.
-fn map(region: u64, length: usize, pid: u32, descriptor: i32) -> Option<Window> {
-    let path = format!("/proc/{pid}/fd/{}", u32::try_from(descriptor).ok()?);
-    fs::readlink(&path, []).ok().filter(|target| target.to_string_lossy().contains(&file_name(region)))?;
-    let file = fs::open(&path, OFlags::RDWR | OFlags::CLOEXEC, Mode::empty()).ok()?;
-    let mark = Mapping::shared(&file, whole_pages(length), size_of::<u64>()).ok()?;
-    let memory = Mapping::shared(&file, 0, length).ok()?;
-    (mark.first_word().load(Acquire) == region).then_some(Window::Mapped { memory, mark })
 }

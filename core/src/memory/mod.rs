@@ -1,31 +1,36 @@
 //! Memory that the application has opened to peers.
 
+mod arena;
 mod atomic;
 mod attached;
 mod key;
 mod pin;
+mod roster;
 pub mod unmap;
+mod words;
 
 use std::collections::BTreeMap;
-use std::os::fd::OwnedFd;
 use std::ptr::NonNull;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
-use parking_lot::RwLock;
-use ucx_plugin_api::{Access, Error, MemoryKind, Result, Status, fail};
+use parking_lot::{Mutex, RwLock};
+use ucx_plugin_api::{Access, MemoryKind, Result, Status, fail};
 
+use self::arena::{Allocation, Arena, Whereabouts};
 pub use self::atomic::{Atomic, AtomicOp};
 pub(crate) use self::attached::{View, Views};
 pub(crate) use self::key::DeviceKeys;
 pub use self::key::RemoteKey;
 pub(crate) use self::pin::{Grant, Pin, PinCache};
+pub(crate) use self::roster::{Mark, RosterName, Seat};
+use self::roster::{PeerRosters, Roster};
+pub(crate) use self::words::Words;
 use crate::buffer::Span;
 use crate::gpu::{Gpu, GpuRegion, HostPin};
 use crate::host::{self, Maker};
-use crate::mapping::{Mapping, shared_file};
 
 /// What an operation needs of a region.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -55,50 +60,25 @@ impl Extent {
     }
 }
 
-/// Memory that the library allocated.
-struct Allocation {
-    // Dropped before the mapping.
-    gpu_pin: OnceLock<Option<HostPin>>,
-    mapping: Mapping,
-    /// The file through which peers on this host map it, and its last page, which holds the region's id for
-    /// as long as the region lives.
-    shared: Option<(OwnedFd, Mapping)>,
-}
-
-fn file_name(region: u64) -> String {
-    // Enough of the id to recognise the file by, but not to use as a key.
-    format!("ucx-region-{:04x}", region >> 48)
-}
-
-fn whole_pages(length: usize) -> usize {
-    length.checked_next_multiple_of(rustix::param::page_size()).unwrap_or(usize::MAX)
-}
-
-impl Allocation {
-    /// # Safety
-    /// As for [`Mapping::private`].
-    unsafe fn new(id: u64, length: usize, fixed: Option<NonNull<u8>>, share: bool) -> Result<Self> {
-        // SAFETY: the caller's contract.
-        let mut mapping = unsafe { Mapping::private(length, fixed) }
-            .map_err(|error| Error::os(format!("allocate {length} bytes"), error))?;
-        let length = whole_pages(length);
-        // Without a descriptor to spare the memory stays private, and peers reach it by messages.
-        let shared = share.then(|| shared_file(&file_name(id), length + size_of::<u64>()).ok()).flatten();
-        let shared = shared
-            .and_then(|file| Mapping::shared(&file, length, size_of::<u64>()).ok().map(|mark| (file, mark)));
-        if let Some((file, mark)) = &shared {
-            mapping
-                .share(file)
-                .map_err(|error| Error::os(format!("allocate {length} shared bytes"), error))?;
-            mark.first_word().store(id, SeqCst);
-        }
-        Ok(Self { gpu_pin: OnceLock::new(), mapping, shared })
-    }
-}
-
 struct Holdings {
     pins: Vec<Arc<Pin>>,
+    // Dropped before the allocation.
+    gpu_pin: OnceLock<Option<HostPin>>,
     allocation: Option<Allocation>,
+}
+
+/// A region's id, which stands in the roster for as long as this lives.
+struct Entry {
+    id: u64,
+    roster: Arc<Roster>,
+}
+
+impl Drop for Entry {
+    fn drop(&mut self) {
+        if self.roster.maker.is_this_process() {
+            self.roster.withdraw(self.id);
+        }
+    }
 }
 
 /// Memory that peers can reach with a [`RemoteKey`], until it is unmapped.
@@ -107,16 +87,25 @@ pub struct Region {
     id: u64,
     span: Span,
     pub(crate) extent: Extent,
-    /// The same, but without rights on a GPU: the processor's accesses fail there with no test of their own.
+    /// The same, but without rights on a GPU or on [`Words`]: plain accesses fail there with no test of their own.
     touchable: Extent,
     gpu: Option<Box<GpuRegion>>,
+    is_words: bool,
     /// Holds the id while the region lives, for peers that copy without our help.
     mark: AtomicU64,
+    entry: Mutex<Option<Entry>>,
     /// Every access by a peer's message holds this lock, so none outlasts the unmap.
     holdings: RwLock<Option<Holdings>>,
     /// The memory domain whose device does all atomics here, or zero for the processor.
     atomic_domain: u8,
     maker: Maker,
+}
+
+/// A way into a region that plain loads and stores must not touch.
+enum Indirect<'a> {
+    Gpu(&'a GpuRegion),
+    /// With the offset of the access.
+    Words(Words<'a>, usize),
 }
 
 /// Where a region's memory comes from.
@@ -127,6 +116,10 @@ pub enum Backing {
     Allocated {
         length: usize,
         at: Option<NonNull<u8>>,
+    },
+    /// Allocated, and touched by this process only through atomic operations on whole 64-bit words.
+    Words {
+        length: usize,
     },
     /// Allocated by a GPU's runtime, which this starts.
     OnGpu {
@@ -153,27 +146,23 @@ impl Region {
         backing: Backing,
         gpu: Option<GpuRegion>,
         access: Access,
-        share: bool,
+        sharer: Option<&Regions>,
         pin: impl FnOnce(Span, Option<&GpuRegion>) -> (Vec<Arc<Pin>>, u8),
     ) -> Result<Self> {
-        let id = host::random::<1>()?[0].max(1);
+        let entry = sharer.and_then(Regions::enter);
+        let id = entry.as_ref().map_or_else(|| host::random().map(|[id]| id.max(1)), |entry| Ok(entry.id))?;
+        let arena = sharer.filter(|_| entry.is_some()).map(|regions| &regions.arena);
+        // SAFETY: the caller's contract; the region then owns the memory until it is revoked.
+        let allocate = |length, at| unsafe {
+            Allocation::new(length, at, arena)
+                .map(|made| (Span::new(made.mapping.start(), length), Some(made)))
+        };
         let (span, allocation) = match backing {
-            _ if let Some(gpu) = &gpu => {
-                // Peers that copy for themselves need only the mark.
-                // SAFETY: nothing is replaced.
-                let marked =
-                    (share && gpu.export.is_some()).then(|| unsafe { Allocation::new(id, 1, None, true) });
-                (gpu.addresses(), marked.and_then(Result::ok))
-            }
+            _ if let Some(gpu) = &gpu => (gpu.addresses(), None),
             Backing::Lent(span) => (span, None),
             Backing::Allocated { length: 0, .. } | Backing::OnGpu { .. } => (Span::EMPTY, None),
-            Backing::Allocated { length, at } => {
-                // SAFETY: the caller's contract; the region then owns the memory until it is revoked.
-                unsafe {
-                    let allocation = Allocation::new(id, length, at, share)?;
-                    (Span::new(allocation.mapping.start(), length), Some(allocation))
-                }
-            }
+            Backing::Allocated { length, at } => allocate(length, at)?,
+            Backing::Words { length } => allocate(length, None)?,
         };
         if span.address().checked_add(span.len() as u64).is_none() {
             fail!(INVALID_PARAM, "{} bytes at {:p} run past the end of memory", span.len(), span.start());
@@ -181,10 +170,24 @@ impl Region {
         let extent = Extent { address: span.address(), length: span.len() as u64, access };
         let (pins, atomic_domain) =
             if span.is_empty() { Default::default() } else { pin(span, gpu.as_ref()) };
-        let holdings = RwLock::new(Some(Holdings { pins, allocation }));
-        let touchable = Extent { access: if gpu.is_some() { Access::default() } else { access }, ..extent };
-        let (gpu, maker) = (gpu.map(Box::new), Maker::this_process());
-        Ok(Self { id, span, extent, touchable, gpu, mark: id.into(), holdings, atomic_domain, maker })
+        let holdings = RwLock::new(Some(Holdings { pins, gpu_pin: OnceLock::new(), allocation }));
+        let is_words = matches!(backing, Backing::Words { .. });
+        let touchable =
+            Extent { access: if gpu.is_some() || is_words { Access::default() } else { access }, ..extent };
+        let (gpu, entry, maker) = (gpu.map(Box::new), Mutex::new(entry), Maker::this_process());
+        Ok(Self {
+            id,
+            span,
+            extent,
+            touchable,
+            gpu,
+            is_words,
+            mark: id.into(),
+            entry,
+            holdings,
+            atomic_domain,
+            maker,
+        })
     }
 
     pub fn kind(&self) -> MemoryKind {
@@ -204,24 +207,62 @@ impl Region {
         self.mark.load(SeqCst) != 0
     }
 
-    /// Where to go after `with` has failed with `status`: to the GPU, if the range is there and a peer may.
+    /// After `with` has failed with `status`: runs `access` if the region only forbids plain accesses, and a peer may.
     #[cold]
-    pub(crate) fn on_gpu(
+    fn indirectly<T>(
         &self,
-        status: Status,
-        address: u64,
-        length: usize,
-        right: Right,
-    ) -> Result<&GpuRegion, Status> {
-        let gpu = self.gpu.as_deref().ok_or(status)?;
-        self.extent.locate(address, length, right).map(|_| gpu)
+        (status, address, length, right): (Status, u64, usize, Right),
+        access: impl FnOnce(Indirect<'_>) -> Result<T, Status>,
+    ) -> Result<T, Status> {
+        (self.gpu.is_some() || self.is_words).then_some(()).ok_or(status)?;
+        let (offset, holdings) = (self.extent.locate(address, length, right)?, self.holdings.read());
+        holdings.as_ref().ok_or(Status::INVALID_ADDR)?;
+        // SAFETY: the library has allocated whole pages, which stay while the lock is held.
+        access(
+            self.gpu
+                .as_deref()
+                .map_or_else(|| Indirect::Words(unsafe { Words::of(self.span) }, offset), Indirect::Gpu),
+        )
     }
 
     /// Stores part of a peer's put.
     #[inline]
     pub(crate) fn write(&self, address: u64, bytes: &[u8], is_last: bool) -> Result<(), Status> {
         self.with(address, bytes.len(), Right::Write, |span| span.write(bytes)).or_else(|status| {
-            self.on_gpu(status, address, bytes.len(), Right::Write)?.write(address, bytes, is_last)
+            self.indirectly((status, address, bytes.len(), Right::Write), |way| match way {
+                Indirect::Gpu(gpu) => gpu.write(address, bytes, is_last),
+                Indirect::Words(words, offset) => {
+                    words.write(offset, bytes);
+                    Ok(())
+                }
+            })
+        })
+    }
+
+    /// Reads for a peer's get, after `with` has failed with `status`.
+    pub(crate) fn read_indirectly(
+        &self,
+        status: Status,
+        address: u64,
+        into: &mut [u8],
+    ) -> Result<(), Status> {
+        self.indirectly((status, address, into.len(), Right::Read), |way| match way {
+            Indirect::Gpu(gpu) => gpu.read(address, into),
+            Indirect::Words(words, offset) => {
+                words.read(offset, into);
+                Ok(())
+            }
+        })
+    }
+
+    /// Does a peer's atomic, and returns the old value.
+    #[inline(always)]
+    pub(crate) fn apply(&self, address: u64, atomic: Atomic) -> Result<u64, Status> {
+        self.with(address, atomic.width, Right::Write, |word| atomic.apply(word)).unwrap_or_else(|status| {
+            self.indirectly((status, address, atomic.width, Right::Write), |way| match way {
+                Indirect::Gpu(gpu) => gpu.apply(address, atomic),
+                Indirect::Words(words, offset) => atomic.check(address).map(|()| words.apply(offset, atomic)),
+            })
         })
     }
 
@@ -231,7 +272,15 @@ impl Region {
 
     /// Whether peers on this host can map the memory.
     pub fn is_shared(&self) -> bool {
-        self.holdings.read().as_ref().and_then(|held| held.allocation.as_ref()?.shared.as_ref()).is_some()
+        self.whereabouts() != Whereabouts::Private
+    }
+
+    fn whereabouts(&self) -> Whereabouts {
+        let holdings = self.holdings.read();
+        holdings
+            .as_ref()
+            .and_then(|held| Some(held.allocation.as_ref()?.whereabouts))
+            .unwrap_or(Whereabouts::Private)
     }
 
     pub(crate) fn id(&self) -> u64 {
@@ -257,12 +306,10 @@ impl Region {
 
     fn revoke(&self) {
         self.mark.store(0, SeqCst);
+        drop(self.entry.lock().take());
         let Some(holdings) = self.holdings.write().take() else { return };
         if !self.maker.is_this_process() {
             return std::mem::forget(holdings);
-        }
-        if let Some(Allocation { shared: Some((_, mark)), .. }) = &holdings.allocation {
-            mark.first_word().store(0, SeqCst);
         }
         drop(holdings);
         self.gpu.iter().for_each(|gpu| gpu.revoke());
@@ -274,9 +321,23 @@ impl Region {
 pub(crate) struct Regions {
     by_id: RwLock<HashMap<u64, Arc<Region>>>,
     by_address: RwLock<BTreeMap<(u64, u64), Arc<Region>>>,
+    arena: Arena,
+    roster: Mutex<Option<Arc<Roster>>>,
+    peers: PeerRosters,
 }
 
 impl Regions {
+    /// A forked child makes a roster of its own.
+    fn enter(&self) -> Option<Entry> {
+        let current = &mut *self.roster.lock();
+        *current = current
+            .take()
+            .filter(|roster| roster.maker.is_this_process())
+            .or_else(|| Roster::new().map(Arc::new));
+        let roster = current.clone()?;
+        Some(Entry { id: roster.enter()?, roster })
+    }
+
     pub fn insert(&self, region: Region) -> Arc<Region> {
         let region = Arc::new(region);
         self.by_id.write().insert(region.id, region.clone());
@@ -304,10 +365,10 @@ impl Regions {
     pub fn pin_for_gpu(&self, span: Span, gpu: &Arc<Gpu>) {
         if let Some((_, region)) = self.by_address.read().range(..=(span.address(), u64::MAX)).next_back()
             && span.address() - region.extent.address < region.extent.length
-            && let Some(Holdings { allocation: Some(allocation), .. }) = &*region.holdings.read()
+            && let Some(Holdings { gpu_pin, allocation: Some(_), .. }) = &*region.holdings.read()
         {
-            // SAFETY: the allocation drops the pin first, when the application has finished with the region.
-            allocation.gpu_pin.get_or_init(|| unsafe { HostPin::new(gpu, region.span) });
+            // SAFETY: the holdings drop the pin first, when the application has finished with the region.
+            gpu_pin.get_or_init(|| unsafe { HostPin::new(gpu, region.span) });
         }
     }
 

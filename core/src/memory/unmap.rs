@@ -12,8 +12,12 @@ static COUNT: AtomicU64 = AtomicU64::new(0);
 /// The latest notices, each a start, an end, and one more than its number.
 static LOG: [[AtomicU64; 3]; KEPT] = [const { [const { AtomicU64::new(0) }; 3] }; KEPT];
 
-/// Promises that from now on [`notice`] is called for every unmap.
-pub fn enable_notices() {
+/// Lets registrations be kept for reuse.
+///
+/// # Safety
+/// From now on [`notice`] is called before any page of the process is unmapped or discarded. Otherwise a device could
+/// read or write pages that are no longer the buffer's.
+pub unsafe fn enable_notices() {
     ENABLED.store(true, SeqCst);
 }
 

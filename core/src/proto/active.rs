@@ -2,32 +2,21 @@
 
 use std::ops::{Deref, DerefMut};
 
-use ucx_plugin_api::{Frame, Lane, Status};
+use ucx_plugin_api::{Frame, Status};
 
-use super::endpoint::Owner;
 use super::fetch::Offered;
 use super::header::{Header, Kind, Label, MAX_ACTIVE_HEADER};
 use super::inbound::Outcome;
 use super::message::Message;
 use super::outbound::{Envelope, Operation};
+use super::policy::Delivery;
 use super::{EndpointId, Event, LinkId, MessageId, Protocols};
-use crate::buffer::{Buffer, Span};
+use crate::buffer::Buffer;
 use crate::request::Completion;
 use crate::transport::Ports;
 
 const HEADER_ALIGNMENT: usize = 8;
 pub const MIN_ALIGNMENT: usize = 8;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Delivery {
-    /// By the data's length.
-    #[default]
-    Auto,
-    /// The data comes with the event.
-    Eager,
-    /// The data waits for the receiver to ask for it.
-    Rendezvous,
-}
 
 #[derive(Clone, Copy, Default)]
 pub struct ActiveSend<'a> {
@@ -113,35 +102,6 @@ impl ActiveContent {
     }
 }
 
-/// An active message that is still in its ring.
-#[derive(Clone, Copy)]
-pub struct LentMessage {
-    label: u64,
-    pub reply: Option<EndpointId>,
-    body: Span,
-}
-
-impl LentMessage {
-    #[inline(always)]
-    pub fn id(self) -> u16 {
-        Label::from_word(self.label).id
-    }
-
-    /// The header and the data.
-    #[inline(always)]
-    pub fn parts(self) -> (Span, Span) {
-        let header_length = Label::from_word(self.label).header_length.into();
-        (self.body.part(0, header_length), self.body.part(header_length, usize::MAX))
-    }
-}
-
-/// Rings get their room back when the last loan has ended.
-#[derive(Default)]
-pub struct Loans {
-    count: usize,
-    lenders: Vec<Lane>,
-}
-
 impl Protocols {
     #[inline(always)]
     pub fn try_active_send(
@@ -152,7 +112,17 @@ impl Protocols {
         data: &[u8],
     ) -> bool {
         let header = Header::Active { label: send.label().word(), length: data.len() as u64 };
+        self.note_question(id, send);
         send.delivery != Delivery::Rendezvous && self.express(ports, id, header, send.header, data)
+    }
+
+    #[inline(always)]
+    fn note_question(&mut self, id: EndpointId, send: ActiveSend<'_>) {
+        if send.wants_reply
+            && let Some(endpoint) = self.endpoints.get_mut(id)
+        {
+            endpoint.closing.expects_replies = true;
+        }
     }
 
     pub fn active_send(
@@ -163,6 +133,7 @@ impl Protocols {
         buffer: Buffer,
         completion: Completion,
     ) {
+        self.note_question(id, send);
         let fits = if send.header.len() <= MAX_ACTIVE_HEADER { Ok(()) } else { Err(Status::INVALID_PARAM) };
         match fits.and_then(|()| self.spare.copy_of(send.header)) {
             Ok(header) => {
@@ -177,7 +148,7 @@ impl Protocols {
     #[inline(always)]
     pub(super) fn begin_active(
         &mut self,
-        sender: Option<EndpointId>,
+        sender: EndpointId,
         label: Label,
         length: usize,
     ) -> Outcome<ActiveMessage> {
@@ -194,24 +165,10 @@ impl Protocols {
         let data_start = ((start + before_data + low_bits) & !low_bits) - start;
         // A message that is reused has the padding already.
         content.bytes.resize(data_start - header_length, 0);
-        (content.id, content.reply) = (label.id, sender.filter(|_| label.wants_reply));
+        (content.id, content.reply) = (label.id, label.wants_reply.then_some(sender));
         (content.length, content.offer) = (length, None);
         (content.header, content.data_start) = (data_start - header_length..data_start, data_start);
         Ok(message)
-    }
-
-    /// The sender and the label of a message that is all in this frame.
-    #[inline(always)]
-    fn whole_active(
-        &self,
-        link: LinkId,
-        label: u64,
-        length: u64,
-        body: &[u8],
-    ) -> Option<(EndpointId, Label)> {
-        let (label, link) = (Label::from_word(label), self.links.get(link)?);
-        let data_length = (body.len() as u64).checked_sub(label.header_length.into())?;
-        (data_length == length && link.inflow.left == 0).then_some((link.endpoint, label))
     }
 
     /// The short path, for a message in one frame. Returns false if this is not one.
@@ -219,94 +176,52 @@ impl Protocols {
     pub(super) fn take_active(&mut self, link: LinkId, head: &[u8], body: &[u8]) -> bool {
         if let Some(Header::Active { label, length }) =
             Header::decode(Frame { kind: Kind::Active as u8, head, body })
-            && let Some((id, label)) = self.whole_active(link, label, length, body)
-            && let Ok(message) = self.copy_active(Some(id), label.word(), body)
+            && let label = Label::from_word(label)
+            && (body.len() as u64).checked_sub(label.header_length.into()) == Some(length)
+            && let Some(sender) =
+                self.links.get(link).filter(|link| link.inflow.left == 0).map(|link| link.endpoint)
+            && let Ok(mut message) = self.begin_active(sender, label, length as usize)
         {
-            self.deliver_active(message);
+            message.append(body);
+            self.deliver_active(link, message);
             return true;
         }
         false
     }
 
-    /// Like `take_active`, with no copy, if the data is aligned as it lies. A ring aligns every body for a header.
-    #[inline(never)]
-    pub(super) fn lend_active(&mut self, link: LinkId, label: u64, length: u64, body: &[u8]) -> bool {
-        let Some((sender, label)) = self.whole_active(link, label, length, body) else {
-            return false;
-        };
-        if (body.as_ptr().addr() + usize::from(label.header_length)) & (self.active_alignment - 1) != 0 {
-            return false;
-        }
-        let lane = self.links[link].wire.lane;
-        if self.loans.lenders.last() != Some(&lane) {
-            self.loans.lenders.push(lane);
-        }
-        self.loans.count += 1;
-        let reply = label.wants_reply.then(|| self.way_back(sender)).flatten();
-        // SAFETY: the ring holds the frame until `end_loan`, after which nobody may use the message.
-        let body = unsafe { Span::new(body.as_ptr(), body.len()) };
-        self.events.push_back(Event::Lent(LentMessage { label: label.word(), reply, body }));
-        true
-    }
-
     #[inline(always)]
-    pub fn end_loan(&mut self, ports: &mut Ports) {
-        self.loans.count = self.loans.count.saturating_sub(1);
-        if let (0, Some(shm)) = (self.loans.count, &mut ports.shm) {
-            shm.end_loans(&self.loans.lenders);
-            self.loans.lenders.clear();
-        }
-    }
-
-    /// It takes the message apart, so that the short path need not store it.
-    #[inline(always)]
-    pub fn copy_lent(&mut self, LentMessage { label, reply, body }: LentMessage) -> Outcome<ActiveMessage> {
-        self.copy_active(reply, label, body.bytes()).map(|mut message| {
-            message.align_header();
-            message
-        })
-    }
-
-    #[inline(never)]
-    fn copy_active(&mut self, sender: Option<EndpointId>, label: u64, body: &[u8]) -> Outcome<ActiveMessage> {
-        let label = Label::from_word(label);
-        let mut message = self.begin_active(sender, label, body.len() - usize::from(label.header_length))?;
-        message.append(body);
-        Ok(message)
-    }
-
-    /// An endpoint that the application has closed is not handed back to it.
-    #[inline(always)]
-    fn way_back(&mut self, id: EndpointId) -> Option<EndpointId> {
-        let endpoint = &mut self.endpoints[id];
-        if endpoint.owner == Owner::Closed || endpoint.sent_closed {
-            return None;
-        } else if endpoint.owner == Owner::Nobody {
-            endpoint.owner = Owner::Lent;
-        }
-        Some(id)
-    }
-
-    #[inline(always)]
-    pub(super) fn deliver_active(&mut self, mut message: ActiveMessage) {
+    pub(super) fn deliver_active(&mut self, link: LinkId, mut message: ActiveMessage) {
         message.align_header();
-        message.reply = message.reply.and_then(|id| self.way_back(id));
+        message.reply = message.reply.and_then(|id| self.lend(id));
+        self.deferrals.note_queued(&mut self.links[link].inflow.deferred);
         self.events.push_back(Event::Active(message));
+    }
+
+    /// The application may have closed the endpoint to reply on since the message came.
+    #[inline(always)]
+    pub fn next_event(&mut self) -> Option<Event> {
+        let event = self.events.pop_front()?;
+        if let Event::Active(message) = &event {
+            self.deferrals.note_taken();
+            message.reply.and_then(|id| self.lend(id));
+        }
+        Some(event)
     }
 
     pub(super) fn active_offered(
         &mut self,
-        id: EndpointId,
+        link: LinkId,
         label: Label,
         header: &[u8],
         length: usize,
         offered: Offered,
     ) -> Outcome {
-        let mut message = self.begin_active(Some(id), label, 0)?;
+        let id = self.links[link].endpoint;
+        let mut message = self.begin_active(id, label, 0)?;
         message.append(header);
         (message.length, message.offer) =
             (length, Some(self.messages.insert(Message::offered(id, 0, length, offered))));
-        self.deliver_active(message);
+        self.deliver_active(link, message);
         Ok(())
     }
 

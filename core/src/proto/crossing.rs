@@ -40,7 +40,9 @@ impl Protocols {
             let (wire, sent) = (self.links[*own].wire, self.links[*own].sent);
             *ticks = ticks.wrapping_add(1);
             match ports.shm_at(wire.port).map(|shm| shm.is_caught_up(wire.lane)) {
-                Some(true) => self.leave(ports, *own, *theirs),
+                Some(true) if self.catch_up(ports, self.links[*own].endpoint) => {
+                    self.leave(ports, *own, *theirs)
+                }
                 None if ticks.is_power_of_two() || ticks.is_multiple_of(MOST_TICKS) => {
                     let echo = Header::Echo { link: to_word(*own), sent: sent + 1 };
                     self.send_now(ports, *own, echo);
@@ -65,7 +67,7 @@ impl Protocols {
 
     fn is_crossed(&self, own: LinkId, theirs: LinkId) -> bool {
         self.links.get(theirs).map(|link| &self.endpoints[link.endpoint]).is_some_and(|endpoint| {
-            let is_open = endpoint.owner != Owner::Closed && !endpoint.peer_closed;
+            let is_open = endpoint.owner != Owner::Closed && !endpoint.closing.peer_closed;
             endpoint.main == Some(own) && endpoint.health == Health::Good && is_open
         })
     }
@@ -76,7 +78,8 @@ impl Protocols {
         link.is_established
             && link.is_free()
             && endpoint.transfers == 0
-            && endpoint.remote.confirming.is_empty()
+            && endpoint.put.is_none()
+            && endpoint.order.confirming.is_empty()
             && !endpoint.sharing.is_active()
     }
 
@@ -84,7 +87,7 @@ impl Protocols {
         self.links[own].is_abandoned = true;
         self.send_now(ports, own, Header::Abandoned {});
         let endpoint = &mut self.endpoints[self.links[own].endpoint];
-        endpoint.main = Some(theirs);
+        (endpoint.main, endpoint.writer) = (Some(theirs), None);
         endpoint.sharing.change_lane();
     }
 

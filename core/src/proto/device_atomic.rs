@@ -31,16 +31,8 @@ impl DeviceAtomic {
         }
     }
 
-    /// The position of the operand's lowest bit in the 64-bit word.
-    fn shift(&self) -> usize {
-        let offset = self.address as usize % 8;
-        8 * if cfg!(target_endian = "little") { offset } else { 8 - self.atomic.width - offset }
-    }
-
     pub fn transfer(&mut self, token: Token) -> Transfer {
-        let (shift, mask) = (self.shift(), u64::MAX >> (64 - 8 * self.atomic.width));
-        let replacement =
-            self.guess & !(mask << shift) | (self.atomic.result(self.guess >> shift) & mask) << shift;
+        let replacement = self.atomic.result_in(self.guess, self.address);
         let operation = self.native().unwrap_or(Operation::CompareSwap(self.guess, replacement));
         let (local, remote) = ((&raw mut self.found).cast(), self.address & !7);
         Transfer { operation, local, length: 8, local_handle: 0, remote, remote_key: self.key, token }
@@ -65,10 +57,14 @@ impl Protocols {
         };
         let link = self.endpoints[id].links.iter().copied().find(is_suitable);
         match link.or_else(|| self.dial_for_atomics(ports, id, domain)).zip(key.device_keys.get(domain)) {
-            Some((link, key)) => {
+            Some((link, device_key)) => {
+                if self.endpoints[id].main != Some(link) {
+                    self.settle_main(id, key, address);
+                }
+                let key = device_key;
                 self.fetches[fetch].is_device_work = true;
                 let atomic = Box::new(DeviceAtomic { link, fetch, atomic, address, key, guess: 0, found: 0 });
-                self.wake(id).device_work.push_back(DeviceWork::Atomic(atomic));
+                self.wake(id).devices.queue.push_back(DeviceWork::Atomic(atomic));
             }
             None => self.end_fetch(fetch, Status::UNSUPPORTED),
         }
@@ -76,10 +72,10 @@ impl Protocols {
 
     pub(super) fn continue_atomic(&mut self, id: EndpointId, mut atomic: Box<DeviceAtomic>, status: Status) {
         if status.is_error() || atomic.native().is_some() || atomic.found == atomic.guess {
-            self.fetched(atomic.fetch, atomic.found >> atomic.shift(), status);
+            self.fetched(atomic.fetch, atomic.atomic.operand_in(atomic.found, atomic.address), status);
         } else {
             atomic.guess = atomic.found;
-            self.wake(id).device_work.push_front(DeviceWork::Atomic(atomic));
+            self.wake(id).devices.queue.push_front(DeviceWork::Atomic(atomic));
         }
     }
 }

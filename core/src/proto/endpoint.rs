@@ -4,22 +4,26 @@
 //! of channel n. A side that the application has not made yet exists all the same once a lane arrives for it.
 
 use std::collections::VecDeque;
-use std::ops::Range;
+use std::sync::Arc;
 use std::time::Instant;
 
 use arrayvec::ArrayVec;
 use ucx_plugin_api::{Lane, Status};
 
+use super::closing::Closing;
 use super::describe::Traffic;
 use super::fetch::Offered;
-use super::header::Header;
+use super::header::{HOLD_STREAM, Header};
+use super::order::Order;
 use super::outbound::Operation;
 use super::push::Push;
+use super::ring_put::RingPut;
 use super::route::Route;
 use super::shared_copy::Sharing;
 use super::stream::Stream;
-use super::zero_copy::DeviceWork;
-use super::{EndpointId, FetchId, FlushId, LinkId, Protocols};
+use super::takeover::Writer;
+use super::zero_copy::Devices;
+use super::{EndpointId, FetchId, LinkId, Protocols};
 use crate::address::Address;
 use crate::request::Completion;
 
@@ -92,7 +96,11 @@ pub struct Endpoint {
     pub replies: VecDeque<Reply>,
     pub outbox: VecDeque<Operation>,
     pub pushes: VecDeque<Push>,
-    pub device_work: VecDeque<DeviceWork>,
+    /// A put that has left the outbox, and waits for room in the ring.
+    pub put: Option<Box<RingPut>>,
+    /// Unset until a put has asked whether this side can write to the peer's memory.
+    pub writer: Option<Option<Arc<Writer>>>,
+    pub devices: Devices,
     pub sharing: Sharing,
     pub stream: Stream,
     /// Sends that are complete once the transports have let go of what they gathered.
@@ -104,82 +112,47 @@ pub struct Endpoint {
     /// The bytes of those offers.
     pub offered: usize,
 
-    pub remote: Outstanding,
-    /// The first error of the peer's puts and atomics since its last flush.
+    pub order: Order,
+    /// Which of the worker's lists it is on.
+    pub listed: u8,
+    /// How many of the peer's writes have been carried out, where it does not ask, and whether it has yet to hear.
+    pub served: u64,
+    pub owes_receipt: bool,
+    /// The first error among them that it has not heard of.
     pub write_error: Option<Status>,
     /// The flags of the last `Throttle` received, and sent.
     pub held_back: u64,
     pub holding_back: u64,
 
-    pub sent_closed: bool,
-    pub peer_closed: bool,
+    pub closing: Closing,
     pub peer_said_goodbye: bool,
     /// Whether its failure has cost any operation.
     pub has_lost_work: bool,
     pub traffic: Traffic,
 }
 
-/// What is outstanding of the application's puts, gets and atomics.
-#[derive(Default)]
-pub struct Outstanding {
-    pub queued: usize,
-    /// Operations that have started and that end here, with an answer or a device's completion.
-    pub in_flight: usize,
-    /// Whether a write has gone as a message since the last `Flush`.
-    pub unconfirmed: bool,
-    /// One entry for each `Flush` that has not been answered.
-    pub confirming: VecDeque<Option<FlushId>>,
-    /// The first error of an operation that had no request left to report it.
-    pub error: Option<Status>,
-    /// The worker's epoch when the oldest outstanding operation was issued, and at the last fence queued.
-    pub epoch: u64,
-    pub fenced_epoch: u64,
-    pub is_unflushed: bool,
-    /// Covers the addresses of the gets that may be outstanding.
-    pub reading: Option<Range<u64>>,
-}
-
-impl Outstanding {
-    #[inline]
-    pub fn has_messages_out(&self) -> bool {
-        self.unconfirmed || !self.confirming.is_empty()
-    }
-
-    #[inline]
-    pub fn is_quiet(&self) -> bool {
-        self.queued | self.in_flight == 0 && !self.has_messages_out()
-    }
-
-    /// Whether a write issued now could change what an earlier get has yet to read. The API leaves their
-    /// order open, but Open MPI's `MPI_Get_accumulate` counts on it.
-    #[inline]
-    pub fn would_overtake_get(&self, address: u64, length: usize) -> bool {
-        let overlaps =
-            |read: &Range<u64>| address < read.end && read.start < address.saturating_add(length as u64);
-        self.queued | self.in_flight != 0 && self.reading.as_ref().is_some_and(overlaps)
-    }
-
-    pub fn note_get(&mut self, address: u64, length: usize) {
-        let end = address.saturating_add(length as u64);
-        let earlier =
-            self.reading.take().filter(|_| self.queued | self.in_flight != 0).unwrap_or(address..end);
-        self.reading = Some(earlier.start.min(address)..earlier.end.max(end));
-    }
-
-    /// Whether a fence stands between an operation issued now and one that is outstanding.
-    #[inline]
-    pub fn is_fenced(&mut self, epoch: u64) -> bool {
-        if self.epoch != epoch && self.is_quiet() {
-            self.epoch = epoch;
-        }
-        self.epoch != epoch
-    }
-}
-
 impl Endpoint {
     /// For one that has failed: whether the peer left on purpose, and nothing was lost.
     pub fn has_ended_well(&self) -> bool {
-        (self.peer_said_goodbye || self.peer_closed) && !self.has_lost_work
+        (self.peer_said_goodbye || self.closing.peer_closed) && !self.has_lost_work
+    }
+
+    /// Whether an operation that has left the outbox keeps the next ones there.
+    #[inline(always)]
+    pub fn is_occupied(&self) -> bool {
+        // A stream that the peer has paused lets messages pass. A flush is not kept waiting by later sends.
+        self.put.is_some()
+            || (!self.stream.outgoing.is_empty() && self.held_back & HOLD_STREAM == 0)
+            || self.order.has_ready_waiter()
+    }
+
+    /// Whether an operation issued now would be the next to start.
+    #[inline(always)]
+    pub fn may_send_next(&self) -> bool {
+        self.outbox.is_empty()
+            && self.stream.outgoing.is_empty()
+            && !self.is_occupied()
+            && !self.closing.is_parting()
     }
 
     /// Whether anything waits to be handed to a transport, or for one to let go of it.
@@ -187,7 +160,10 @@ impl Endpoint {
         !(self.replies.is_empty()
             && self.outbox.is_empty()
             && self.pushes.is_empty()
-            && self.device_work.is_empty()
+            && self.put.is_none()
+            && !self.owes_receipt
+            && !self.order.has_waiters()
+            && self.devices.queue.is_empty()
             && self.settling.is_empty()
             && self.stream.outgoing.is_empty())
     }

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use ucx_plugin_api::{Direction, Operation, Status};
+use ucx_plugin_api::{Direction, Status};
 
 use super::copy_model::Timing;
 use super::endpoint::Reply;
 use super::header::{ANY_ORDER, CONFIRMED, Header, UNSHARED, status_word};
 use super::inbound::{Outcome, VIOLATION};
+use super::order::Generation;
 use super::shared_copy::{Origin, Plan};
-use super::{EndpointId, FetchId, LinkId, Protocols, from_word, to_word};
+use super::{EndpointId, FetchId, LinkId, MessageId, Protocols, from_word, to_word};
 use crate::buffer::{Buffer, Span};
 use crate::memory::{DeviceKeys, Grant, Pin};
 use crate::request::Completion;
@@ -37,6 +38,9 @@ pub struct Fetch {
     pub done: Option<u64>,
     /// Whether it counts among the endpoint's operations in flight.
     is_remote_access: bool,
+    generation: Generation,
+    /// The waiting message whose data it brings in, if it is no receive's.
+    pub stores: Option<MessageId>,
     /// A device does it, so the peer may neither write to the buffer, which may be a put's, nor end it early.
     pub is_device_work: bool,
     pub pins: Vec<Arc<Pin>>,
@@ -47,25 +51,13 @@ impl Fetch {
     pub fn of_message(
         endpoint: EndpointId,
         buffer: Buffer,
-        completion: Completion,
+        completion: impl Into<Option<Completion>>,
         length: usize,
         done: Option<u64>,
     ) -> Self {
         let status = if length > buffer.len() { Status::MESSAGE_TRUNCATED } else { Status::OK };
-        let completion = Some(completion);
-        Self {
-            endpoint,
-            buffer,
-            completion,
-            expected: length,
-            arrived: 0,
-            status,
-            done,
-            is_remote_access: false,
-            is_device_work: false,
-            pins: Vec::new(),
-            timing: None,
-        }
+        let fetch = Self::of_access(endpoint, buffer, completion.into());
+        Self { expected: length, status, done, is_remote_access: false, ..fetch }
     }
 
     #[inline(always)]
@@ -80,6 +72,8 @@ impl Fetch {
             status,
             done: None,
             is_remote_access: true,
+            generation: Generation::default(),
+            stores: None,
             is_device_work: false,
             pins: Vec::new(),
             timing: None,
@@ -110,10 +104,13 @@ impl Fetch {
 
 impl Protocols {
     #[inline(always)]
-    pub(super) fn add_fetch(&mut self, fetch: Fetch) -> FetchId {
+    pub(super) fn add_fetch(&mut self, mut fetch: Fetch) -> FetchId {
         let endpoint = &mut self.endpoints[fetch.endpoint];
         endpoint.transfers += 1;
-        endpoint.remote.in_flight += usize::from(fetch.is_remote_access);
+        if fetch.is_remote_access {
+            endpoint.order.in_flight += 1;
+            fetch.generation = endpoint.order.begin();
+        }
         self.fetches.insert(fetch)
     }
 
@@ -122,7 +119,10 @@ impl Protocols {
         let fetch = self.fetches.remove(id)?;
         let endpoint = &mut self.endpoints[fetch.endpoint];
         endpoint.transfers -= 1;
-        endpoint.remote.in_flight -= usize::from(fetch.is_remote_access);
+        if fetch.is_remote_access {
+            endpoint.order.in_flight -= 1;
+            endpoint.order.end(fetch.generation);
+        }
         self.reconsider(fetch.endpoint);
         Some(fetch)
     }
@@ -148,7 +148,7 @@ impl Protocols {
         let export = keys.take_export();
         if export
             .is_some_and(|export| self.start_peer_copy(main, id, Direction::FromPeer, (&export, address)))
-            || (address != 0 && self.start_device_work(id, Operation::Read, address, &keys))
+            || (address != 0 && self.start_device_read(id, address, &keys))
         {
             return self.fetches[id].done = Some(offer);
         }
@@ -230,7 +230,7 @@ impl Protocols {
         if fetch.buffer.gpu().is_some() {
             self.finish_on_gpu(&mut fetch);
         }
-        let Fetch { endpoint, buffer, completion, status, done, pins, .. } = fetch;
+        let Fetch { endpoint, buffer, completion, status, done, pins, stores, .. } = fetch;
         drop((buffer, pins));
         if let Some(offer) = done {
             // A short buffer is the receiver's business alone.
@@ -239,7 +239,8 @@ impl Protocols {
         }
         match completion {
             Some(completion) => self.requests.complete(completion, status),
-            None if status.is_error() => _ = self.endpoints[endpoint].remote.error.get_or_insert(status),
+            None if let Some(message) = stores => self.stored(message, status),
+            None if status.is_error() => _ = self.endpoints[endpoint].order.error.get_or_insert(status),
             None => {}
         }
     }

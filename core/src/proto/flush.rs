@@ -1,16 +1,23 @@
-//! Flushes. One ends when all that was issued before it has left, and every put and atomic has taken effect.
-//! It needs an answer from the peer only if a write has gone as a message.
+//! Fences and flushes. A flush ends when all that was issued before it has left, and every put and atomic has taken
+//! effect. It holds up nothing that is issued later, which may be what its receiver is waiting for.
+
+use std::sync::atomic::Ordering::{AcqRel, SeqCst};
+use std::sync::atomic::fence;
 
 use ucx_plugin_api::Status;
 
-use super::endpoint::Health;
+use super::endpoint::{Endpoint, Health};
 use super::header::{Header, status_word};
-use super::inbound::{Outcome, VIOLATION};
 use super::outbound::Operation;
 use super::{EndpointId, FlushId, LinkId, Protocols};
 use crate::buffer::Span;
 use crate::request::Completion;
 use crate::transport::Ports;
+
+/// Bits of [`Endpoint::listed`].
+const UNFLUSHED: u8 = 1;
+const UNFENCED: u8 = 2;
+pub const OVERDUE: u8 = 4;
 
 pub struct Flush {
     /// The endpoints that have yet to report, and one more while they are being asked.
@@ -20,22 +27,60 @@ pub struct Flush {
 }
 
 impl Protocols {
-    #[inline]
-    pub(super) fn include_in_flush(&mut self, id: EndpointId) {
-        if !std::mem::replace(&mut self.endpoints[id].remote.is_unflushed, true) {
-            // A program that never flushes the worker would otherwise collect closed endpoints here.
-            if self.unflushed.len() > 2 * self.endpoints.len() {
-                self.unflushed.retain(|&id| self.endpoints.contains_key(id));
-            }
-            self.unflushed.push(id);
+    /// Has the worker's next flush and its next fence look at the endpoint.
+    #[inline(always)]
+    pub(super) fn note_outstanding(&mut self, id: EndpointId) {
+        if self.endpoints[id].listed & (UNFLUSHED | UNFENCED) != UNFLUSHED | UNFENCED {
+            self.list(id);
         }
+    }
+
+    #[inline(never)]
+    fn list(&mut self, id: EndpointId) {
+        let listed = self.endpoints[id].listed;
+        self.endpoints[id].listed |= UNFLUSHED | UNFENCED;
+        for (bit, list) in [(UNFLUSHED, &mut self.unflushed), (UNFENCED, &mut self.unfenced)] {
+            if listed & bit == 0 {
+                // A program that never calls for the list would otherwise collect closed endpoints there.
+                if list.len() > 2 * self.endpoints.len() {
+                    list.retain(|&id| self.endpoints.contains_key(id));
+                }
+                list.push(id);
+            }
+        }
+    }
+
+    pub fn fence(&mut self) {
+        fence(AcqRel);
+        while let Some(id) = self.unfenced.pop() {
+            let Some(endpoint) = self.endpoints.get_mut(id) else { continue };
+            endpoint.listed &= !UNFENCED;
+            endpoint.order.queue_fence();
+            let endpoint = &self.endpoints[id];
+            let has_all_gone = endpoint.outbox.is_empty()
+                && endpoint.put.is_none()
+                && endpoint.main.is_none_or(|main| self.links[main].is_free() && self.may_pass_fence(main));
+            let endpoint = &mut self.endpoints[id];
+            if has_all_gone || matches!(endpoint.health, Health::Failed(_)) {
+                endpoint.order.pass_fence();
+            } else {
+                endpoint.outbox.push_back(Operation::Fence);
+                self.wake(id).express = None;
+            }
+        }
+    }
+
+    /// Whether all that has started has finished or left. What a transport has gathered stays ahead of its later
+    /// frames, but not of its device's transfers.
+    pub(super) fn may_pass_fence(&self, main: LinkId) -> bool {
+        let (link, endpoint) = (&self.links[main], &self.endpoints[self.links[main].endpoint]);
+        endpoint.order.is_idle()
+            && (endpoint.settling.is_empty() || self.resources[link.wire.port].domain == 0)
     }
 
     pub fn flush_worker(&mut self, ports: &mut Ports, completion: Completion) {
         let mut ids = std::mem::take(&mut self.unflushed);
-        ids.retain(|&id| {
-            self.endpoints.get_mut(id).map(|endpoint| endpoint.remote.is_unflushed = false).is_some()
-        });
+        ids.retain(|&id| self.endpoints.get_mut(id).map(|endpoint| endpoint.listed &= !UNFLUSHED).is_some());
         self.flush(ports, &ids, completion);
         ids.clear();
         ids.append(&mut self.unflushed);
@@ -47,16 +92,18 @@ impl Protocols {
             && self.only_needs_confirming(id)
         {
             let flush = self.flushes.insert(Flush { waiting: 1, status: Status::OK, completion });
-            self.await_confirmation(id, Some(flush));
-            return self.send_next(ports, id, Header::Flush {}, Span::EMPTY);
+            let count = self.endpoints[id].order.written();
+            self.await_confirmation(id, count, flush);
+            self.watch_reader(id);
+            return self.send_next(ports, id, Header::Flush { count }, Span::EMPTY);
         }
         // Stores to a mapped region are complete when they are visible.
-        std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
+        fence(SeqCst);
         ports.push();
         let flush = self.flushes.insert(Flush { waiting: ids.len() + 1, status: Status::OK, completion });
         for &id in ids {
             let Some(endpoint) = self.endpoints.get_mut(id) else {
-                self.report(Some(flush), Status::OK);
+                self.report(flush, Status::OK);
                 continue;
             };
             // Flushing is how a client waits for its connection.
@@ -64,13 +111,13 @@ impl Protocols {
             match endpoint.health {
                 Health::Failed(status) => {
                     let has_lost_work = std::mem::take(&mut endpoint.has_lost_work);
-                    self.report(Some(flush), if has_lost_work { status } else { Status::OK });
+                    self.report(flush, if has_lost_work { status } else { Status::OK });
                 }
-                Health::Good if is_unused => self.report(Some(flush), Status::OK),
-                _ => self.submit(ports, id, 0, Operation::Flush(Some(flush))),
+                Health::Good if is_unused => self.report(flush, Status::OK),
+                _ => self.submit(ports, id, 0, Operation::Flush(flush)),
             }
         }
-        self.report(Some(flush), Status::OK);
+        self.report(flush, Status::OK);
         ports.push();
     }
 
@@ -81,53 +128,90 @@ impl Protocols {
         self.endpoints.get(id).is_some_and(|endpoint| {
             endpoint.health == Health::Good
                 && self.is_quick(id, Span::EMPTY)
-                && endpoint.remote.has_messages_out()
-                && endpoint.remote.in_flight == 0
+                && endpoint.order.has_writes_out()
+                && endpoint.order.is_idle()
                 && !endpoint.has_output()
         })
     }
 
     #[inline(always)]
-    fn await_confirmation(&mut self, id: EndpointId, flush: Option<FlushId>) {
-        let remote = &mut self.endpoints[id].remote;
-        remote.unconfirmed = false;
-        remote.confirming.push_back(flush);
-        self.include_in_flush(id);
+    fn await_confirmation(&mut self, id: EndpointId, count: u64, flush: FlushId) {
+        self.endpoints[id].order.confirming.push_back((count, flush));
+        self.note_outstanding(id);
     }
 
-    /// Everything before the flush has left, and nothing is in flight.
-    pub(super) fn start_flush(&mut self, ports: &mut Ports, main: LinkId, flush: Option<FlushId>) {
-        let id = self.links[main].endpoint;
-        if self.endpoints[id].remote.has_messages_out() {
-            self.await_confirmation(id, flush);
-            self.emit(ports, main, Header::Flush {}.into());
-        } else {
-            self.report_with_errors(id, flush, Status::OK);
+    /// Takes on the flushes whose operations have finished, once the transports have let go of them. Returns whether
+    /// there were any.
+    pub(super) fn advance_flushes(&mut self, ports: &mut Ports, main: LinkId) -> bool {
+        let (id, mut has_moved) = (self.links[main].endpoint, false);
+        while self.endpoints[id].order.has_ready_waiter()
+            && self.has_all_left(ports, id)
+            && let Some(waiter) = self.endpoints[id].order.take_waiter()
+        {
+            has_moved = true;
+            self.await_confirmation(id, waiter.written, waiter.flush);
+            let is_ring = ports.shm_at(self.links[main].wire.port).is_some();
+            if is_ring && !self.endpoints[id].order.is_applied(waiter.written) {
+                self.watch_reader(id);
+                self.emit(ports, main, Header::Flush { count: waiter.written }.into());
+            }
+            self.confirm(id, 0, Status::OK);
+        }
+        has_moved
+    }
+
+    fn has_all_left(&mut self, ports: &mut Ports, id: EndpointId) -> bool {
+        let Endpoint { links, .. } = &self.endpoints[id];
+        if !links.iter().all(|&link| self.links[link].is_free()) {
+            return false;
+        }
+        // A transport that retransmits holds on to more than it has gathered.
+        for &link in links {
+            self.links[link].has_gathered = !self.links[link].is_rail || self.links[link].is_established;
+        }
+        self.settle(ports, id)
+    }
+
+    /// Counts a write of the peer's that has been carried out or refused. A peer that cannot see how far its lane has
+    /// been read is told at once, since this side may be away when it flushes.
+    #[inline(always)]
+    pub(super) fn note_served(&mut self, link: LinkId) {
+        let link = &self.links[link];
+        if self.resources[link.wire.port].device.is_some() {
+            let endpoint = self.wake(link.endpoint);
+            (endpoint.served, endpoint.owes_receipt) = (endpoint.served + 1, true);
         }
     }
 
-    pub(super) fn serve_flush(&mut self, id: EndpointId) {
+    pub(super) fn refuse_write(&mut self, id: EndpointId, status: Status) {
+        self.endpoints[id].write_error.get_or_insert(status);
+        self.has_just_refused = true;
+    }
+
+    pub(super) fn receipt(&mut self, id: EndpointId, count: u64) -> Header {
         let status = self.endpoints[id].write_error.take().unwrap_or(Status::OK);
-        self.reply(id, Header::Flushed { status: status_word(status) });
+        Header::Applied { count, status: status_word(status) }
     }
 
-    pub(super) fn confirmed(&mut self, id: EndpointId, status: Status) -> Outcome {
-        let flush = self.endpoints[id].remote.confirming.pop_front().ok_or(VIOLATION)?;
-        self.report_with_errors(id, flush, status);
-        self.reconsider(id);
-        Ok(())
+    /// So many writes have been carried out. An error waits for the next flush.
+    pub(super) fn confirm(&mut self, id: EndpointId, count: u64, status: Status) {
+        let Endpoint { order, writer, .. } = &mut self.endpoints[id];
+        order.note_applied(count);
+        order.error = order.error.or(status.check().err());
+        order.error = order.error.or_else(|| writer.as_ref()?.as_ref()?.take_error());
+        while let order = &mut self.endpoints[id].order
+            && let Some(&(count, flush)) = order.confirming.front()
+            && order.is_applied(count)
+        {
+            order.confirming.pop_front();
+            let status = order.error.take().unwrap_or(Status::OK);
+            self.report(flush, status);
+            self.reconsider(id);
+        }
     }
 
-    /// An error waits for a flush that the application asked for.
-    fn report_with_errors(&mut self, id: EndpointId, flush: Option<FlushId>, status: Status) {
-        let error = &mut self.endpoints[id].remote.error;
-        *error = error.or(status.check().err());
-        let status = error.take_if(|_| flush.is_some()).unwrap_or(Status::OK);
-        self.report(flush, status);
-    }
-
-    pub(super) fn report(&mut self, id: Option<FlushId>, status: Status) {
-        let Some((id, flush)) = id.and_then(|id| Some((id, self.flushes.get_mut(id)?))) else { return };
+    pub(super) fn report(&mut self, id: FlushId, status: Status) {
+        let Some(flush) = self.flushes.get_mut(id) else { return };
         flush.waiting -= 1;
         if flush.status == Status::OK {
             flush.status = status;

@@ -245,7 +245,7 @@ impl Protocols {
         };
         if let Some(region) = &key.gpu {
             return region
-                .export(key.region)
+                .export()
                 .is_some_and(|export| self.start_peer_copy(main, id, direction, (export, address)));
         }
         let Some(buffer) = self.fetches[id].buffer.gpu_mut().filter(|_| key.is_safe_to_lend()) else {

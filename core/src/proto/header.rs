@@ -3,7 +3,7 @@
 
 use ucx_plugin_api::{Frame, MAX_HEAD, Status};
 
-use crate::transport::shm::Heading;
+use crate::transport::shm::{Heading, TAKEABLE};
 
 /// An encoded header.
 pub struct Head {
@@ -84,13 +84,15 @@ headers! {
     /// With `fetch` not zero, `Fetched` answers.
     13 Atomic { region, address, code, operand, compare, fetch }
     14 Fetched { fetch, value, status }
-    15 Flush {}
-    /// Answers the oldest `Flush`, with the first error of any `Put` or `Atomic` since the one before.
-    16 Flushed { status }
+    /// Asks for `Applied`, which only on shared memory does not come unasked.
+    15 Flush { count }
+    /// The first `count` of the `Put`s and of the `Atomic`s that fetch nothing have been carried out. `status` is the
+    /// first error since the last `Applied`.
+    16 Applied { count, status }
     /// Sets what the sender must hold back.
     17 Throttle { flags }
     /// The sender starts nothing more on this endpoint, but still answers.
-    18 Closed {}
+    18 Closed { flags }
     /// The sender's worker is being destroyed: the end of the lane will be no accident.
     19 Goodbye {}
     /// Asks for `Echoed` with the same words, which shows that all before it on the lane has been read.
@@ -100,7 +102,15 @@ headers! {
     22 Abandoned {}
     /// A continuation that ends where the sender's packer has cut, so that it can be unpacked at once.
     23 Piece {}
+    /// Like `TagOffer`, for a message that would have gone eagerly but for a `Throttle`.
+    24 HeldTag { tag, length, offer }
+    /// Answers a `Closed` that has [`WANTS_ADDRESS`]. The payload is the sender's worker address.
+    25 ReturnAddress { length }
+    /// A `Put` in one frame of a ring, which its sender carries out itself if the receiver is away.
+    254 SharedPut { region, address, length }
 }
+
+const _: () = assert!(Kind::SharedPut as u8 == TAKEABLE);
 
 pub const UNSHARED: u64 = u64::MAX;
 
@@ -118,6 +128,11 @@ pub const COPIED: u64 = 8;
 pub const HOLD_DATA: u64 = 1;
 /// In `Throttle`: send no stream data.
 pub const HOLD_STREAM: u64 = 2;
+
+/// In `Closed`: the sender had heard the receiver's `Closed`.
+pub const IS_ANSWER: u64 = 1;
+/// In `Closed`: the application may yet reply on the endpoint, which will then dial again.
+pub const WANTS_ADDRESS: u64 = 2;
 
 /// The longest application header of an active message.
 pub const MAX_ACTIVE_HEADER: usize = 32 << 10;

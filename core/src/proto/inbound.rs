@@ -7,6 +7,7 @@ use ucx_plugin_api::{Frame, Hello, Lane, Sink, Status, Token};
 
 use super::active::ActiveMessage;
 use super::connect::Change;
+use super::deferral::Deferred;
 use super::endpoint::Health;
 use super::fetch::Offered;
 use super::gpu::Invitation;
@@ -26,6 +27,7 @@ pub struct Inflow {
     /// Where the next byte goes in the target.
     offset: usize,
     pub left: usize,
+    pub deferred: Deferred,
 }
 
 #[derive(Default)]
@@ -37,6 +39,7 @@ pub enum Target {
     Offer(Header, Vec<u8>),
     Stream,
     Put(Arc<Region>, u64),
+    RefusedPut,
     #[default]
     Nowhere,
 }
@@ -72,15 +75,17 @@ impl Sink for Protocols {
 
     #[inline(always)]
     fn frame(&mut self, lane: Token, frame: Frame<'_>) {
-        if !self.take_tag(lane, frame) {
-            self.handle(lane, frame.kind, frame.head, frame.body);
+        if self.deferrals.may_apply() && self.must_wait(from_word(lane.0), frame.kind) {
+            self.defer(from_word(lane.0), frame);
+        } else {
+            self.take_frame(lane, frame);
         }
     }
 
     fn fill(&mut self, lane: Token, read: &mut dyn FnMut(&mut [u8]) -> usize) -> bool {
         let link = from_word(lane.0);
-        let Some(Inflow { target, offset, left: left @ 1.. }) = self.links.get(link).map(|link| &link.inflow)
-        else {
+        let inflow = self.links.get(link).filter(|_| !self.is_held_up(link)).map(|link| &link.inflow);
+        let Some(Inflow { target, offset, left: left @ 1.., .. }) = inflow else {
             return false;
         };
         let filled = match target {
@@ -102,7 +107,7 @@ impl Sink for Protocols {
     }
 
     fn ended(&mut self, lane: Token, status: Status) {
-        self.changes.push(Change::Ended(from_word(lane.0), status));
+        self.note_end(from_word(lane.0), status);
     }
 
     fn transferred(&mut self, transfer: Token, status: Status) {
@@ -111,6 +116,13 @@ impl Sink for Protocols {
 }
 
 impl Protocols {
+    #[inline(always)]
+    pub(super) fn take_frame(&mut self, lane: Token, frame: Frame<'_>) {
+        if !self.take_tag(lane, frame) {
+            self.handle(lane, frame.kind, frame.head, frame.body);
+        }
+    }
+
     /// The short path, for a tagged message in one frame.
     #[inline(always)]
     pub(super) fn take_tag(&mut self, lane: Token, frame: Frame<'_>) -> bool {
@@ -146,9 +158,7 @@ impl Protocols {
     #[inline]
     pub(super) fn conclude(&mut self, link: LinkId, outcome: Outcome) {
         if let Err(status) = outcome {
-            // Nothing more of the link is taken in.
-            self.links[link].inflow = Inflow { left: usize::MAX, ..Inflow::default() };
-            self.changes.push(Change::Broken(self.links[link].endpoint, status));
+            self.break_link(link, status);
         }
         // A lane that still delivers is given more time.
         if !self.failing.is_empty()
@@ -177,8 +187,11 @@ impl Protocols {
             Header::Stream { length } if length == whole => {
                 return self.stream_arrived(id, frame.body, true).map(|()| Begun::Taken);
             }
-            Header::Put { region, address, length } if length == whole => {
+            Header::Put { region, address, length } | Header::SharedPut { region, address, length }
+                if length == whole =>
+            {
                 self.put_whole(id, region, address, frame.body);
+                self.note_served(link);
                 return Ok(Begun::Taken);
             }
             Header::Tag { tag, length } => {
@@ -194,10 +207,20 @@ impl Protocols {
                 let length = u64::from(Label::from_word(label).header_length) + keys;
                 return inflow!(Target::Offer(header, Vec::new()), 0, length);
             }
-            Header::TagOffer { .. } | Header::ActiveOffer { .. } | Header::Piece {} => return Err(VIOLATION),
+            Header::TagOffer { .. }
+            | Header::ActiveOffer { .. }
+            | Header::Piece {}
+            | Header::SharedPut { .. } => {
+                return Err(VIOLATION);
+            }
+            Header::HeldTag { tag, length, offer } => self.tag_held(id, tag, length as usize, offer)?,
+            Header::ReturnAddress { length: length @ ..=0xffff } => {
+                return inflow!(Target::Offer(header, Vec::new()), 0, length);
+            }
+            Header::ReturnAddress { .. } => return Err(VIOLATION),
             Header::Active { label, length } => {
                 let label = Label::from_word(label);
-                let message = self.begin_active(Some(id), label, length as usize)?;
+                let message = self.begin_active(id, label, length as usize)?;
                 return inflow!(Target::Active(message), 0, u64::from(label.header_length) + length);
             }
             Header::Stream { length } => return inflow!(Target::Stream, 0, length),
@@ -229,17 +252,20 @@ impl Protocols {
                 self.arrived(fetch, length as usize, word_status(status));
             }
             Header::Done { offer, status } => self.end_offer(id, offer, word_status(status))?,
-            Header::Atomic { fetch, .. } => self.serve_atomic(id, header, fetch)?,
+            Header::Atomic { fetch, .. } => self.serve_atomic(link, header, fetch)?,
             Header::Fetched { fetch, value, status } => {
                 self.fetched(self.check_piece(id, fetch, 0, 0)?, value, word_status(status))
             }
-            Header::Flush {} => self.serve_flush(id),
-            Header::Flushed { status } => self.confirmed(id, word_status(status))?,
+            Header::Flush { count } => {
+                let receipt = self.receipt(id, count);
+                self.reply(id, receipt);
+            }
+            Header::Applied { count, status } => self.confirm(id, count, word_status(status)),
             Header::Throttle { flags } => {
                 let endpoint = self.wake(id);
                 (endpoint.held_back, endpoint.express) = (flags, None);
             }
-            Header::Closed {} => self.wake(id).peer_closed = true,
+            Header::Closed { flags } => self.peer_has_closed(id, flags),
             Header::Goodbye {} => self.endpoints[id].peer_said_goodbye = true,
             Header::Echo { link, sent } => self.reply(id, Header::Echoed { link, sent }),
             Header::Echoed { link: own, sent } => {
@@ -254,7 +280,8 @@ impl Protocols {
 
     #[inline(always)]
     fn expect(&mut self, link: LinkId, target: Target, offset: u64, length: u64) -> Outcome<Begun> {
-        self.links[link].inflow = Inflow { target, offset: offset as usize, left: length as usize };
+        let inflow = &mut self.links[link].inflow;
+        (inflow.target, inflow.offset, inflow.left) = (target, offset as usize, length as usize);
         Ok(Begun::Inflow)
     }
 
@@ -274,10 +301,10 @@ impl Protocols {
             Target::Put(region, address) => {
                 let address = *address + inflow.offset as u64;
                 if let Err(status) = region.write(address, bytes, is_last) {
-                    self.endpoints[id].write_error.get_or_insert(status);
+                    self.refuse_write(id, status);
                 }
             }
-            Target::Nowhere => {}
+            Target::RefusedPut | Target::Nowhere => {}
         }
         self.advance(link, bytes.len())
     }
@@ -294,11 +321,17 @@ impl Protocols {
                 self.arrived(fetch, length, Status::OK);
                 return Ok(());
             }
-            Target::Active(_) | Target::Offer(..) if inflow.left == 0 => std::mem::take(&mut inflow.target),
+            Target::Active(_) | Target::Offer(..) | Target::Put(..) | Target::RefusedPut
+                if inflow.left == 0 =>
+            {
+                std::mem::take(&mut inflow.target)
+            }
             _ => return Ok(()),
         };
         match target {
-            Target::Active(message) => self.deliver_active(message),
+            Target::Active(message) => self.deliver_active(link, message),
+            Target::Put(..) | Target::RefusedPut => self.note_served(link),
+            Target::Offer(Header::ReturnAddress { .. }, packed) => self.take_return_address(id, &packed)?,
             Target::Offer(header @ Header::Accept { destination, .. }, keys) => {
                 let export = DeviceKeys::unpack(&keys).take_export().ok_or(VIOLATION)?;
                 self.queue_push(link, header, Some(Box::new(Invitation { export, destination })))?;
@@ -309,13 +342,13 @@ impl Protocols {
                     tag,
                     length as usize,
                     Offered { offer, address, keys: DeviceKeys::unpack(&keys) },
-                );
+                )?;
             }
             Target::Offer(Header::ActiveOffer { label, length, offer, address, .. }, payload) => {
                 let label = Label::from_word(label);
                 let (header, keys) = payload.split_at(label.header_length.into());
                 self.active_offered(
-                    id,
+                    link,
                     label,
                     header,
                     length as usize,

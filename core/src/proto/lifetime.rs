@@ -1,4 +1,4 @@
-//! How endpoints end: closed by both sides in good order, closed by force, or failed.
+//! How endpoints end: closed by the application, in good order or by force, or failed.
 
 use std::time::{Duration, Instant};
 
@@ -56,6 +56,10 @@ impl Protocols {
         let status = if status.is_error() { status } else { Status::CONNECTION_RESET };
         if self.links[id].is_established {
             self.settle(ports, endpoint);
+        }
+        // A peer that has carried out every write before it left has cost nothing.
+        if self.endpoints[endpoint].main == Some(id) {
+            self.catch_up(ports, endpoint);
         }
         let Some(mut link) = self.remove_link(id) else { return };
         ports.close(link.wire);
@@ -129,14 +133,16 @@ impl Protocols {
     fn has_unfinished_work(&self, id: EndpointId) -> bool {
         let endpoint = &self.endpoints[id];
         endpoint.transfers > 0
-            || !endpoint.remote.is_quiet()
-            || endpoint.outbox.iter().any(|operation| matches!(operation, Operation::Message(..)))
-            || !(endpoint.stranded.is_empty()
-                && endpoint.settling.is_empty()
-                && endpoint.stream.outgoing.is_empty())
+            || !endpoint.order.is_quiet()
+            || endpoint.put.is_some()
+            || endpoint
+                .outbox
+                .iter()
+                .any(|operation| matches!(operation, Operation::Message(..) | Operation::Stream(..)))
+            || !(endpoint.stranded.is_empty() && endpoint.settling.is_empty())
     }
 
-    fn fail(&mut self, ports: &mut Ports, id: EndpointId, status: Status) {
+    pub(super) fn fail(&mut self, ports: &mut Ports, id: EndpointId, status: Status) {
         self.abort(ports, id, status);
         let endpoint = &self.endpoints[id];
         self.directory.remember_failure(endpoint);
@@ -155,26 +161,30 @@ impl Protocols {
         }
     }
 
-    /// Closes the lanes, so that nothing touches the application's buffers, and then ends every request.
-    fn abort(&mut self, ports: &mut Ports, id: EndpointId, status: Status) {
+    pub(super) fn close_links(&mut self, ports: &mut Ports, id: EndpointId) {
         while let Some(link) =
             self.endpoints[id].links.last().copied().and_then(|link| self.remove_link(link))
         {
             ports.close(link.wire);
             self.strand(link);
         }
+    }
+
+    /// Closes the lanes, so that nothing touches the application's buffers, and then ends every request.
+    fn abort(&mut self, ports: &mut Ports, id: EndpointId, status: Status) {
+        self.close_links(ports, id);
         let has_lost_work = self.has_unfinished_work(id);
         let endpoint = &mut self.endpoints[id];
         (endpoint.health, endpoint.has_lost_work) = (Health::Failed(status), has_lost_work);
         // A flush that had nothing to wait for is no worse for the peer's leaving, nor is a close for its death.
         let is_harmless = endpoint.has_ended_well() || (endpoint.owner == Owner::Closed && !has_lost_work);
         let flush_status = if is_harmless { Status::OK } else { status };
-        (endpoint.replies, endpoint.pushes, endpoint.device_work, endpoint.sharing) = Default::default();
-        (endpoint.address, endpoint.routes) = Default::default();
+        (endpoint.replies, endpoint.pushes, endpoint.devices, endpoint.sharing) = Default::default();
+        (endpoint.address, endpoint.routes, endpoint.writer, endpoint.owes_receipt) = Default::default();
         let (outbox, mut ended) =
             (std::mem::take(&mut endpoint.outbox), std::mem::take(&mut endpoint.stranded));
-        ended.extend(endpoint.stream.outgoing.drain(..).map(|(_, _, completion)| completion));
-        let mut flushes: Vec<_> = endpoint.remote.confirming.drain(..).collect();
+        ended.extend(endpoint.stream.outgoing.drain(..).map(|send| send.completion));
+        ended.extend(endpoint.put.take().map(|put| put.completion));
         if endpoint.transfers > 0 {
             self.transfers.retain(|_, pending| pending.endpoint != id);
             let fetches: Vec<_> =
@@ -184,12 +194,17 @@ impl Protocols {
                 self.offers.iter().filter(|(_, offer)| offer.endpoint == id).map(|(id, _)| id).collect();
             ended.extend(offers.into_iter().filter_map(|offer| self.remove_offer(offer)));
         }
+        let mut order = std::mem::take(&mut self.endpoints[id].order);
+        let mut flushes: Vec<_> = order.confirming.drain(..).map(|(_, flush)| flush).collect();
+        flushes.extend(std::iter::from_fn(|| order.take_waiter()).map(|waiter| waiter.flush));
         for operation in outbox {
             match operation {
-                Operation::Message(_, _, completion) => ended.push(completion),
+                Operation::Message(_, _, completion) | Operation::Stream(_, completion) => {
+                    ended.push(completion)
+                }
                 Operation::Remote(remote) => ended.extend(remote.completion),
                 Operation::Flush(flush) => flushes.push(flush),
-                Operation::Fence | Operation::Confirmed => {}
+                Operation::Fence | Operation::AfterGets => {}
             }
         }
         ended.into_iter().for_each(|completion| self.requests.complete(completion, status));
@@ -239,50 +254,23 @@ impl Protocols {
         self.flush(ports, &[id], completion);
     }
 
-    /// Has the next `pump` look at an endpoint whose end may have been waiting for a transfer.
-    #[inline]
-    pub(super) fn reconsider(&mut self, id: EndpointId) {
-        if self.endpoints[id].owner == Owner::Closed || self.endpoints[id].peer_closed {
-            self.wake(id);
-        }
-    }
-
-    /// Takes an endpoint with nothing to send a step towards its end. Returns whether it then has something.
-    #[inline]
-    pub(super) fn wind_down(&mut self, ports: &mut Ports, id: EndpointId) -> bool {
-        let endpoint = &self.endpoints[id];
-        (endpoint.owner == Owner::Closed || endpoint.peer_closed)
-            && endpoint.transfers == 0
-            && endpoint.remote.confirming.is_empty()
-            && self.take_closing_step(ports, id)
-    }
-
+    /// Ends a send whose data cannot be had. Later messages must not pass for it, unless the fault is its packer's.
     #[cold]
-    fn take_closing_step(&mut self, ports: &mut Ports, id: EndpointId) -> bool {
-        let endpoint = &mut self.endpoints[id];
-        let is_finished = match endpoint.owner {
-            Owner::Closed => true,
-            Owner::Nobody => endpoint.stream.unread.is_empty(),
-            // A connection through a listener ends as a whole.
-            Owner::Application if endpoint.is_introduced => {
-                self.fail(ports, id, Status::CONNECTION_RESET);
-                return false;
-            }
-            Owner::Application | Owner::Lent => false,
-        };
-        let Some(main) = endpoint.main.filter(|_| is_finished) else { return false };
-        if !std::mem::replace(&mut endpoint.sent_closed, true) {
-            if endpoint.owner == Owner::Nobody {
-                self.directory.remember_finished(endpoint);
-            }
-            self.emit(ports, main, Header::Closed {}.into());
-            ports.push();
+    pub(super) fn lose_send(&mut self, main: LinkId, completion: Completion, status: Status) {
+        if status == Status::INVALID_PARAM {
+            self.requests.complete(completion, status);
+        } else {
+            self.break_off(main, completion, status);
         }
-        let is_waiting = !self.links[main].is_free();
-        if !is_waiting && self.endpoints[id].peer_closed {
-            self.retire(ports, id);
-        }
-        is_waiting
+    }
+
+    /// The receiver expects bytes that cannot be had, and must not take any others for them.
+    #[cold]
+    pub(super) fn break_off(&mut self, link: LinkId, completion: Completion, status: Status) {
+        log!(Error, "ending an endpoint, since the data of a send cannot be read: {status}");
+        self.requests.complete(completion, status);
+        self.start_failing(self.links[link].endpoint, status);
+        self.changes.push(Change::Ended(link, status));
     }
 
     /// Tells every peer that this worker is leaving on purpose, and ends every request.
@@ -297,6 +285,6 @@ impl Protocols {
             self.retire(ports, id);
         }
         self.finish_copies();
-        self.cancel_all_receives();
+        self.end_all_receives(Status::CANCELED);
     }
 }

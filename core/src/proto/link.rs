@@ -65,7 +65,7 @@ impl Payload {
         }
     }
 
-    fn advance(&mut self, length: usize) {
+    pub fn advance(&mut self, length: usize) {
         match self {
             Self::Lent(span) => *span = span.part(length, usize::MAX),
             Self::Owned(bytes, offset) => *offset = bytes.len().min(*offset + length),
@@ -173,7 +173,7 @@ impl Link {
 
 impl Protocols {
     /// Returns whether all of the flow went, and whether any did.
-    fn transmit(&mut self, ports: &mut Ports, id: LinkId, flow: &mut Outflow) -> (bool, bool) {
+    pub(super) fn transmit(&mut self, ports: &mut Ports, id: LinkId, flow: &mut Outflow) -> (bool, bool) {
         let (link, body) = (&mut self.links[id], flow.payload.bytes());
         match (link.twin, flow.header) {
             (_, None) if body.is_empty() => {}

@@ -8,6 +8,7 @@ use super::fetch::{Fetch, Offered};
 use super::header::{Header, status_word};
 use super::inbound::{Outcome, Target};
 use super::outbound::{Envelope, Operation};
+use super::policy::SendMode;
 use super::{EndpointId, LinkId, MessageId, Protocols, from_word};
 use crate::buffer::{Buffer, Span, fill};
 use crate::request::{Completion, Request};
@@ -32,7 +33,9 @@ pub struct Message {
     body: Body,
 }
 
-/// Data up to this long is kept in the queue itself, and is not counted against the budget.
+/// What the allocator adds to a message's data.
+const ALLOCATION_OVERHEAD: usize = 24;
+/// Data up to this long is kept in the queue itself.
 const SHORT: usize = 48;
 
 /// An entry of the queue of unexpected messages.
@@ -51,6 +54,9 @@ enum Body {
         sync: Option<u64>,
     },
     Offered(Offered),
+    /// A fetch is bringing in what its sender had to keep, and a receive may be waiting for that.
+    Coming(Vec<u8>, Option<Box<Receive>>),
+    Lost(Status),
 }
 
 impl Message {
@@ -95,22 +101,23 @@ impl Protocols {
         ports: &mut Ports,
         id: EndpointId,
         tag: u64,
-        is_sync: bool,
+        mode: SendMode,
         buffer: Buffer,
         completion: Completion,
     ) {
-        if let Some(data) = buffer.contiguous().filter(|&data| is_sync && self.is_quick(id, data)) {
+        if let Some(data) =
+            buffer.contiguous().filter(|&data| mode == SendMode::Synchronous && self.is_quick(id, data))
+        {
             return self.send_sync_quickly(ports, id, tag, data, completion);
         }
         self.submit(
             ports,
             id,
             buffer.len(),
-            Operation::Message(Envelope::Tag { tag, is_sync }, buffer, completion),
+            Operation::Message(Envelope::Tag { tag, mode }, buffer, completion),
         );
     }
 
-    /// Returns whether a waiting message was taken.
     #[inline(always)]
     pub fn tag_receive(
         &mut self,
@@ -119,14 +126,12 @@ impl Protocols {
         mask: u64,
         buffer: impl Into<Buffer>,
         completion: Completion,
-    ) -> bool {
+    ) {
         if let Some(position) = self.unexpected.locate(tag, mask) {
-            self.receive_waiting(ports, position, buffer.into(), completion);
-            return true;
+            return self.receive_waiting(ports, position, buffer.into(), completion);
         }
         completion.set_info(tag, mask);
         self.posted.push(tag, mask, Receive { buffer: buffer.into(), completion });
-        false
     }
 
     #[inline(always)]
@@ -180,8 +185,8 @@ impl Protocols {
         }
     }
 
-    pub(super) fn cancel_all_receives(&mut self) {
-        self.posted.drain().for_each(|receive| self.requests.complete(receive.completion, Status::CANCELED));
+    pub fn end_all_receives(&mut self, status: Status) {
+        self.posted.drain().for_each(|receive| self.requests.complete(receive.completion, status));
     }
 
     /// The short path, for a message that has come in one frame.
@@ -230,10 +235,9 @@ impl Protocols {
     fn keep_whole(&mut self, link: LinkId, tag: u64, data: &[u8]) {
         if data.len() <= SHORT {
             // It is filled where it will lie: a copy would wait for the stores that have filled it.
-            if let Some(Waiting::Short(_, bytes)) =
-                self.unexpected.push(tag, Waiting::Short(data.len() as u32, [0; SHORT]))
-            {
-                fill(bytes, data);
+            match self.unexpected.push(tag, Waiting::Short(data.len() as u32, [0; SHORT])) {
+                Some(Waiting::Short(_, bytes)) => fill(bytes, data),
+                _ => self.break_link(link, Status::NO_MEMORY),
             }
         } else if self.links.contains_key(link) {
             let outcome =
@@ -245,15 +249,22 @@ impl Protocols {
     #[inline(always)]
     fn keep(&mut self, link: LinkId, tag: u64, length: usize, sync: Option<u64>) -> Outcome<MessageId> {
         let (endpoint, bytes) = (self.links[link].endpoint, self.spare.take(length)?);
-        let id = self.messages.insert_with_key(move |_| Message {
-            endpoint,
-            tag,
-            length,
-            body: Body::Eager { bytes, link, sync },
-        });
-        self.unexpected.push(tag, Waiting::Stored(id));
+        let id = self.enqueue(Message { endpoint, tag, length, body: Body::Eager { bytes, link, sync } })?;
         self.hold(endpoint, length);
         Ok(id)
+    }
+
+    #[inline(always)]
+    fn enqueue(&mut self, message: Message) -> Outcome<MessageId> {
+        self.messages.try_reserve(1).map_err(|_| Status::NO_MEMORY)?;
+        let (tag, id) = (message.tag, self.messages.insert(message));
+        self.unexpected.push(tag, Waiting::Stored(id)).map(|_| id).ok_or(Status::NO_MEMORY)
+    }
+
+    /// What waiting messages take beside their data.
+    #[inline(always)]
+    pub(super) fn envelope_bytes(&self) -> usize {
+        self.unexpected.bytes() + self.messages.len() * (size_of::<Message>() + ALLOCATION_OVERHEAD)
     }
 
     pub(super) fn begin_tag(
@@ -271,11 +282,67 @@ impl Protocols {
         Ok(Target::Fetch(self.add_fetch(fetch)))
     }
 
-    pub(super) fn tag_offered(&mut self, endpoint: EndpointId, tag: u64, length: usize, offered: Offered) {
+    /// Returns the message, if it has to wait.
+    pub(super) fn tag_offered(
+        &mut self,
+        endpoint: EndpointId,
+        tag: u64,
+        length: usize,
+        offered: Offered,
+    ) -> Outcome<Option<MessageId>> {
         let message = Message::offered(endpoint, tag, length, offered);
-        match self.posted.take(tag) {
-            Some(receive) => self.match_message(message, receive),
-            None => _ = self.unexpected.push(tag, Waiting::Stored(self.messages.insert(message))),
+        let Some(receive) = self.posted.take(tag) else { return self.enqueue(message).map(Some) };
+        self.match_message(message, receive);
+        Ok(None)
+    }
+
+    pub(super) fn tag_held(&mut self, endpoint: EndpointId, tag: u64, length: usize, offer: u64) -> Outcome {
+        let offered = Offered { offer, address: 0, keys: Default::default() };
+        if let Some(message) = self.tag_offered(endpoint, tag, length, offered)? {
+            let withheld = &mut self.budget.withheld;
+            if withheld.len() > 2 * self.messages.len() {
+                withheld.retain(|&id| self.messages.contains_key(id));
+            }
+            withheld.push_back(message);
+        }
+        Ok(())
+    }
+
+    /// Fetches the data of a message that still waits, so that its send can end. Returns whether it does.
+    pub(super) fn store_withheld(&mut self, id: MessageId) -> bool {
+        let Some(&Message { endpoint, length, body: Body::Offered(Offered { offer, .. }), .. }) =
+            self.messages.get(id)
+        else {
+            return false;
+        };
+        let Some(mut bytes) = self.is_alive(endpoint).then(|| self.spare.take(length).ok()).flatten() else {
+            return false;
+        };
+        bytes.resize(length, 0);
+        // SAFETY: the message keeps the bytes, and stays until the fetch has ended.
+        let span = unsafe { Span::new(bytes.as_mut_ptr(), length) };
+        self.messages[id].body = Body::Coming(bytes, None);
+        let mut fetch = Fetch::of_message(endpoint, span.into(), None, length, None);
+        fetch.stores = Some(id);
+        self.hold(endpoint, length);
+        self.fetch_offer(fetch, Offered { offer, address: 0, keys: Default::default() });
+        true
+    }
+
+    pub(super) fn stored(&mut self, id: MessageId, status: Status) {
+        let Some(message) = self.messages.get_mut(id) else { return };
+        let Body::Coming(bytes, receive) = std::mem::replace(&mut message.body, Body::Lost(status)) else {
+            return;
+        };
+        if status == Status::OK {
+            message.body = Body::Eager { bytes, link: LinkId::null(), sync: None };
+        } else {
+            self.release(bytes.len());
+        }
+        if let Some(receive) = receive
+            && let Some(message) = self.messages.remove(id)
+        {
+            self.match_message(message, *receive);
         }
     }
 
@@ -337,6 +404,19 @@ impl Protocols {
         Some((tag, length))
     }
 
+    /// Whether a receive of this message would end at once, as far as its sender goes.
+    pub fn has_arrived(&self, id: MessageId) -> bool {
+        self.messages.get(id).is_none_or(|message| message.whole().is_some())
+    }
+
+    /// Whether the message that a receive would match is waiting, and all of it is here.
+    pub fn is_tag_ready(&mut self, tag: u64, mask: u64) -> bool {
+        match self.unexpected.locate(tag, mask).and_then(|position| self.unexpected.get(position)) {
+            Some((_, &Waiting::Stored(id))) => self.has_arrived(id),
+            found => found.is_some(),
+        }
+    }
+
     /// Receives a message that a probe has removed, or the data of an active message.
     pub fn receive_message(
         &mut self,
@@ -348,7 +428,11 @@ impl Protocols {
         if let Some(taken) = buffer.contiguous().and_then(|span| self.take_whole(id, span)) {
             return self.complete_receive(completion, taken);
         }
-        let Some(message) = self.messages.remove(id) else {
+        if let Some(Message { body: Body::Coming(_, waiting @ None), .. }) = self.messages.get_mut(id) {
+            return *waiting = Some(Box::new(Receive { buffer, completion }));
+        }
+        let is_taken = matches!(self.messages.get(id), Some(Message { body: Body::Coming(..), .. }));
+        let Some(message) = (!is_taken).then(|| self.messages.remove(id)).flatten() else {
             return self.requests.complete(completion, Status::INVALID_PARAM);
         };
         let endpoint = message.endpoint;
@@ -383,7 +467,8 @@ impl Protocols {
         let mut fetch = Fetch::of_message(endpoint, buffer, completion, length, None);
         match (body, failure) {
             (Body::Offered(offered), None) => self.fetch_offer(fetch, offered),
-            (Body::Offered(_), Some(status)) => self.finish(fetch, status),
+            (Body::Offered(_), Some(status)) | (Body::Lost(status), _) => self.finish(fetch, status),
+            (Body::Coming(..), _) => self.finish(fetch, Status::INVALID_PARAM),
             (Body::Short(bytes), _) => {
                 fetch.write(0, &bytes[..length], true);
                 self.finish(fetch, Status::OK);

@@ -5,9 +5,12 @@
 
 mod active;
 mod budget;
+mod closing;
+mod collapse;
 mod connect;
 mod copy_model;
 mod crossing;
+mod deferral;
 mod describe;
 mod device_atomic;
 mod endpoint;
@@ -21,34 +24,40 @@ mod lifetime;
 mod link;
 mod matching;
 mod message;
+mod order;
 mod outbound;
 mod piecewise;
+mod policy;
 mod push;
 mod quick;
+mod ring_put;
 mod rma;
 mod route;
 mod shared_copy;
 mod spare;
 mod stream;
+mod takeover;
 mod zero_copy;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use slotmap::{Key, KeyData, SlotMap, new_key_type};
-use ucx_plugin_api::Status;
+use ucx_plugin_api::{MAX_ADDRESS, Scope, Status};
 
-pub use self::active::{ActiveContent, ActiveMessage, ActiveSend, Delivery, LentMessage};
+pub use self::active::{ActiveContent, ActiveMessage, ActiveSend};
 pub use self::describe::{EndpointInfo, Traffic};
 use self::endpoint::Endpoint;
 pub use self::header::MAX_ACTIVE_HEADER;
 pub use self::message::Probed;
+pub use self::policy::{Delivery, SendMode};
 pub use self::rma::RemoteAccess;
 pub use self::stream::{StreamData, StreamReceive};
+use crate::address::{Address, Entry};
 use crate::context::Context;
 use crate::memory::Region;
 use crate::request::Requests;
-use crate::transport::{PortId, Resource};
+use crate::transport::{PortId, Ports, Resource};
 use crate::worker::ConnectionRequest;
 
 new_key_type! {
@@ -76,8 +85,6 @@ pub fn from_word<K: Key>(word: u64) -> K {
 /// Something for the application, other than the end of a request.
 pub enum Event {
     Active(ActiveMessage),
-    /// Comes only of [`Worker::progress_lending`](crate::raw::Worker::progress_lending).
-    Lent(LentMessage),
     /// Comes once, after the endpoint's requests have ended.
     Failed {
         endpoint: EndpointId,
@@ -90,7 +97,6 @@ pub enum Event {
 
 /// A worker's protocol state.
 pub(crate) struct Protocols {
-    pub requests: Requests,
     pub events: VecDeque<Event>,
     /// Whether a call other than progress has taken in events, which the application may not have seen.
     pub has_unreported_events: bool,
@@ -113,6 +119,15 @@ pub(crate) struct Protocols {
     busy: Vec<EndpointId>,
     /// Endpoints that a flush of the worker must include.
     unflushed: Vec<EndpointId>,
+    /// Endpoints that have started something since the last fence.
+    unfenced: Vec<EndpointId>,
+    overdue: Vec<ring_put::Overdue>,
+    put_service: takeover::Service,
+    deferrals: deferral::Deferrals,
+    /// Whether the frame in hand was a write that has been refused.
+    has_just_refused: bool,
+    /// Whether the caller of a short path can take no request instead.
+    pub is_insisting: bool,
     failing: Vec<EndpointId>,
     stream_ready: VecDeque<EndpointId>,
     /// Lanes that transports have reported as made or ended, and that `tidy` has yet to deal with.
@@ -122,10 +137,7 @@ pub(crate) struct Protocols {
     budget: budget::Budget,
     spare: spare::Spare,
     spare_messages: Vec<ActiveMessage>,
-    loans: active::Loans,
     last_region: Option<Arc<Region>>,
-    /// How many fences the application has set.
-    epoch: u64,
     active_alignment: usize,
 
     pub id: u64,
@@ -135,6 +147,8 @@ pub(crate) struct Protocols {
     resources: Vec<Arc<Resource>>,
     numa_node: i32,
     pub context: Arc<Context>,
+    // Dropped after all that may hold a completion.
+    pub requests: Requests,
 }
 
 impl Protocols {
@@ -164,16 +178,20 @@ impl Protocols {
             crossings: Vec::new(),
             busy: Vec::new(),
             unflushed: Vec::new(),
+            unfenced: Vec::new(),
+            overdue: Vec::new(),
+            put_service: Default::default(),
+            deferrals: Default::default(),
+            has_just_refused: false,
+            is_insisting: false,
             failing: Vec::new(),
             stream_ready: VecDeque::new(),
             changes: Vec::new(),
             copying: Default::default(),
-            budget: budget::Budget::new(context.config().unexpected_budget.unwrap_or(256 << 20)),
+            budget: budget::Budget::new(context.config().unexpected_budget),
             spare: Default::default(),
             spare_messages: Vec::new(),
-            loans: Default::default(),
             last_region: None,
-            epoch: 0,
             active_alignment: active_alignment.max(active::MIN_ALIGNMENT),
             id,
             secret,
@@ -184,10 +202,23 @@ impl Protocols {
         }
     }
 
+    pub fn address(&self, ports: &mut Ports, network_only: bool) -> Address {
+        let mut entries = Vec::new();
+        for (port, resource) in self.resources.iter().enumerate() {
+            let address: Box<[u8]> = ports.transport(port).address().into();
+            if (!network_only || resource.info.traits.scope == Scope::Network) && address.len() <= MAX_ADDRESS
+            {
+                let transport = resource.info.transport.as_str().into();
+                entries.push(Entry { transport, domain: resource.domain, address });
+            }
+        }
+        Address { worker: self.id, secret: self.secret, entries }
+    }
+
     /// Whether `pump` has anything to look at.
     #[inline]
     pub fn has_work(&self) -> bool {
-        self.busy.len() | self.changes.len() != 0
+        self.busy.len() | self.changes.len() | self.deferrals.link_count() != 0
     }
 
     /// Whether the application has something to collect.

@@ -2,12 +2,11 @@
 
 use slotmap::Key;
 
-use super::active::Delivery;
 use super::endpoint::{Express, Health, Reply};
-use super::header::{HOLD_DATA, Header, Kind, Label};
+use super::header::{Header, Kind, Label};
 use super::link::{Outflow, Payload, Then};
 use super::piecewise::PACKED_WHOLE;
-use super::push::PACKED_PIECE;
+use super::policy::{ALWAYS_EAGER, Delivery, Protocol, SendMode};
 use super::rma::RemoteOperation;
 use super::{EndpointId, FlushId, LinkId, Protocols, to_word};
 use crate::Status;
@@ -21,23 +20,22 @@ use crate::transport::shm::{FRAGMENT, Heading};
 const ENVELOPE_COST: usize = 128;
 /// A worker that only sends looks for a `Throttle` after this many bytes.
 const CREDIT: usize = 1 << 20;
-/// Data this short is part of the envelope, and is never held back.
-const ALWAYS_EAGER: usize = 64;
 
 pub enum Envelope {
-    Tag { tag: u64, is_sync: bool },
+    Tag { tag: u64, mode: SendMode },
     Active { label: Label, header: Vec<u8>, delivery: Delivery },
 }
 
 /// What the application has asked for. These start in order.
 pub enum Operation {
     Message(Envelope, Buffer, Completion),
+    Stream(Buffer, Completion),
     Remote(RemoteOperation),
-    /// Holds back what follows until the operations in flight have ended.
+    /// Holds back what follows until all that has started has finished.
     Fence,
-    /// Holds back what follows until every `Flush` has been answered.
-    Confirmed,
-    Flush(Option<FlushId>),
+    /// Holds back what follows until the accesses in flight have ended.
+    AfterGets,
+    Flush(FlushId),
 }
 
 impl Protocols {
@@ -66,8 +64,46 @@ impl Protocols {
                 self.hand_to_twin(twin, header.encode().frame(data));
                 true
             }
+            _ if self.is_insisting => self.send_or_refuse(ports, id, header, prefix, data),
             _ => false,
         }
+    }
+
+    /// Opens the short paths of an endpoint as far as that can be done, for a caller that takes no request.
+    pub fn insist(&mut self, ports: &mut Ports, id: EndpointId) {
+        if self.check_usable(id).is_ok() {
+            self.watch(ports, id);
+            self.spend(ports, id, if self.endpoints[id].credit > 2 * FRAGMENT { 0 } else { CREDIT });
+        }
+    }
+
+    /// Hands a short message to any transport, if nothing waits before it and the transport takes it.
+    #[cold]
+    fn send_or_refuse(
+        &mut self,
+        ports: &mut Ports,
+        id: EndpointId,
+        header: Header,
+        prefix: &[u8],
+        data: &[u8],
+    ) -> bool {
+        let endpoint = &self.endpoints[id];
+        let is_next =
+            self.check_usable(id).is_ok() && endpoint.health == Health::Good && endpoint.may_send_next();
+        let is_short =
+            prefix.len() + data.len() <= FRAGMENT && (endpoint.held_back == 0 || data.len() <= ALWAYS_EAGER);
+        let Some(main) = endpoint.main.filter(|&main| is_next && is_short && self.links[main].is_free())
+        else {
+            return false;
+        };
+        let mut flow = Outflow::new(header, [prefix, data].concat().into(), Then::Nothing);
+        let (has_all_gone, has_moved) = self.transmit(ports, main, &mut flow);
+        if has_moved && !has_all_gone {
+            self.links[main].backlog.push_back(flow);
+            self.pump_now(ports, id);
+        }
+        ports.push();
+        has_moved
     }
 
     /// Queues an operation, and starts it if it can.
@@ -86,20 +122,24 @@ impl Protocols {
         let endpoint = &mut self.endpoints[id];
         let is_next = endpoint.express.is_some()
             && endpoint.outbox.is_empty()
-            && matches!(operation, Operation::Message(..) | Operation::Remote(_));
+            && match &operation {
+                Operation::Remote(remote) => remote.device_atomic().is_none(),
+                operation => !matches!(operation, Operation::Flush(_)),
+            };
         match endpoint.main.filter(|_| is_next) {
             Some(main) => self.start(ports, main, operation),
             None => endpoint.outbox.push_back(operation),
         }
         // An operation that has gone whole leaves nothing for a pump to do before the next progress.
         let endpoint = &mut self.endpoints[id];
-        let has_gone = |main| is_next && self.links[main].is_free() && endpoint.device_work.is_empty();
+        let is_left = !endpoint.devices.queue.is_empty() || !endpoint.may_send_next();
+        let has_gone = |main| is_next && self.links[main].is_free() && !is_left;
         match endpoint.credit.checked_sub(length.saturating_add(ENVELOPE_COST)) {
             Some(credit) if endpoint.main.is_some_and(has_gone) => {
                 endpoint.credit = credit;
                 if !endpoint.settling.is_empty() || endpoint.sharing.is_active() {
                     self.wake(id);
-                    self.include_in_flush(id);
+                    self.note_outstanding(id);
                 }
             }
             _ => {
@@ -122,24 +162,23 @@ impl Protocols {
 
     /// Has the transports that have lanes deliver. Returns the number of events.
     pub fn poll(&mut self, ports: &mut Ports) -> usize {
-        self.poll_rings(ports, false) + ports.progress_others(self)
+        self.poll_rings(ports) + ports.progress_others(self)
     }
 
-    /// With `may_lend`, active messages may stay in their rings, as [`Event::Lent`](super::Event::Lent).
     #[inline(always)]
-    pub fn poll_rings(&mut self, ports: &mut Ports, may_lend: bool) -> usize {
+    pub fn poll_rings(&mut self, ports: &mut Ports) -> usize {
         let Some(shm) = &mut ports.shm else { return 0 };
         shm.poll(
             Kind::Done as u8,
             #[inline(always)]
-            |lane, frame, back| self.ring_frame(lane, frame, back, may_lend),
+            |lane, frame, back| self.ring_frame(lane, frame, back),
         )
     }
 
     /// Does what every busy endpoint can do now. Returns how many got anywhere.
     pub fn pump(&mut self, ports: &mut Ports) -> usize {
+        let (mut index, mut count) = (0, if self.deferrals.link_count() > 0 { self.resume() } else { 0 });
         self.tidy(ports);
-        let (mut index, mut count) = (0, 0);
         while let Some(&id) = self.busy.get(index) {
             let (has_moved, is_waiting) = self.pump_endpoint(ports, id);
             count += usize::from(has_moved);
@@ -159,18 +198,21 @@ impl Protocols {
         self.tidy(ports);
         if self.pump_endpoint(ports, id).1 {
             self.wake(id);
-            self.include_in_flush(id);
+            self.note_outstanding(id);
         }
     }
 
     /// Returns whether anything happened, and whether anything is left.
     fn pump_endpoint(&mut self, ports: &mut Ports, id: EndpointId) -> (bool, bool) {
+        if self.endpoints.get(id).is_some_and(|endpoint| endpoint.closing.may_part()) && self.is_alive(id) {
+            self.part(ports, id);
+        }
         let main = match self.endpoints.get(id) {
             Some(endpoint) if endpoint.health == Health::Good => endpoint.main,
             None if id.is_null() => return self.pump_copies(ports),
             _ => return (false, false),
         };
-        let Some(main) = main.or_else(|| self.connect(ports, id)) else {
+        let Some(main) = main.or_else(|| self.reconnect(ports, id)) else {
             let wants_lane = |endpoint: &super::Endpoint| {
                 endpoint.has_output() || (endpoint.is_watched && !endpoint.routes.is_empty())
             };
@@ -185,14 +227,11 @@ impl Protocols {
             has_moved |= self.settle(ports, id);
         }
         has_moved |= self.send_replies(ports, main);
-        while self.links[main].is_free()
-            && self.may_start_next(ports, id)
-            && let Some(operation) = self.endpoints[id].outbox.pop_front()
-        {
-            has_moved = true;
-            self.start(ports, main, operation);
+        if let Some(put) = self.endpoints[id].put.take() {
+            has_moved |= self.send_ring_put(ports, main, *put);
         }
         has_moved |= self.send_stream(ports, main);
+        has_moved |= self.start_queued(ports, main);
         // While both sides have something to read, each reads its own, which leaves it in the right cache.
         if !self.endpoints[id].sharing.is_reading() {
             has_moved |= self.push_pieces(ports, main);
@@ -201,13 +240,15 @@ impl Protocols {
         if self.pull_shared(ports, main) {
             has_moved = true;
             self.send_replies(ports, main);
+            self.start_queued(ports, main);
         }
 
         let (endpoint, link) = (&mut self.endpoints[id], &self.links[main]);
         let is_free = endpoint.links.iter().all(|&link| self.links[link].is_free());
         // The short path does not look at the threshold, so one that is set very low turns it off.
-        let is_express =
-            is_free && endpoint.outbox.is_empty() && endpoint.held_back == 0 && link.eager_limit >= FRAGMENT;
+        let is_open =
+            endpoint.health == Health::Good && endpoint.held_back == 0 && link.eager_limit >= FRAGMENT;
+        let is_express = is_free && is_open && endpoint.may_send_next();
         let ring = ports.shm_at(link.wire.port).map(|_| Express::Ring(link.wire.lane));
         endpoint.express =
             is_express.then(|| ring.or(link.twin.map(Express::Twin)).unwrap_or(Express::Transport));
@@ -217,6 +258,10 @@ impl Protocols {
 
     fn send_replies(&mut self, ports: &mut Ports, main: LinkId) -> bool {
         let (id, mut has_sent) = (self.links[main].endpoint, false);
+        if self.links[main].is_free() && std::mem::take(&mut self.endpoints[id].owes_receipt) {
+            let receipt = self.receipt(id, self.endpoints[id].served);
+            self.endpoints[id].replies.push_back(Reply::Frame(receipt));
+        }
         while self.links[main].is_free()
             && let Some(reply) = self.endpoints[id].replies.pop_front()
         {
@@ -229,74 +274,55 @@ impl Protocols {
         has_sent
     }
 
-    fn may_start_next(&mut self, ports: &mut Ports, id: EndpointId) -> bool {
+    /// Returns whether anything was started, or any flush got further.
+    fn start_queued(&mut self, ports: &mut Ports, main: LinkId) -> bool {
+        let (id, mut has_moved) = (self.links[main].endpoint, false);
+        loop {
+            has_moved |= self.endpoints[id].order.has_waiters() && self.advance_flushes(ports, main);
+            let may_start = self.may_start_next(ports, main);
+            let Some(operation) = self.endpoints[id].outbox.pop_front_if(|_| may_start) else {
+                return has_moved;
+            };
+            has_moved = true;
+            self.start(ports, main, operation);
+        }
+    }
+
+    fn may_start_next(&mut self, ports: &mut Ports, main: LinkId) -> bool {
+        let (id, is_free) = (self.links[main].endpoint, self.links[main].is_free());
         let endpoint = &self.endpoints[id];
         match endpoint.outbox.front() {
             None => false,
-            Some(Operation::Fence) => endpoint.remote.in_flight == 0,
-            Some(Operation::Confirmed) => endpoint.remote.confirming.is_empty(),
-            Some(Operation::Flush(_)) => {
-                // A transport that retransmits holds on to more than it has gathered.
-                endpoint.links.iter().for_each(|&link| {
-                    self.links[link].has_gathered =
-                        !self.links[link].is_rail || self.links[link].is_established
-                });
-                endpoint.remote.in_flight == 0
-                    && endpoint.stream.outgoing.is_empty()
-                    && self.settle(ports, id)
-            }
+            Some(_) if !is_free || endpoint.health != Health::Good || endpoint.is_occupied() => false,
+            Some(Operation::Flush(_)) => true,
+            Some(Operation::Fence) => self.may_pass_fence(main),
+            Some(Operation::AfterGets) => endpoint.order.in_flight == 0,
+            Some(_) if endpoint.closing.is_parting() => false,
             Some(Operation::Message(_, buffer, _)) => !buffer.is_copying(),
+            Some(Operation::Remote(remote)) if let Some((address, width)) = remote.device_atomic() => {
+                self.watch_reader(id);
+                self.may_bypass(ports, id, address, width)
+            }
             Some(_) => true,
         }
     }
 
     fn start(&mut self, ports: &mut Ports, main: LinkId, operation: Operation) {
+        let id = self.links[main].endpoint;
         match operation {
             Operation::Message(envelope, buffer, completion) => {
-                if self.goes_eagerly(ports, main, &envelope, &buffer) {
-                    self.send_eagerly(ports, main, envelope, buffer, completion);
-                } else {
-                    self.send_offer(ports, main, envelope, buffer, completion);
+                match self.choose(ports, main, &envelope, &buffer) {
+                    Protocol::Eager => self.send_eagerly(ports, main, envelope, buffer, completion),
+                    Protocol::Rendezvous => self.send_offer(ports, main, envelope, buffer, completion),
+                    Protocol::Held { tag } => self.send_held(ports, main, tag, buffer, completion),
                 }
             }
+            Operation::Stream(buffer, completion) => self.start_stream(ports, main, buffer, completion),
             Operation::Remote(operation) => self.start_remote(ports, main, operation),
-            Operation::Fence | Operation::Confirmed => {}
-            Operation::Flush(flush) => self.start_flush(ports, main, flush),
+            Operation::Fence => self.endpoints[id].order.pass_fence(),
+            Operation::AfterGets => {}
+            Operation::Flush(flush) => self.endpoints[id].order.add_waiter(flush),
         }
-    }
-
-    fn goes_eagerly(
-        &mut self,
-        ports: &mut Ports,
-        main: LinkId,
-        envelope: &Envelope,
-        buffer: &Buffer,
-    ) -> bool {
-        let (link, length) = (&self.links[main], buffer.len());
-        match envelope {
-            Envelope::Active { delivery: Delivery::Eager, .. } => return true,
-            Envelope::Active { delivery: Delivery::Rendezvous, .. } => return false,
-            _ => {}
-        }
-        let is_held_back = self.endpoints[link.endpoint].held_back & HOLD_DATA != 0 && length > ALWAYS_EAGER;
-        // What does not fit in the ring would need this worker's further calls, but an offer does not.
-        let mut would_stall = || {
-            ports
-                .shm_at(link.wire.port)
-                .is_some_and(|shm| shm.portion(link.wire.lane, length) != Some(length))
-                && buffer.contiguous().is_some()
-                && self.context.single_copy().is_some()
-        };
-        // A rendezvous too packs one piece while the receiver unpacks another.
-        let is_too_long_to_pack = length > PACKED_PIECE
-            && buffer.contiguous().is_none()
-            && self.resources[link.wire.port].device.is_none();
-        let is_sync = matches!(envelope, Envelope::Tag { is_sync: true, .. });
-        if length > link.eager_limit || is_held_back || (length > FRAGMENT && would_stall()) {
-            return false;
-        }
-        !is_too_long_to_pack
-            || (!is_sync && buffer.gpu().is_none() && self.may_go_piecewise(ports, main, length))
     }
 
     fn send_eagerly(
@@ -309,7 +335,9 @@ impl Protocols {
     ) {
         let length = buffer.len() as u64;
         let (header, prefix, is_sync) = match envelope {
-            Envelope::Tag { tag, is_sync } => (Header::Tag { tag, length }, Vec::new(), is_sync),
+            Envelope::Tag { tag, mode } => {
+                (Header::Tag { tag, length }, Vec::new(), mode == SendMode::Synchronous)
+            }
             Envelope::Active { label, header, .. } => {
                 (Header::Active { label: label.word(), length }, header, false)
             }
@@ -336,7 +364,7 @@ impl Protocols {
         }
         let (first, second) = match self.payloads(prefix, buffer) {
             Ok(payloads) => payloads,
-            Err(status) => return self.requests.complete(completion, status),
+            Err(status) => return self.lose_send(main, completion, status),
         };
         let (header, then) = match header {
             Header::Tag { tag, length } if is_sync => {
@@ -368,6 +396,22 @@ impl Protocols {
             _ => {}
         }
         buffer.read_all(&mut prefix).map(|()| (prefix.into(), None))
+    }
+
+    /// Offers what would have gone eagerly. Fences and flushes wait for it, as they would have.
+    fn send_held(
+        &mut self,
+        ports: &mut Ports,
+        main: LinkId,
+        tag: u64,
+        buffer: Buffer,
+        completion: Completion,
+    ) {
+        let (id, length) = (self.links[main].endpoint, buffer.len() as u64);
+        let offer = self.add_offer(id, buffer, completion, Vec::new());
+        self.offers[offer].generation = Some(self.endpoints[id].order.begin());
+        self.note_outstanding(id);
+        self.emit(ports, main, Header::HeldTag { tag, length, offer: to_word(offer) }.into());
     }
 
     fn send_offer(
@@ -410,6 +454,7 @@ impl Protocols {
         };
         self.failing.is_empty()
             && self.changes.is_empty()
+            && self.deferrals.link_count() == 0
             && self.copying.is_idle()
             && self.short_gets.is_empty()
             && !self.busy.iter().any(spins)

@@ -1,9 +1,6 @@
 //! Eager messages that are not contiguous and are too long for one frame. Each piece is packed straight into the ring,
 //! and the receiver unpacks it while the next is packed.
 
-use ucx_plugin_api::{Status, log};
-
-use super::connect::Change;
 use super::header::Header;
 use super::link::{Outflow, Then};
 use super::push::PACKED_PIECE;
@@ -57,14 +54,5 @@ impl Protocols {
             ),
             Err(status) => self.break_off(link, completion, status),
         }
-    }
-
-    /// The receiver has been promised bytes that cannot be had, and must not take any others for them.
-    #[cold]
-    fn break_off(&mut self, link: LinkId, completion: Completion, status: Status) {
-        log!(Error, "ending an endpoint in the middle of a message whose data cannot be packed: {status}");
-        self.requests.complete(completion, status);
-        self.start_failing(self.links[link].endpoint, status);
-        self.changes.push(Change::Ended(link, status));
     }
 }

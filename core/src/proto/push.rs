@@ -8,12 +8,14 @@ use super::gpu::Invitation;
 use super::header::{ANY_ORDER, CONFIRMED, COPIED, Header, UNSHARED, status_word};
 use super::inbound::{Outcome, VIOLATION};
 use super::link::{Outflow, Payload, Then};
-use super::shared_copy::{Claim, Direct, Share};
+use super::order::Generation;
+use super::shared_copy::{Direct, Share};
 use super::{EndpointId, LinkId, OfferId, Protocols, from_word};
 use crate::buffer::{Buffer, Span};
 use crate::memory::{Pin, Region, Right};
 use crate::request::Completion;
 use crate::transport::Ports;
+use crate::transport::shm::Claim;
 
 /// How much one endpoint pushes before the worker turns to other things.
 const TURN: usize = 1 << 20;
@@ -28,6 +30,8 @@ pub struct Offer {
     pub buffer: Buffer,
     completion: Completion,
     pub pins: Vec<Arc<Pin>>,
+    /// Set if fences and flushes wait for it.
+    pub generation: Option<Generation>,
     /// How much has yet to be handed over, if that is what ends the offer rather than `Done`.
     unsent: Option<usize>,
 }
@@ -68,7 +72,7 @@ impl Protocols {
     ) -> OfferId {
         let owner = &mut self.endpoints[endpoint];
         (owner.transfers, owner.offered) = (owner.transfers + 1, owner.offered.wrapping_add(buffer.len()));
-        self.offers.insert(Offer { endpoint, buffer, completion, pins, unsent: None })
+        self.offers.insert(Offer { endpoint, buffer, completion, pins, generation: None, unsent: None })
     }
 
     pub(super) fn remove_offer(&mut self, id: OfferId) -> Option<Completion> {
@@ -76,6 +80,7 @@ impl Protocols {
         let owner = &mut self.endpoints[offer.endpoint];
         (owner.transfers, owner.offered) =
             (owner.transfers - 1, owner.offered.wrapping_sub(offer.buffer.len()));
+        offer.generation.inspect(|&generation| owner.order.end(generation));
         self.reconsider(offer.endpoint);
         Some(offer.completion)
     }
@@ -216,10 +221,9 @@ impl Protocols {
                         limit
                     });
                     lent.or_else(|status| {
-                        let (gpu, mut bytes) =
-                            (region.on_gpu(status, address, limit, Right::Read)?, self.spare.take(limit)?);
+                        let mut bytes = self.spare.take(limit)?;
                         bytes.resize(limit, 0);
-                        gpu.read(address, &mut bytes)?;
+                        region.read_indirectly(status, address, &mut bytes)?;
                         self.emit(
                             ports,
                             link,

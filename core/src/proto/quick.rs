@@ -29,6 +29,8 @@ pub struct ShortGet {
     fetch: FetchId,
     origin: Origin,
     from: u64,
+    /// How many writes have to be carried out before it.
+    follows: u64,
     has_seen_a_tick: bool,
 }
 
@@ -84,7 +86,7 @@ impl Protocols {
     /// Whether this is a get or a fetching atomic that only needs asking for.
     #[inline(always)]
     pub(super) fn may_ask(
-        &mut self,
+        &self,
         id: EndpointId,
         access: RemoteAccess,
         key: &RemoteKey,
@@ -94,14 +96,13 @@ impl Protocols {
         let is_short = self.is_quick(id, Span::EMPTY)
             && (1..=SHORT_GET).contains(&into.len())
             && (key.is_out_of_reach() || (matches!(access, RemoteAccess::Atomic(_)) && key.is_unguarded()));
-        let endpoint = &mut self.endpoints[id];
+        let endpoint = &self.endpoints[id];
         is_short
-            && !endpoint.remote.is_fenced(self.epoch)
             && match access {
                 RemoteAccess::Put => false,
                 RemoteAccess::Get => !endpoint.sharing.peer_is_away,
                 RemoteAccess::Atomic(_) => {
-                    key.atomic_domain == 0 && !endpoint.remote.would_overtake_get(at, into.len())
+                    key.atomic_domain == 0 && !endpoint.order.would_overtake_get(at, into.len())
                 }
             }
     }
@@ -125,24 +126,25 @@ impl Protocols {
         };
         let has_left = self.express(ports, id, question(), &[], &[]);
         if matches!(access, RemoteAccess::Get) {
-            self.endpoints[id].remote.note_get(address, into.len());
+            self.endpoints[id].order.note_get(address, into.len());
         }
         self.add_fetch(Fetch::of_access(id, into.into(), Some(completion)));
         if matches!(access, RemoteAccess::Get) {
-            self.watch_short_get(asked, Origin::Region(region, key.mark), address);
+            let follows = self.endpoints[id].order.writes_before(address, into.len());
+            self.watch_short_get(asked, Origin::Region(region, key.mark), address, follows);
         }
         if !has_left {
             self.send_slowly(ports, id, question().into());
         }
         if self.endpoints.contains_key(id) {
-            self.include_in_flush(id);
+            self.note_outstanding(id);
         }
     }
 
     #[inline]
-    pub(super) fn watch_short_get(&mut self, fetch: FetchId, origin: Origin, from: u64) {
+    pub(super) fn watch_short_get(&mut self, fetch: FetchId, origin: Origin, from: u64, follows: u64) {
         while self.short_gets.pop_front_if(|get| !self.fetches.contains_key(get.fetch)).is_some() {}
-        self.short_gets.push_back(ShortGet { fetch, origin, from, has_seen_a_tick: false });
+        self.short_gets.push_back(ShortGet { fetch, origin, from, follows, has_seen_a_tick: false });
     }
 
     /// Reads the gets that have had no answer since the last tick. Returns how many.
@@ -152,6 +154,7 @@ impl Protocols {
             let Some(fetch) = self.fetches.get(get.fetch) else { continue };
             let endpoint = fetch.endpoint;
             if let (Some(into), Some(main)) = (fetch.buffer.contiguous(), self.endpoints[endpoint].main)
+                && (self.endpoints[endpoint].order.is_applied(get.follows) || self.catch_up(ports, endpoint))
                 && let Some(status) = self.read_alone(ports, main, get.origin, get.from, into)
             {
                 self.endpoints[endpoint].sharing.peer_is_away = true;
@@ -174,17 +177,13 @@ impl Protocols {
 
     /// Takes a frame from a ring. `back` leads to its sender.
     #[inline(always)]
-    pub fn ring_frame(&mut self, lane: Token, frame: Frame<'_>, back: &mut Outlet, may_lend: bool) -> Taken {
+    pub fn ring_frame(&mut self, lane: Token, frame: Frame<'_>, back: &mut Outlet) -> Taken {
+        if self.deferrals.may_apply() && self.must_wait(from_word(lane.0), frame.kind) {
+            return Taken::NotYet;
+        }
         let was_awaited = !self.posted.is_empty();
         if self.take_tag(lane, frame) {
             return self.after_message(was_awaited);
-        }
-        if frame.kind == Kind::Active as u8
-            && may_lend
-            && let Some(Header::Active { label, length }) = Header::decode(frame)
-            && self.lend_active(from_word(lane.0), label, length, frame.body)
-        {
-            return Taken::OnLoan;
         }
         self.other_ring_frame(lane, frame.kind, frame.head, frame.body, back)
     }
@@ -218,7 +217,11 @@ impl Protocols {
             return Taken::Wholly;
         }
         let fetches = self.fetches.len();
+        self.has_just_refused = false;
         self.handle(lane, kind, head, body);
+        if self.has_just_refused {
+            back.note_refusal();
+        }
         self.after_message(self.fetches.is_empty() && fetches > 0)
     }
 
@@ -287,9 +290,9 @@ impl Protocols {
             Header::Fetched { fetch, value, status: 0 } => {
                 self.take_answer(link, fetch, &value.to_ne_bytes())
             }
-            Header::Flush {} => {
+            Header::Flush { count } => {
                 self.answerable(link).filter(|&id| self.endpoints[id].write_error.is_none())?;
-                back.answer(Header::Flushed { status: status_word(Status::OK) }.encode().frame(&[]))
+                back.answer(Header::Applied { count, status: status_word(Status::OK) }.encode().frame(&[]))
             }
             _ => None,
         }

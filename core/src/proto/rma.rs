@@ -32,8 +32,14 @@ pub struct RemoteOperation {
     buffer: Buffer,
     /// `None` for an atomic that fetches nothing.
     pub completion: Option<Completion>,
-    /// Whether a fence stands between it and operations that were outstanding when it was issued.
-    is_fenced: bool,
+}
+
+impl RemoteOperation {
+    /// The bytes of an atomic that a device does. It cannot go as a message, so it has to wait for those before it.
+    pub fn device_atomic(&self) -> Option<(u64, usize)> {
+        let RemoteAccess::Atomic(atomic) = self.access else { return None };
+        (self.key.atomic_domain != 0).then_some((self.address, atomic.width))
+    }
 }
 
 impl RemoteAccess {
@@ -107,11 +113,6 @@ impl Protocols {
         )
     }
 
-    pub fn fence(&mut self) {
-        self.epoch += 1;
-        std::sync::atomic::fence(std::sync::atomic::Ordering::AcqRel);
-    }
-
     /// The short path: does the access now and returns its status, or does nothing.
     #[inline(always)]
     pub fn try_access(
@@ -123,27 +124,34 @@ impl Protocols {
         address: u64,
         local: Span,
     ) -> Option<Status> {
-        self.check_usable(id).ok().filter(|()| access.needs(local.len()).0 > 0)?;
-        let remote = &mut self.endpoints[id].remote;
-        let is_fenced = remote.is_fenced(self.epoch);
-        if !is_fenced && let Some(status) = access.in_place(key, address, local) {
+        let length = access.needs(local.len()).0;
+        self.check_usable(id).ok().filter(|()| length > 0)?;
+        let order = &self.endpoints[id].order;
+        if !matches!(access, RemoteAccess::Get) && order.would_overtake_get(address, length) {
+            return None;
+        }
+        if !order.is_barred()
+            && let Some(status) = access.in_place(key, address, local)
+        {
             return Some(status);
         }
-        let header = match access {
-            _ if is_fenced && remote.in_flight > 0 => return None,
-            _ if remote.would_overtake_get(address, access.needs(local.len()).0) => return None,
-            RemoteAccess::Put => Header::Put { region: key.region, address, length: local.len() as u64 },
-            RemoteAccess::Atomic(atomic) if local.is_empty() && key.atomic_domain == 0 => {
-                atomic_header(atomic, key, address, 0)
+        // Memory that is mapped here takes a message only if the slow path finds no other way.
+        let is_sent = key.is_out_of_reach() || key.gpu.is_some();
+        match access {
+            RemoteAccess::Put if is_sent && self.endpoints[id].may_send_next() => {
+                access.check(key, address, length).ok()?;
+                self.try_put(ports, id, (key, address), local.bytes())
             }
-            _ => return None,
-        };
-        access.check(key, address, local.len()).ok()?;
-        self.express(ports, id, header, &[], local.bytes()).then(|| {
-            self.endpoints[id].remote.unconfirmed = true;
-            self.include_in_flush(id);
-            Status::OK
-        })
+            RemoteAccess::Atomic(atomic) if local.is_empty() && key.atomic_domain == 0 => {
+                access.check(key, address, 0).ok().filter(|()| is_sent || key.is_unguarded())?;
+                self.express(ports, id, atomic_header(atomic, key, address, 0), &[], &[]).then(|| {
+                    self.endpoints[id].order.note_write(address, length);
+                    self.note_outstanding(id);
+                    Status::OK
+                })
+            }
+            _ => None,
+        }
     }
 
     #[inline(always)]
@@ -180,44 +188,34 @@ impl Protocols {
         buffer: Buffer,
         completion: Completion,
     ) {
-        let is_atomic = matches!(access, RemoteAccess::Atomic(_));
         let endpoint = &mut self.endpoints[id];
-        let is_fenced = endpoint.remote.is_fenced(self.epoch);
-        if is_fenced && std::mem::replace(&mut endpoint.remote.fenced_epoch, self.epoch) != self.epoch {
-            endpoint.outbox.push_back(Operation::Fence);
-        }
-        if is_fenced
-            && is_atomic
-            && key.atomic_domain != 0
-            && (endpoint.remote.has_messages_out() || endpoint.remote.queued > 0)
-        {
-            endpoint.outbox.extend([Operation::Flush(None), Operation::Confirmed]);
-        }
         if matches!(access, RemoteAccess::Get) {
-            endpoint.remote.note_get(address, buffer.len());
-        } else if endpoint.remote.would_overtake_get(address, access.needs(buffer.len()).0) {
-            endpoint.remote.reading = None;
-            endpoint.outbox.push_back(Operation::Fence);
+            endpoint.order.note_get(address, buffer.len());
+        } else if endpoint.order.would_overtake_get(address, access.needs(buffer.len()).0) {
+            endpoint.order.forget_gets();
+            endpoint.outbox.push_back(Operation::AfterGets);
         }
-        endpoint.remote.queued += 1;
+        endpoint.order.queued += 1;
         let completion = if buffer.is_empty() {
             self.requests.complete(completion, Status::OK);
             None
         } else {
             Some(completion)
         };
-        self.include_in_flush(id);
-        let operation = RemoteOperation { access, key: key.clone(), address, buffer, completion, is_fenced };
+        self.note_outstanding(id);
+        let operation = RemoteOperation { access, key: key.clone(), address, buffer, completion };
         self.submit(ports, id, 0, Operation::Remote(operation));
     }
 
     pub(super) fn start_remote(&mut self, ports: &mut Ports, main: LinkId, operation: RemoteOperation) {
-        let RemoteOperation { access, key, address, buffer, completion, is_fenced } = operation;
+        let RemoteOperation { access, key, address, buffer, completion } = operation;
         let id = self.links[main].endpoint;
-        let remote = &mut self.endpoints[id].remote;
-        remote.queued -= 1;
-        // Only another message is sure to come after the messages that went before the fence.
-        let may_bypass = !(is_fenced && remote.has_messages_out());
+        self.endpoints[id].order.queued -= 1;
+        // Only another message is sure to come after writes that have gone as messages. A put to the heap of a peer on
+        // this host follows them in the ring, or sees to them itself.
+        let is_put_to_heap =
+            matches!(access, RemoteAccess::Put) && key.is_out_of_reach() && key.device_keys.is_empty();
+        let may_bypass = !is_put_to_heap && self.may_bypass(ports, id, address, access.needs(buffer.len()).0);
         let may_touch = may_bypass && key.gpu.is_none();
         let (origin, local) =
             (Origin::Region(key.region, key.mark), buffer.contiguous().filter(|_| may_touch));
@@ -244,15 +242,13 @@ impl Protocols {
                 if length as usize > self.links[main].eager_limit {
                     self.seek_rails(ports, id);
                 }
-                self.start_device_work(fetch, transfer, address, &key.device_keys)
+                self.start_device_access(fetch, transfer, address, &key)
             }
         };
         match access {
             RemoteAccess::Put if by_device(Transfer::Write) => {}
             RemoteAccess::Get if by_device(Transfer::Read) => {}
-            RemoteAccess::Put => {
-                self.send_write(ports, main, fetch, Header::Put { region: key.region, address, length })
-            }
+            RemoteAccess::Put => self.send_put(ports, main, fetch, (&key, address)),
             RemoteAccess::Get if is_sequential => self.end_fetch(fetch, Status::UNSUPPORTED),
             RemoteAccess::Get => {
                 let (base, destination) =
@@ -279,26 +275,48 @@ impl Protocols {
                 self.emit(ports, main, atomic_header(atomic, &key, address, to_word(fetch)).into())
             }
             RemoteAccess::Atomic(atomic) => {
-                self.send_write(ports, main, fetch, atomic_header(atomic, &key, address, 0))
+                self.remove_fetch(fetch);
+                self.endpoints[id].order.note_write(address, atomic.width);
+                self.emit(ports, main, atomic_header(atomic, &key, address, 0).into());
             }
         }
     }
 
-    /// Sends a write as a message. It is no longer in flight: the next flush confirms it.
-    fn send_write(&mut self, ports: &mut Ports, main: LinkId, fetch: FetchId, header: Header) {
-        let Some(Fetch { buffer, completion, .. }) = self.remove_fetch(fetch) else { return };
+    /// Whether an access may go around the messages that have been sent.
+    pub(super) fn may_bypass(
+        &mut self,
+        ports: &mut Ports,
+        id: EndpointId,
+        address: u64,
+        length: usize,
+    ) -> bool {
+        let order = &self.endpoints[id].order;
+        order.is_applied(order.writes_before(address, length)) || self.catch_up(ports, id)
+    }
+
+    /// Sends a put as a message. It is no longer in flight: the next flush confirms it.
+    fn send_put(
+        &mut self,
+        ports: &mut Ports,
+        main: LinkId,
+        fetch: FetchId,
+        (key, address): (&RemoteKey, u64),
+    ) {
+        let Some(Fetch { buffer, completion: Some(completion), .. }) = self.remove_fetch(fetch) else {
+            return;
+        };
+        let (link, length) = (&self.links[main], buffer.len());
+        let (id, is_ring) = (link.endpoint, ports.shm_at(link.wire.port).is_some());
         match self.payloads(Vec::new(), buffer) {
+            Ok((payload, _)) if is_ring => {
+                self.start_ring_put(ports, main, (key, address), payload, completion)
+            }
             Ok((payload, _)) => {
-                self.endpoints[self.links[main].endpoint].remote.unconfirmed = true;
-                self.emit(
-                    ports,
-                    main,
-                    Outflow::new(header, payload, completion.map_or(Then::Nothing, Then::Complete)),
-                );
+                self.endpoints[id].order.note_write(address, length);
+                let header = Header::Put { region: key.region, address, length: length as u64 };
+                self.emit(ports, main, Outflow::new(header, payload, Then::Complete(completion)));
             }
-            Err(status) => {
-                completion.into_iter().for_each(|completion| self.requests.complete(completion, status))
-            }
+            Err(status) => self.lose_send(main, completion, status),
         }
     }
 
@@ -313,7 +331,7 @@ impl Protocols {
     #[inline]
     pub(super) fn put_whole(&mut self, id: EndpointId, region: u64, address: u64, bytes: &[u8]) {
         if let Err(status) = self.region(region).and_then(|region| region.write(address, bytes, true)) {
-            self.endpoints[id].write_error.get_or_insert(status);
+            self.refuse_write(id, status);
         }
     }
 
@@ -323,8 +341,8 @@ impl Protocols {
         match region.and_then(|region| region.extent.locate(address, length, Right::Write).map(|_| region)) {
             Ok(region) => Target::Put(region, address),
             Err(status) => {
-                self.endpoints[id].write_error.get_or_insert(status);
-                Target::Nowhere
+                self.refuse_write(id, status);
+                Target::RefusedPut
             }
         }
     }
@@ -336,22 +354,19 @@ impl Protocols {
             return Err(VIOLATION);
         };
         let atomic = Atomic::from_code(code, operand, compare).ok_or(VIOLATION)?;
-        Ok(self.region(region).and_then(|region| {
-            let on_gpu =
-                |status| region.on_gpu(status, address, atomic.width, Right::Write)?.apply(address, atomic);
-            region.with(address, atomic.width, Right::Write, |word| atomic.apply(word)).unwrap_or_else(on_gpu)
-        }))
+        Ok(self.region(region).and_then(|region| region.apply(address, atomic)))
     }
 
-    pub(super) fn serve_atomic(&mut self, id: EndpointId, header: Header, fetch: u64) -> Outcome {
-        let old = self.apply_atomic(header)?;
+    pub(super) fn serve_atomic(&mut self, link: LinkId, header: Header, fetch: u64) -> Outcome {
+        let (id, old) = (self.links[link].endpoint, self.apply_atomic(header)?);
         if fetch != 0 {
             self.reply(
                 id,
                 Header::Fetched { fetch, value: old.unwrap_or(0), status: status_word(old.map(drop).into()) },
             );
-        } else if let Err(status) = old {
-            self.endpoints[id].write_error.get_or_insert(status);
+        } else {
+            old.err().into_iter().for_each(|status| self.refuse_write(id, status));
+            self.note_served(link);
         }
         Ok(())
     }

@@ -7,8 +7,6 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use std::time::{Duration, Instant};
 
 use ucx_plugin_api::{Naming, Status};
@@ -20,7 +18,7 @@ use super::{FetchId, LinkId, Protocols, to_word};
 use crate::buffer::Span;
 use crate::memory::{Grant, Pin};
 use crate::transport::Ports;
-use crate::transport::shm::Neighbour;
+use crate::transport::shm::{Claim, Neighbour};
 
 /// Long enough to make the system call negligible.
 const DIRECT_PIECE: usize = 512 << 10;
@@ -127,24 +125,6 @@ pub enum Plan {
     Messages,
 }
 
-pub enum Claim<T> {
-    Piece(T),
-    /// An earlier transfer still has pieces left, or there is no room to send one.
-    NotYet,
-    AllTaken,
-}
-
-/// Returns an offset and a length.
-fn claim(counter: &AtomicU64, base: u64, length: usize, piece: usize) -> Claim<(usize, usize)> {
-    let end = base + length as u64;
-    let advance = |at: u64| (base..end).contains(&at).then(|| end.min(at.saturating_add(piece as u64)));
-    match counter.try_update(AcqRel, Acquire, advance) {
-        Ok(at) => Claim::Piece(((at - base) as usize, piece.min((end - at) as usize))),
-        Err(at) if at < base => Claim::NotYet,
-        Err(_) => Claim::AllTaken,
-    }
-}
-
 /// A half for each side, in whole pages.
 fn direct_piece(length: usize) -> usize {
     length.div_ceil(2).min(DIRECT_PIECE).next_multiple_of(4096)
@@ -205,7 +185,7 @@ impl Protocols {
         let Some(into) = fetch.buffer.contiguous().filter(|_| can_read) else { return Plan::Messages };
         let (endpoint, into) = (fetch.endpoint, into.part(0, fetch.expected));
         if matches!(origin, Origin::Region(..)) && into.len() <= SHORT_GET {
-            self.watch_short_get(id, origin, from);
+            self.watch_short_get(id, origin, from, 0);
             return Plan::Messages;
         }
         fetch.timing = self.endpoints[endpoint].sharing.model.choose(into.len());
@@ -246,7 +226,7 @@ impl Protocols {
         let piece = if is_direct { direct_piece(length) } else { portion };
         match self
             .neighbour(ports, share.link)
-            .map(|peer| claim(peer.outgoing_claims(), share.base, length, piece))
+            .map(|peer| peer.outgoing_claims().claim(share.base, length, piece))
         {
             Some(Claim::Piece((offset, length))) => {
                 let direct = is_direct.then_some((share.link, share.destination.wrapping_add(offset as u64)));
@@ -345,7 +325,7 @@ impl Protocols {
                         (true, false) => direct_piece(length),
                         (false, _) => stride,
                     };
-                    claim(peer.incoming_claims(), pull.base, length, piece)
+                    peer.incoming_claims().claim(pull.base, length, piece)
                 }
                 _ => Claim::AllTaken,
             };

@@ -8,6 +8,8 @@ use super::endpoint::Owner;
 use super::header::{HOLD_STREAM, Header};
 use super::inbound::Outcome;
 use super::link::{Outflow, Payload, Then};
+use super::order::Generation;
+use super::outbound::Operation;
 use super::{EndpointId, LinkId, Protocols};
 use crate::buffer::Buffer;
 use crate::request::Completion;
@@ -18,12 +20,20 @@ const CHUNK: usize = 4096;
 
 #[derive(Default)]
 pub struct Stream {
-    /// Each send, and how much of it has gone.
-    pub outgoing: VecDeque<(Buffer, usize, Completion)>,
+    /// The sends that have left the outbox.
+    pub outgoing: VecDeque<StreamSend>,
     /// Empty while there are bytes in `unread`.
     pub posted: VecDeque<Posted>,
     pub unread: VecDeque<StreamData>,
     is_listed: bool,
+}
+
+pub struct StreamSend {
+    buffer: Buffer,
+    /// How much has gone.
+    offset: usize,
+    generation: Generation,
+    pub completion: Completion,
 }
 
 #[derive(Clone, Copy)]
@@ -82,8 +92,7 @@ impl Posted {
 impl Protocols {
     #[inline(always)]
     pub fn try_stream_send(&mut self, ports: &mut Ports, id: EndpointId, data: &[u8]) -> bool {
-        self.endpoints.get(id).is_some_and(|endpoint| endpoint.stream.outgoing.is_empty())
-            && self.express(ports, id, Header::Stream { length: data.len() as u64 }, &[], data)
+        self.express(ports, id, Header::Stream { length: data.len() as u64 }, &[], data)
     }
 
     pub fn stream_send(&mut self, ports: &mut Ports, id: EndpointId, buffer: Buffer, completion: Completion) {
@@ -91,8 +100,20 @@ impl Protocols {
         if length == 0 {
             return self.requests.complete(completion, Status::OK);
         }
-        self.endpoints[id].stream.outgoing.push_back((buffer, 0, completion));
-        self.spend(ports, id, length);
+        self.submit(ports, id, length, Operation::Stream(buffer, completion));
+    }
+
+    pub(super) fn start_stream(
+        &mut self,
+        ports: &mut Ports,
+        main: LinkId,
+        buffer: Buffer,
+        completion: Completion,
+    ) {
+        let endpoint = &mut self.endpoints[self.links[main].endpoint];
+        let generation = endpoint.order.begin();
+        endpoint.stream.outgoing.push_back(StreamSend { buffer, offset: 0, generation, completion });
+        self.send_stream(ports, main);
     }
 
     /// Returns whether anything went.
@@ -103,8 +124,9 @@ impl Protocols {
         while pieces < 64
             && self.links[main].is_free()
             && self.endpoints[id].held_back & HOLD_STREAM == 0
-            && let Some((mut buffer, offset, completion)) = self.endpoints[id].stream.outgoing.pop_front()
+            && let Some(send) = self.endpoints[id].stream.outgoing.pop_front()
         {
+            let StreamSend { mut buffer, offset, generation, completion } = send;
             pieces += 1;
             let limit = self.piece_length(main).min(buffer.len() - offset);
             let payload = match buffer.contiguous() {
@@ -117,16 +139,19 @@ impl Protocols {
             let payload = match payload {
                 Ok(payload) => payload,
                 Err(status) => {
-                    self.requests.complete(completion, status);
-                    continue;
+                    self.endpoints[id].order.end(generation);
+                    self.break_off(main, completion, status);
+                    break;
                 }
             };
             let length = payload.bytes().len();
             let then = if offset + length == buffer.len() {
                 drop(buffer);
+                self.endpoints[id].order.end(generation);
                 Then::Complete(completion)
             } else {
-                self.endpoints[id].stream.outgoing.push_front((buffer, offset + length, completion));
+                let rest = StreamSend { buffer, offset: offset + length, generation, completion };
+                self.endpoints[id].stream.outgoing.push_front(rest);
                 Then::Nothing
             };
             self.emit(ports, main, Outflow::new(Header::Stream { length: length as u64 }, payload, then));
@@ -169,6 +194,17 @@ impl Protocols {
         drop(buffer);
         completion.set_info(0, filled as u64);
         self.requests.complete(completion, status.into());
+    }
+
+    /// Whether a receive of up to `room` bytes would end at once.
+    pub fn is_stream_ready(&self, id: EndpointId, how: StreamReceive, room: usize) -> bool {
+        let unread = self.endpoints.get(id).into_iter().flat_map(|endpoint| &endpoint.stream.unread);
+        let mut length = 0;
+        let is_full = unread.into_iter().any(|data| {
+            length += data.len();
+            length >= room
+        });
+        is_full || (length > 0 && length.is_multiple_of(how.granule.max(1))) || self.check_usable(id).is_err()
     }
 
     /// Bytes that came before the endpoint failed can still be received.

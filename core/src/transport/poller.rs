@@ -8,7 +8,7 @@ use rustix::event::Timespec;
 pub use rustix::event::epoll::EventFlags;
 use rustix::event::epoll::{self, CreateFlags, EventData};
 use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags};
-use ucx_plugin_api::{Error, Result};
+use ucx_plugin_api::{Error, Result, sparing_stdio};
 
 const BATCH: usize = 64;
 
@@ -23,8 +23,8 @@ pub struct Poller {
 
 impl Poller {
     pub fn new() -> Result<Self> {
-        let set =
-            epoll::create(CreateFlags::CLOEXEC).map_err(|error| Error::os("make an epoll set", error))?;
+        let set = sparing_stdio(|| epoll::create(CreateFlags::CLOEXEC))
+            .map_err(|error| Error::os("make an epoll set", error))?;
         Ok(Self { set, alarm: None })
     }
 
@@ -45,7 +45,8 @@ impl Poller {
     /// Makes the timer now, while there is a descriptor for it.
     pub fn reserve_alarm(&mut self) {
         if self.alarm.is_none() {
-            let timer = time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC).ok();
+            let timer =
+                sparing_stdio(|| time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)).ok();
             let is_watched =
                 |timer: &OwnedFd| self.add(timer, ALARM, EventFlags::IN | EventFlags::ET).is_ok();
             self.alarm = timer.filter(is_watched).map(|timer| (timer, Instant::now()));

@@ -6,22 +6,25 @@ mod listener;
 mod observer;
 mod operations;
 mod pace;
+mod recovery;
 mod wakeup;
 
+use std::ffi::c_void;
 use std::mem::ManuallyDrop;
+use std::ptr::NonNull;
 use std::sync::Arc;
 
-use ucx_plugin_api::{Error, MAX_ADDRESS, Result, Scope, Status, WorkerInfo, fail, log};
+use ucx_plugin_api::{Error, Generation, Result, Scope, Status, WorkerInfo, fail, log, sparing_stdio};
 
 use self::listener::Connections;
 pub use self::listener::{Client, ConnectionRequest, ListenerId};
 use self::observer::{Call, Observer, observed};
 use self::pace::Pace;
-pub use self::wakeup::Wakeup;
-use crate::address::{Address, Entry};
+pub use self::wakeup::{Sleeper, Wakeup};
+use crate::address::Address;
 use crate::context::Context;
 use crate::host::{self, Maker};
-use crate::proto::{EndpointId, EndpointInfo, Event, LentMessage, Protocols};
+use crate::proto::{EndpointId, EndpointInfo, Event, Protocols};
 use crate::request::{Completion, Finished, Request};
 use crate::transport::Ports;
 use crate::transport::shm::Shm;
@@ -49,12 +52,21 @@ pub struct Worker {
     others_waited: u32,
     wakeup: Option<Arc<Wakeup>>,
     is_armed: bool,
+    /// The current one, unless calls have to take care: the worker is observed, armed, inherited or broken.
+    carefree: Generation,
+    generation: Generation,
+    /// Why nothing works any longer.
+    fatal: Option<Status>,
     maker: Maker,
     observer: Option<Box<Observer>>,
 }
 
 impl Worker {
     pub fn new(context: &Arc<Context>, options: WorkerOptions) -> Result<Self> {
+        sparing_stdio(|| Self::open(context, options))
+    }
+
+    fn open(context: &Arc<Context>, options: WorkerOptions) -> Result<Self> {
         let alignment = options.active_alignment.max(1);
         if !alignment.is_power_of_two() || alignment > 1 << 21 {
             fail!(INVALID_PARAM, "the alignment {alignment} is not a power of two up to 2 MiB");
@@ -111,6 +123,9 @@ impl Worker {
             others_waited: 0,
             wakeup,
             is_armed: false,
+            carefree: Generation::NONE,
+            generation: Generation::current(),
+            fatal: None,
             maker: Maker::this_process(),
             observer: Observer::new(context),
         })
@@ -122,25 +137,13 @@ impl Worker {
 
     /// Whoever holds the address can send to the worker. `network_only` leaves out what works only on this host.
     pub fn address(&mut self, network_only: bool) -> Address {
-        let mut entries = Vec::new();
-        for port in self.ports.ids() {
-            let address: Box<[u8]> = self.ports.transport(port).address().into();
-            let resource = self.ports.resource(port);
-            if (!network_only || resource.info.traits.scope == Scope::Network) && address.len() <= MAX_ADDRESS
-            {
-                entries.push(Entry {
-                    transport: resource.info.transport.as_str().into(),
-                    domain: resource.domain,
-                    address,
-                });
-            }
-        }
-        Address { worker: self.protocols.id, secret: self.protocols.secret, entries }
+        self.protocols.address(&mut self.ports, network_only)
     }
 
     /// Sends nothing yet. An endpoint to this very worker is its own other side, unless `is_paired` makes each
     /// two such endpoints the two sides of one channel.
     pub fn connect(&mut self, address: Address, is_paired: bool) -> Result<EndpointId> {
+        self.check_health()?;
         let endpoint = self.protocols.create_endpoint(&mut self.ports, address, is_paired);
         self.after_call();
         endpoint.inspect(|&endpoint| self.show_endpoint(endpoint))
@@ -148,30 +151,26 @@ impl Worker {
 
     /// Has the peer's death noticed even if nothing is ever sent to it, at the price of a lane.
     pub fn watch(&mut self, endpoint: EndpointId) {
-        self.protocols.watch(&mut self.ports, endpoint);
-        self.after_call();
+        observed!(self, Call::Other, |worker| worker.protocols.watch(&mut worker.ports, endpoint))
     }
 
     /// Completes once everything sent has left. Transfers that wait for the peer's receive go on afterwards.
     pub fn close(&mut self, endpoint: EndpointId, completion: Completion) {
-        if !self.maker.is_this_process() {
-            return self.complete(completion, Status::OK, 0);
-        }
-        self.connections.forget(endpoint);
-        self.hide_endpoint(endpoint);
-        self.protocols.close(&mut self.ports, endpoint, completion);
-        self.after_call();
+        self.forget(endpoint);
+        observed!(self, Call::Other, |worker| worker.protocols.close(&mut worker.ports, endpoint, completion))
     }
 
     /// Cancels the endpoint's requests at once. The peer's side fails.
     pub fn close_by_force(&mut self, endpoint: EndpointId) {
-        if !self.maker.is_this_process() {
-            return;
+        self.forget(endpoint);
+        observed!(self, Call::Other, |worker| worker.protocols.close_by_force(&mut worker.ports, endpoint))
+    }
+
+    fn forget(&mut self, endpoint: EndpointId) {
+        if self.generation.is_current() {
+            self.connections.forget(endpoint);
+            self.hide_endpoint(endpoint);
         }
-        self.connections.forget(endpoint);
-        self.hide_endpoint(endpoint);
-        self.protocols.close_by_force(&mut self.ports, endpoint);
-        self.after_call();
     }
 
     /// An error if the endpoint has failed or has been closed.
@@ -186,21 +185,12 @@ impl Worker {
     /// Moves everything on, without blocking. Returns zero if nothing happened.
     #[inline(always)]
     pub fn progress(&mut self) -> usize {
-        observed!(self, Call::Progress, |worker| worker.progress_once(false))
-    }
-
-    /// The same, but an active message may stay where it has arrived, as [`Event::Lent`].
-    ///
-    /// # Safety
-    /// `end_loan` is called once for each such message, which is not used after that nor after the worker is gone.
-    #[inline(always)]
-    pub unsafe fn progress_lending(&mut self) -> usize {
-        observed!(self, Call::Progress, |worker| worker.progress_once(true))
+        observed!(self, Call::Progress, |worker| worker.progress_once())
     }
 
     #[inline(always)]
-    fn progress_once(&mut self, may_lend: bool) -> usize {
-        let mut events = self.protocols.poll_rings(&mut self.ports, may_lend);
+    fn progress_once(&mut self) -> usize {
+        let mut events = self.protocols.poll_rings(&mut self.ports);
         if self.ports.others_in_use() || self.protocols.has_work() {
             events += self.progress_further(events);
         }
@@ -241,6 +231,7 @@ impl Worker {
         let mut events: usize =
             self.ports.ids().map(|port| self.ports.tick(port, &mut *self.protocols)).sum();
         events += self.poll_managers() + self.protocols.read_overdue(&mut self.ports);
+        events += self.protocols.write_overdue(&mut self.ports) + self.protocols.review_budget();
         self.protocols.tidy(&mut self.ports);
         self.protocols.resolve_crossings(&mut self.ports);
         if failing > 0 {
@@ -265,6 +256,17 @@ impl Worker {
     pub unsafe fn new_request(&mut self) -> Option<(Request, Completion)> {
         // SAFETY: the caller's contract.
         unsafe { self.protocols.requests.take() }
+    }
+
+    /// Makes a request in the application's own memory.
+    ///
+    /// # Safety
+    /// As for `new_request`. The [`Request::SIZE`] bytes before `extension` are aligned to 8, and stay ours until
+    /// completion.
+    #[inline(always)]
+    pub unsafe fn place_request(&mut self, extension: NonNull<c_void>) -> (Request, Completion) {
+        // SAFETY: the caller's contract.
+        unsafe { self.protocols.requests.place(extension) }
     }
 
     /// Ends a request that no operation has been given.
@@ -296,18 +298,10 @@ impl Worker {
         self.protocols.requests.next_finished(skip)
     }
 
-    #[inline]
-    pub fn next_event(&mut self) -> Option<Event> {
-        self.protocols.events.pop_front()
-    }
-
-    /// The next event, if it is a lent message. It is read where it lies: a copy of the whole event would wait for the
-    /// stores that have just made it.
+    /// What has come behind an active message takes effect only after that has been taken here.
     #[inline(always)]
-    pub fn next_lent(&mut self) -> Option<LentMessage> {
-        let &Event::Lent(message) = self.protocols.events.front()? else { return None };
-        std::mem::forget(self.protocols.events.pop_front());
-        Some(message)
+    pub fn next_event(&mut self) -> Option<Event> {
+        self.protocols.next_event()
     }
 
     /// Ends every endpoint and cancels every request, which `next_finished` then reports. Dropping does so too.

@@ -1,10 +1,13 @@
-//! What the profiler and `ucx_vfs` see of a worker. Without either, a call costs one untaken branch.
+//! What surrounds a call: the profiler, `ucx_vfs`, sleepers, forks and panics. With none of these, it costs one untaken
+//! branch.
 
 use std::time::Instant;
 
 use slotmap::SecondaryMap;
+use ucx_plugin_api::{Generation, Status};
 
 use super::Worker;
+use super::recovery::{INHERITED, Unwinding};
 use crate::context::Context;
 use crate::profile;
 use crate::proto::{EndpointId, RemoteAccess};
@@ -28,6 +31,8 @@ pub enum Call {
     Receive(&'static str),
     Flush,
     Progress,
+    /// One that is not recorded.
+    Other,
 }
 
 /// How much a call has done. One that did nothing is not recorded.
@@ -68,6 +73,7 @@ impl Call {
             Self::Access(RemoteAccess::Atomic(_), ..) => "atomic",
             Self::Flush => "flush",
             Self::Progress => "progress",
+            Self::Other => "other",
         }
     }
 }
@@ -86,14 +92,18 @@ impl Observer {
     }
 }
 
-/// `observed!(self, call, |worker| body)`. The body is compiled twice, so that the usual copy stays in line.
+/// `observed!(self, call, |worker| body)` is how every call enters a worker. The body is compiled twice, so that the
+/// usual copy stays in line.
 macro_rules! observed {
     ($this:ident, $call:expr, |$worker:ident| $body:expr) => {
-        if $this.observer.is_none() {
-            let $worker = &mut *$this;
-            $body
+        if $this.carefree.is_current() {
+            let guard = $crate::worker::recovery::Unwinding(&mut *$this);
+            let $worker = &mut *guard.0;
+            let result = $body;
+            std::mem::forget(guard);
+            result
         } else {
-            $this.observe($call, move |$worker| $body)
+            $this.call_with_care($call, move |$worker| $body)
         }
     };
 }
@@ -102,14 +112,38 @@ pub(super) use observed;
 impl Worker {
     #[cold]
     #[inline(never)]
-    pub(super) fn observe<R: Effect>(&mut self, call: Call, body: impl FnOnce(&mut Self) -> R) -> R {
-        let start = self.observer.as_ref().is_some_and(|observer| observer.is_profiled).then(Instant::now);
-        let result = body(self);
-        if result.amount() > 0 {
-            start.inspect(|&start| profile::record(call.name(), start));
-            self.count(call, result.amount());
-        }
+    pub(super) fn call_with_care<R: Effect>(&mut self, call: Call, body: impl FnOnce(&mut Self) -> R) -> R {
+        let start = self.before_call(call);
+        let guard = Unwinding(self);
+        let result = body(guard.0);
+        std::mem::forget(guard);
+        self.finish_call(call, start, result.amount());
         result
+    }
+
+    /// Returns the time, if the call is to be timed.
+    fn before_call(&mut self, call: Call) -> Option<Instant> {
+        self.notice_fork();
+        if self.fatal == Some(Status::NOT_CONNECTED) && !matches!(call, Call::Other) {
+            crate::logging::warn_once(INHERITED.into());
+        }
+        let is_profiled = self.observer.as_ref().is_some_and(|observer| observer.is_profiled);
+        (is_profiled && !matches!(call, Call::Other)).then(Instant::now)
+    }
+
+    fn finish_call(&mut self, call: Call, start: Option<Instant>, amount: usize) {
+        if amount > 0 {
+            start.inspect(|&start| profile::record(call.name(), start));
+            self.count(call, amount);
+        }
+        // Whoever has armed the worker may be asleep, and this call has taken what would have woken it.
+        if self.is_armed && amount > 0 && matches!(call, Call::Progress) {
+            self.wake_sleepers();
+        }
+        self.after_call();
+        self.fatal.inspect(|&status| self.protocols.end_all_receives(status));
+        let needs_care = self.observer.is_some() || self.is_armed || self.fatal.is_some();
+        self.carefree = if needs_care { Generation::NONE } else { self.generation };
     }
 
     fn count(&mut self, call: Call, amount: usize) -> Option<()> {
@@ -119,7 +153,7 @@ impl Worker {
             Call::Access(_, id, length) => (id, [0, 0, 1, length]),
             Call::Receive(_) => return observer.folder.as_mut().map(|folder| folder.count([1, 0])),
             Call::Progress => return observer.folder.as_mut().map(|folder| folder.count([0, amount])),
-            Call::Flush => return None,
+            Call::Flush | Call::Other => return None,
         };
         let (folder, calls) = observer.endpoint(id)?;
         folder.count(amounts);

@@ -14,8 +14,8 @@ use super::observer::{Call, observed};
 use crate::buffer::{Buffer, Span};
 use crate::memory::RemoteKey;
 use crate::proto::{
-    ActiveMessage, ActiveSend, EndpointId, LentMessage, MessageId, Probed, Protocols, RemoteAccess,
-    StreamData, StreamReceive,
+    ActiveMessage, ActiveSend, EndpointId, MessageId, Probed, Protocols, RemoteAccess, SendMode, StreamData,
+    StreamReceive,
 };
 use crate::request::{Completion, Request};
 use crate::transport::Ports;
@@ -32,7 +32,16 @@ impl Worker {
             Ok(()) => start(&mut self.protocols, &mut self.ports, completion),
             Err(status) => self.protocols.requests.complete(completion, status),
         }
-        self.after_call();
+    }
+
+    /// Runs short paths for a caller that can take no request instead. They then work on every transport, whenever the
+    /// transport has room.
+    pub fn insist<T>(&mut self, endpoint: EndpointId, attempt: impl FnOnce(&mut Self) -> T) -> T {
+        observed!(self, Call::Other, |worker| worker.protocols.insist(&mut worker.ports, endpoint));
+        self.protocols.is_insisting = true;
+        let outcome = attempt(self);
+        self.protocols.is_insisting = false;
+        outcome
     }
 
     #[inline(always)]
@@ -51,9 +60,21 @@ impl Worker {
         buffer: Buffer,
         completion: Completion,
     ) {
+        let mode = if is_sync { SendMode::Synchronous } else { SendMode::Standard };
+        self.tag_send_as(endpoint, tag, mode, buffer, completion);
+    }
+
+    pub fn tag_send_as(
+        &mut self,
+        endpoint: EndpointId,
+        tag: u64,
+        mode: SendMode,
+        buffer: Buffer,
+        completion: Completion,
+    ) {
         observed!(self, Call::Send("tag_send", endpoint, buffer.len()), |worker| {
             worker.start(endpoint, completion, |protocols, ports, completion| {
-                protocols.tag_send(ports, endpoint, tag, is_sync, buffer, completion);
+                protocols.tag_send(ports, endpoint, tag, mode, buffer, completion);
             });
         })
     }
@@ -61,7 +82,7 @@ impl Worker {
     /// Posts a receive if no message is waiting. Its request is the worker's, or is placed before `own`.
     ///
     /// # Safety
-    /// As for [`Worker::new_request`], or with `own` for [`Request::place`].
+    /// As for [`Worker::new_request`], or with `own` for [`Worker::place_request`].
     #[inline(always)]
     pub unsafe fn try_tag_receive(
         &mut self,
@@ -71,13 +92,13 @@ impl Worker {
         own: Option<NonNull<c_void>>,
     ) -> Option<Request> {
         let protocols = &mut *self.protocols;
-        if self.observer.is_some() || protocols.has_unexpected() {
+        if !self.carefree.is_current() || protocols.has_unexpected() {
             return None;
         }
         // SAFETY: the caller's contract.
         let (request, completion) = unsafe {
             match own {
-                Some(own) => Request::place(own, protocols.requests.owner),
+                Some(own) => protocols.requests.place(own),
                 None => protocols.requests.take_spare()?,
             }
         };
@@ -87,19 +108,30 @@ impl Worker {
     /// Receives a message that is waiting, and returns its tag and length.
     #[inline(always)]
     pub fn try_tag_take(&mut self, tag: u64, mask: u64, span: Span) -> Option<(u64, usize)> {
-        observed!(self, Call::Receive("tag_recv"), |worker| {
-            worker.protocols.try_take(tag, mask, span).inspect(|_| worker.after_call())
-        })
+        observed!(self, Call::Receive("tag_recv"), |worker| { worker.protocols.try_take(tag, mask, span) })
     }
 
     /// Receives the oldest message, from any peer, whose tag equals `tag` in the bits of `mask`.
     #[inline(always)]
     pub fn tag_receive(&mut self, tag: u64, mask: u64, buffer: impl Into<Buffer>, completion: Completion) {
         observed!(self, Call::Receive("tag_recv"), |worker| {
-            if worker.protocols.tag_receive(&mut worker.ports, tag, mask, buffer, completion) {
-                worker.after_call();
-            }
+            worker.protocols.tag_receive(&mut worker.ports, tag, mask, buffer, completion);
         })
+    }
+
+    /// Whether `tag_receive` would end at once.
+    pub fn is_tag_ready(&mut self, tag: u64, mask: u64) -> bool {
+        self.protocols.is_tag_ready(tag, mask)
+    }
+
+    /// Whether `receive_message` would end at once.
+    pub fn is_message_ready(&self, message: MessageId) -> bool {
+        self.protocols.has_arrived(message)
+    }
+
+    /// Whether `stream_receive` would end at once.
+    pub fn is_stream_ready(&self, endpoint: EndpointId, how: StreamReceive, room: usize) -> bool {
+        self.protocols.is_stream_ready(endpoint, how, room)
     }
 
     /// With `remove`, only [`Worker::receive_message`] can receive the message.
@@ -111,13 +143,12 @@ impl Worker {
     pub fn receive_message(&mut self, message: MessageId, buffer: Buffer, completion: Completion) {
         observed!(self, Call::Receive("msg_recv"), |worker| {
             worker.protocols.receive_message(&mut worker.ports, message, buffer, completion);
-            worker.after_call();
         })
     }
 
     /// Ends a tag receive that no message has matched. Other requests go on.
     pub fn cancel(&mut self, request: Request) {
-        self.protocols.cancel(request);
+        observed!(self, Call::Other, |worker| worker.protocols.cancel(request))
     }
 
     #[inline(always)]
@@ -141,24 +172,15 @@ impl Worker {
         })
     }
 
-    /// A copy that outlasts the loan.
-    #[inline(always)]
-    pub fn copy_lent(&mut self, lent: LentMessage) -> Result<ActiveMessage, Status> {
-        self.protocols.copy_lent(lent)
-    }
-
-    /// See [`Worker::progress_lending`].
-    #[inline(always)]
-    pub fn end_loan(&mut self) {
-        self.protocols.end_loan(&mut self.ports);
-    }
-
     /// Takes back an active message's memory. If its offer has not been received, the send ends with `status`.
     #[inline(always)]
     pub fn release_active(&mut self, message: ActiveMessage, status: Status) {
         if let Some(offer) = message.offer {
-            self.protocols.decline_message(&mut self.ports, offer, status);
-            self.after_call();
+            observed!(self, Call::Other, |worker| worker.protocols.decline_message(
+                &mut worker.ports,
+                offer,
+                status
+            ));
         }
         self.protocols.recycle_active(message);
     }
@@ -187,15 +209,12 @@ impl Worker {
     ) {
         observed!(self, Call::Receive("stream_recv"), |worker| {
             worker.protocols.stream_receive(endpoint, how, buffer, completion);
-            worker.after_call();
         })
     }
 
     /// Some of the bytes that have arrived, without a copy.
     pub fn take_stream_data(&mut self, endpoint: EndpointId) -> Option<StreamData> {
-        let data = self.protocols.take_stream_data(endpoint);
-        self.after_call();
-        data
+        observed!(self, Call::Other, |worker| worker.protocols.take_stream_data(endpoint))
     }
 
     /// An endpoint that has had bytes arrive since it was last returned, and still has some.
@@ -239,23 +258,21 @@ impl Worker {
         })
     }
 
-    /// On each endpoint, the accesses issued so far take effect before any later one.
+    /// On each endpoint, the operations issued so far take effect before any later one.
     pub fn fence(&mut self) {
-        self.protocols.fence();
+        observed!(self, Call::Other, |worker| worker.protocols.fence())
     }
 
     /// On an endpoint that has failed, this fails only if the failure cost an operation.
     pub fn flush_endpoint(&mut self, endpoint: EndpointId, completion: Completion) {
         observed!(self, Call::Flush, |worker| {
             worker.protocols.flush(&mut worker.ports, &[endpoint], completion);
-            worker.after_call();
         })
     }
 
     pub fn flush(&mut self, completion: Completion) {
         observed!(self, Call::Flush, |worker| {
             worker.protocols.flush_worker(&mut worker.ports, completion);
-            worker.after_call();
         })
     }
 }

@@ -1,8 +1,11 @@
 //! The protocols under seeded delay, partial writes and failure, and the same workloads over each built-in
 //! transport.
 
+mod allocator;
 mod network;
+mod ordering;
 mod pair;
+mod recovery;
 
 use std::collections::VecDeque;
 
@@ -143,7 +146,33 @@ fn past_the_budget_senders_wait_and_the_wanted_message_still_gets_through() {
         let (last, _) = pair.receive(1, 2, 4000);
         assert_eq!(pair.wait(last), Status::OK);
         let held = sends.iter().filter(|send| send.status() == Status::OK).count() * 4000;
-        assert!((1 << 20..6 << 20).contains(&held), "{held}");
+        // The envelopes count too.
+        assert!((900 << 10..6 << 20).contains(&held), "{held}");
+    });
+}
+
+#[test]
+fn what_senders_have_kept_is_fetched_once_there_is_room() {
+    for_each_pair(&ALL_MEDIA, 3, &[("UNEXPECTED_BUDGET", "100k")], |pair| {
+        let (data, mut sends) = (pair.noise(4000), Vec::new());
+        let mut send = |pair: &mut Pair, tag| {
+            let send = pair.start(0, |worker, endpoint, done| {
+                worker.tag_send(endpoint, tag, false, data.0.into(), done)
+            });
+            (0..20).for_each(|_| pair.jiggle());
+            *sends.push_mut(send)
+        };
+        (0..60).for_each(|_| _ = send(pair, 1));
+        let last = send(pair, 2);
+        pair.until(|pair| pair.workers[1].probe(2, !0, false).is_some());
+        assert_eq!(last.status(), Status::IN_PROGRESS);
+        for _ in 0..60 {
+            let (receive, got) = pair.receive(1, 1, 4000);
+            assert!(pair.wait(receive) == Status::OK && got.bytes() == data.bytes());
+        }
+        assert_eq!(pair.wait(last), Status::OK);
+        let (receive, got) = pair.receive(1, 2, 4000);
+        assert!(pair.wait_alone(1, receive) == Status::OK && got.bytes() == data.bytes());
     });
 }
 
@@ -162,11 +191,13 @@ fn streams_and_active_messages_keep_their_order() {
             actives.push_back((id, header, data));
             pair.jiggle();
         }
+        let mut arrived = VecDeque::new();
         while let Some((id, header, sent)) = actives.pop_front() {
-            pair.until(|pair| pair.workers[1].has_news());
-            let Some(Event::Active(message)) = pair.workers[1].next_event() else {
-                panic!("no active message")
-            };
+            pair.until(|pair| {
+                arrived.extend(pair.take_actives(1));
+                !arrived.is_empty()
+            });
+            let message: ActiveMessage = arrived.pop_front().unwrap();
             assert_eq!(
                 (message.id, message.header(), message.reply),
                 (id, &header[..], Some(pair.endpoints[1]))
@@ -176,7 +207,11 @@ fn streams_and_active_messages_keep_their_order() {
                 let into = pair.keep(vec![0; message.length]);
                 let request =
                     pair.start(1, |worker, _, done| worker.receive_message(offer, into.0.into(), done));
-                assert_eq!(pair.wait(request), Status::OK);
+                pair.until(|pair| {
+                    arrived.extend(pair.take_actives(1));
+                    request.status() != Status::IN_PROGRESS
+                });
+                assert_eq!(request.status(), Status::OK);
                 data = into.bytes();
             }
             assert!(data == sent.bytes());
@@ -414,7 +449,8 @@ fn a_registration_is_reused_only_until_its_memory_is_reported_unmapped() {
         pair.network.state.lock().unwrap().registrations - before
     };
     assert_eq!([(); 2].map(|()| registrations_of_a_transfer()), [2, 2]);
-    ucx_core::unmap::enable_notices();
+    // SAFETY: the simulated devices reach memory by its address, so no registration of theirs goes stale.
+    unsafe { ucx_core::unmap::enable_notices() };
     assert_eq!([(); 2].map(|()| registrations_of_a_transfer()), [2, 0]);
     ucx_core::unmap::notice(sent.0.start() as usize + 500_000, 1);
     assert_eq!([(); 2].map(|()| registrations_of_a_transfer()), [1, 0]);
@@ -433,8 +469,8 @@ fn frames_of_nonsense_end_the_endpoint_and_nothing_else() {
         pair.start(1, |worker, _, done| worker.tag_receive(0, 0, guarded.part(8, 8), done));
         pair.until(|pair| pair.workers[0].probe(7, !0, false).is_some());
         while pair.workers[1].check(pair.endpoints[1]).is_ok() {
-            const HEAD_WORDS: [usize; 25] =
-                [0, 2, 3, 5, 2, 5, 1, 7, 7, 3, 3, 2, 3, 6, 3, 0, 1, 1, 0, 0, 2, 2, 0, 0, 1];
+            const HEAD_WORDS: [usize; 27] =
+                [0, 2, 3, 5, 2, 5, 1, 7, 7, 3, 3, 2, 3, 6, 3, 1, 2, 1, 1, 0, 2, 2, 0, 0, 3, 1, 1];
             let kind = pair.random.u8(..HEAD_WORDS.len() as u8);
             // This one ends a lane in good order, and the others are then given half a second.
             const ABANDONED: u8 = 22;
@@ -447,6 +483,7 @@ fn frames_of_nonsense_end_the_endpoint_and_nothing_else() {
             let body = vec![0xee; [0, 0, 1, 8][pair.random.usize(..4)]];
             pair.network.state.lock().unwrap().forge(kind, head, body);
             (0..10).for_each(|_| _ = pair.workers[1].progress());
+            while pair.workers[1].next_event().is_some() {}
         }
         assert_eq!([&guarded.bytes()[..8], &guarded.bytes()[16..]], [[0; 8]; 2]);
     });

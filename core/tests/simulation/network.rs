@@ -1,5 +1,5 @@
 //! A seeded network that does everything the transport contract allows: it delays, refuses, gathers and cuts
-//! frames, lets lanes overtake each other, leads nowhere, and fails.
+//! frames, lets lanes overtake each other, leaves acknowledged writes on the bus, leads nowhere, and fails.
 
 use std::collections::{HashMap, VecDeque};
 use std::os::fd::BorrowedFd;
@@ -31,6 +31,8 @@ pub struct State {
     ends: Vec<End>,
     registered: HashMap<u64, (u64, usize, Access)>,
     pub registrations: u64,
+    /// By device: the addresses and bytes of writes that have been acknowledged and are not in memory yet.
+    posted: [Vec<(u64, Vec<u8>)>; 2],
     /// Body bytes and transferred bytes, by device.
     pub carried: [usize; 2],
     /// Whether lanes dialled on the first device lead nowhere.
@@ -67,7 +69,16 @@ impl State {
         self.ends[lane ^ 1].incoming.extend(gathered);
     }
 
-    fn execute(&self, transfer: &Transfer) -> Status {
+    /// A device's writes stay ahead of all else that comes through it, and of nothing that comes through the other.
+    pub fn land(&mut self, device: u8) {
+        for (address, bytes) in self.posted[usize::from(device)].drain(..) {
+            // SAFETY: the range was registered, and deregistering lands all writes first.
+            unsafe { (address as *mut u8).copy_from(bytes.as_ptr(), bytes.len()) };
+        }
+    }
+
+    fn execute(&mut self, device: u8, transfer: &Transfer) -> Status {
+        self.land(device);
         let covers = |key, address, allows: &dyn Fn(Access) -> bool| {
             self.registered.get(&key).is_some_and(|&(start, length, access)| {
                 allows(access)
@@ -97,7 +108,8 @@ impl State {
             };
             match transfer.operation {
                 Operation::Read => local.copy_from(remote, transfer.length),
-                Operation::Write => local.copy_to(remote, transfer.length),
+                Operation::Write => self.posted[usize::from(device)]
+                    .push((transfer.remote, std::slice::from_raw_parts(local, transfer.length).to_vec())),
                 Operation::FetchAdd(value) => change(&|old| old.wrapping_add(value)),
                 Operation::CompareSwap(expected, new) => {
                     change(&|old| if old == expected { new } else { old })
@@ -162,7 +174,16 @@ impl Device for Card {
     }
 
     unsafe fn deregister(&self, registration: Registration) {
-        assert!(self.state.lock().unwrap().registered.remove(&registration.handle).is_some());
+        let state = &mut *self.state.lock().unwrap();
+        let (start, length, _) = state.registered.remove(&registration.handle).unwrap();
+        for device in 0..2 {
+            if state.posted[device]
+                .iter()
+                .any(|(address, _)| (start..start + length as u64).contains(address))
+            {
+                state.land(device as u8);
+            }
+        }
     }
 }
 
@@ -176,13 +197,16 @@ impl Port {
     fn step(&mut self, lane: usize, sink: &mut dyn Sink) -> bool {
         let mut guard = self.state.lock().unwrap();
         let state = &mut *guard;
+        if state.random.u8(..) == 0 {
+            state.land(self.address[0]);
+        }
         if state.ends[lane].is_over || state.random.u8(..4) == 0 {
             return false;
         }
         if state.random.bool()
             && let Some(transfer) = state.ends[lane].transfers.pop_front()
         {
-            let status = state.execute(&transfer);
+            let status = state.execute(self.address[0], &transfer);
             state.carried[usize::from(self.address[0])] += transfer.length;
             drop(guard);
             sink.transferred(transfer.token, status);
@@ -200,6 +224,7 @@ impl Port {
             let rest = body.split_off(state.random.usize(..body.len()));
             end.incoming.push_front(Item::Frame(Frame::CONTINUATION, Vec::new(), rest));
         }
+        state.land(self.address[0]);
         drop(guard);
         match item {
             Item::Dialled(hello) => {
@@ -218,6 +243,15 @@ impl Port {
     fn lanes(&self) -> Vec<usize> {
         let ends = &self.state.lock().unwrap().ends;
         (0..ends.len()).filter(|&lane| ends[lane].address == self.address && !ends[lane].is_over).collect()
+    }
+}
+
+impl Drop for Port {
+    fn drop(&mut self) {
+        // After a failed assertion the state is of no use.
+        if !self.state.is_poisoned() {
+            self.lanes().into_iter().for_each(|lane| self.close(Lane(lane as u32)));
+        }
     }
 }
 

@@ -245,9 +245,13 @@ impl Pair {
 
     /// Opens side 1's bytes to side 0.
     pub fn expose(&mut self, data: Data) -> (Arc<Region>, Arc<RemoteKey>) {
+        self.open(Backing::Lent(data.0))
+    }
+
+    pub fn open(&mut self, backing: Backing) -> (Arc<Region>, Arc<RemoteKey>) {
         let access = Access { local_write: true, remote_read: true, remote_write: true };
-        // SAFETY: the bytes outlive the context.
-        let region = unsafe { self.workers[1].context().map(Backing::Lent(data.0), access) }.unwrap();
+        // SAFETY: lent bytes are the pair's, which outlive the context.
+        let region = unsafe { self.workers[1].context().map(backing, access) }.unwrap();
         let key = self.workers[0].unpack_key(self.endpoints[0], &region.pack_key()).unwrap();
         (region, key)
     }
@@ -269,6 +273,15 @@ impl Pair {
 
     pub fn flush(&mut self) -> Status {
         let request = self.start(0, |worker, _, done| worker.flush(done));
-        self.wait(request)
+        let status = self.wait(request);
+        self.network.state.lock().unwrap().land(0);
+        status
+    }
+
+    pub fn take_actives(&mut self, side: usize) -> Vec<ActiveMessage> {
+        let events = std::iter::from_fn(|| self.workers[side].next_event());
+        events
+            .filter_map(|event| if let Event::Active(message) = event { Some(message) } else { None })
+            .collect()
     }
 }

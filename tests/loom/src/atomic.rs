@@ -32,6 +32,24 @@ macro_rules! atomic {
                 memory::word(self).swap(value.into(), order) as $word
             }
 
+            pub fn try_update(
+                &self,
+                set: Ordering,
+                fetch: Ordering,
+                mut change: impl FnMut($word) -> Option<$word>,
+            ) -> Result<$word, $word> {
+                let word = memory::word(self);
+                if memory::has(Weakness::SplitUpdates) {
+                    let old = word.load(fetch) as $word;
+                    return change(old)
+                        .map(|new| word.store(new.into(), Ordering::Release))
+                        .map(|()| old)
+                        .ok_or(old);
+                }
+                let outcome = word.fetch_update(set, fetch, |old| change(old as $word).map(u64::from));
+                outcome.map(|old| old as $word).map_err(|old| old as $word)
+            }
+
             pub fn fetch_or(&self, value: $word, order: Ordering) -> $word {
                 memory::word(self).fetch_or(value.into(), order) as $word
             }

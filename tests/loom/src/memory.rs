@@ -16,6 +16,8 @@ pub enum Weakness {
     RelaxedSlots,
     RelaxedPosition,
     NoFences,
+    /// A read-modify-write is a load and then a store.
+    SplitUpdates,
 }
 
 /// Loom takes the making of an object for a write, so all are made before the model's threads start.

@@ -630,8 +630,8 @@ typedef struct ucp_stream_poll_ep {
 /* Generated from capi/src/ucp/ */
 
 /**
- * Sets or removes the handler for one id. Every message is delivered whole. Its data may be kept if it comes with
- * `UCP_AM_RECV_ATTR_FLAG_DATA`, which `UCP_AM_FLAG_PERSISTENT_DATA` ensures.
+ * Sets or removes the handler for one id. Every message is delivered whole. Unless it is a rendezvous, it comes with
+ * `UCP_AM_RECV_ATTR_FLAG_DATA`, and its data may be kept.
  */
 ucs_status_t ucp_worker_set_am_recv_handler(ucp_worker_h worker, const ucp_am_handler_param_t *param);
 
@@ -822,7 +822,10 @@ ucs_status_ptr_t ucp_get_nbx(ucp_ep_h ep, void *buffer, size_t count, uint64_t r
 ucs_status_ptr_t ucp_atomic_op_nbx(ucp_ep_h ep, ucp_atomic_op_t opcode, const void *buffer, size_t count,
                                    uint64_t remote_addr, ucp_rkey_h rkey, const ucp_request_param_t *param);
 
-/** On each endpoint, makes the puts and atomics issued so far take effect before any later one. */
+/**
+ * On each endpoint, makes the operations issued so far take effect before any later one. Of a rendezvous, that
+ * covers only its envelope.
+ */
 ucs_status_t ucp_worker_fence(ucp_worker_h worker);
 
 /**

@@ -87,12 +87,20 @@ impl<T: Copy> Unexpected<T> {
         self.count == 0
     }
 
+    /// What the entries take, with room for an index.
+    #[inline(always)]
+    pub fn bytes(&self) -> usize {
+        self.count * (size_of::<Slot<T>>() + 3 * size_of::<usize>())
+    }
+
+    /// `None` if memory has run out.
     #[inline(always)]
     pub fn push(&mut self, tag: u64, message: T) -> Option<&mut T> {
         // Closing the holes moves every position, so the indexes go; the holes have paid for rebuilding them.
         if self.entries.len() > 4 * self.count + 64 {
             self.close_holes();
         }
+        self.entries.try_reserve(1).ok()?;
         self.count += 1;
         self.entries.push_mut((tag, Some(message))).1.as_mut()
     }

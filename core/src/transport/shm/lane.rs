@@ -15,7 +15,7 @@ use super::atomic::Ordering::{Relaxed, Release, SeqCst};
 use super::atomic::{compiler_fence, fence};
 use super::neighbour::Neighbour;
 use super::rhythm::Rhythm;
-use super::ring::{Allowance, Consumer, End, FLOOD, FRAGMENT, IN_SLOT, Producer};
+use super::ring::{Allowance, Consumer, End, FLOOD, FRAGMENT, IN_SLOT, Producer, TAKEABLE, TAKEN};
 use crate::mapping::Mapping;
 use crate::transport::socket;
 
@@ -40,8 +40,8 @@ const BATCH: usize = 64;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Taken {
     Wholly,
-    /// It is still being read, so the consumer holds it.
-    OnLoan,
+    /// It stays in the ring for a later poll.
+    NotYet,
     /// The frames after it are better left for the next poll.
     AsLast,
 }
@@ -73,6 +73,8 @@ pub struct ShmLane {
     /// Whether the ring has been out of room since the worker last slept.
     pub is_blocked: bool,
     has_asked_for_room: bool,
+    /// The consumer's position when the peer asked for room, until it has had its answer.
+    room_wanted_at: Option<u32>,
 }
 
 impl Outlet {
@@ -106,7 +108,7 @@ impl Outlet {
     fn call_peer(&self) {
         let attention = self.producer.end().theirs().attention.0.swap(POLLING, SeqCst);
         if let Some((bell, bit)) = &self.peer_bell {
-            bell.first_word().fetch_or(1 << bit, Release);
+            bell.first_word().fetch_or(1u64 << bit, Release);
         }
         if attention == SLEEPING || self.peer_bell.is_none() {
             // If the socket is full, it is readable already.
@@ -122,6 +124,11 @@ impl Outlet {
     #[inline(always)]
     pub fn has_slot(&mut self) -> bool {
         self.producer.has_slot()
+    }
+
+    #[cold]
+    pub fn note_refusal(&self) {
+        self.producer.end().mine().has_refused.0.store(1, Relaxed);
     }
 
     /// Sends a whole frame if the window has room as it is.
@@ -147,6 +154,7 @@ impl ShmLane {
             has_our_bell: false,
             is_blocked: false,
             has_asked_for_room: false,
+            room_wanted_at: None,
         })
     }
 
@@ -160,6 +168,16 @@ impl ShmLane {
 
     pub fn ask_for_room(&mut self) {
         self.has_asked_for_room = self.has_asked_for_room || self.outlet.note(ROOM_WANTED, None);
+    }
+
+    /// Answers a request for room once there is some. Returns whether one is still waiting.
+    pub fn grant_room(&mut self) -> bool {
+        let has_read =
+            |asked_at: &mut u32| *asked_at != self.consumer.position() || self.consumer.peek().is_none();
+        if self.room_wanted_at.take_if(has_read).is_some() {
+            self.outlet.note(ROOM_MADE, None);
+        }
+        self.room_wanted_at.is_some()
     }
 
     pub fn share_bell(&mut self, bell: impl AsFd, bit: usize) {
@@ -193,12 +211,21 @@ impl ShmLane {
                 self.rhythm.note_turn(self.outlet.producer.end());
             }
             self.consumer.expect_another(frame, earlier >= FLOOD);
-            let taken = take(self.token, frame, &mut self.outlet);
-            if taken == Taken::OnLoan {
-                self.consumer.hold();
+            // The peer of a lane that has ended may have died with the flag.
+            let (flags, is_contested) = (self.neighbour.end.mine(), frame.kind >= TAKEABLE);
+            let has_flag = is_contested && !self.ended;
+            if has_flag && !flags.start_carrying() {
+                break;
             }
-            self.consumer.advance();
-            if taken == Taken::AsLast {
+            let is_gone = is_contested && self.consumer.kind() == TAKEN;
+            let taken = if is_gone { Taken::Wholly } else { take(self.token, frame, &mut self.outlet) };
+            if taken != Taken::NotYet {
+                self.consumer.advance();
+            }
+            if has_flag {
+                flags.stop_carrying();
+            }
+            if taken != Taken::Wholly {
                 break;
             }
         }
@@ -232,7 +259,7 @@ impl ShmLane {
     }
 
     /// Reads the socket. An error is the reason why the lane is over.
-    pub fn read_notes(&mut self, sink: &mut dyn Sink) -> Result<(), Status> {
+    pub fn read_notes(&mut self) -> Result<(), Status> {
         let mut notes = [0; 64];
         let received = match socket::receive(&self.outlet.socket, &mut notes, RecvFlags::empty()) {
             Ok(received) => received,
@@ -243,8 +270,7 @@ impl ShmLane {
             if Status(note as i8).is_error() {
                 return Err(Status(note as i8));
             } else if note == ROOM_WANTED {
-                self.drain(sink);
-                self.outlet.note(ROOM_MADE, None);
+                self.room_wanted_at = Some(self.consumer.position());
             } else if note == ROOM_MADE {
                 self.has_asked_for_room = false;
             } else if let Some(bell) = received.attachment.as_ref().filter(|_| usize::from(note) < BELL_BITS)
@@ -261,8 +287,8 @@ impl Drop for ShmLane {
     /// Buffers go back to the application after this, so a write that the peer has begun must end first.
     fn drop(&mut self) {
         let end = &self.neighbour.end;
-        end.mine().closed.0.store(1, SeqCst);
-        while end.theirs().writing.0.load(SeqCst) != 0 {
+        end.close();
+        while end.is_written_to() {
             let hang_up = &mut [PollFd::new(&self.outlet.socket, PollFlags::RDHUP)];
             if poll(hang_up, Some(&Timespec { tv_sec: 0, tv_nsec: 100_000 })).is_ok_and(|ready| ready > 0) {
                 break;

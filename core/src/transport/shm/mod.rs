@@ -26,9 +26,9 @@ use self::address::ShmAddress;
 use self::attention::Attention;
 use self::lane::ShmLane;
 pub use self::lane::{Outlet, Taken};
-pub use self::neighbour::Neighbour;
+pub use self::neighbour::{Neighbour, PROOF_LIFETIME};
 use self::ring::{Allowance, End};
-pub use self::ring::{FRAGMENT, Heading};
+pub use self::ring::{Claim, FRAGMENT, Heading, TAKEABLE, Unread};
 use super::door::{Door, Magic, Visitor};
 use super::poller::{ALARM, EventFlags, Poller};
 use super::{descriptors, socket};
@@ -54,8 +54,8 @@ pub struct Shm {
     lanes: Slab<ShmLane>,
     attention: Attention,
     allowance: Allowance,
-    /// The rings of closed lanes that still have frames on loan.
-    retired: Vec<End>,
+    /// Lanes whose senders sleep until there is room.
+    wanting_room: Vec<usize>,
     /// Whether a lane has been out of room since the last `arm`.
     blocked: bool,
     /// Since when every `arm` has found a lane out of room.
@@ -76,7 +76,7 @@ impl Shm {
             lanes: Slab::new(),
             attention: Attention::new(worker.may_sleep),
             allowance: Allowance(WINDOW_ALLOWANCE),
-            retired: Vec::new(),
+            wanting_room: Vec::new(),
             blocked: false,
             blocked_since: None,
             door: Door::new(MAGIC, listeners, &poller, DOOR)?,
@@ -105,8 +105,7 @@ impl Shm {
         outlet.producer.write_in_place(room, &mut self.allowance, fill).inspect(|()| outlet.announce());
     }
 
-    /// [`Transport::progress`] without dynamic dispatch, and with a way to answer at once. A frame on
-    /// loan stays readable until `end_loans`.
+    /// [`Transport::progress`] without dynamic dispatch, and with a way to answer at once.
     #[inline(always)]
     pub fn poll(
         &mut self,
@@ -126,15 +125,21 @@ impl Shm {
         count
     }
 
-    /// Lets these lanes' senders overwrite what has been lent. No other lane has anything on loan.
-    #[inline(always)]
-    pub fn end_loans(&mut self, lenders: &[Lane]) {
-        for lane in lenders {
-            self.lanes.get_mut(lane.0 as usize).into_iter().for_each(|lane| lane.consumer.let_go());
-        }
-        if !self.retired.is_empty() {
-            self.retired = Vec::new();
-        }
+    /// Sends the start of `body` as one frame, with the heading for its length. Returns that length.
+    pub fn send_part<H: Heading>(
+        &mut self,
+        lane: Lane,
+        body: &[u8],
+        heading: impl FnOnce(usize) -> H,
+    ) -> Option<usize> {
+        let lane = &mut self.lanes[lane.0 as usize];
+        let part = &body[..lane.fragment(body.len()).min(body.len())];
+        lane.outlet.write(heading(part.len()).frame(part), &[], &mut self.allowance).then_some(part.len())
+    }
+
+    /// Has a sleeping worker woken, now and then, while it waits for the peer to read.
+    pub fn await_reader(&mut self, lane: Lane) {
+        (self.blocked, self.lanes[lane.0 as usize].is_blocked) = (true, true);
     }
 
     /// How much of a body of this length the lane takes at once, if any is worth sending now.
@@ -267,11 +272,15 @@ impl Transport for Shm {
         let ready = self.poller.ready();
         let noted = ready.iter().filter(|&&key| key != DOOR && key != ALARM);
         for &key in noted.clone() {
-            match self.lanes[key as usize].read_notes(sink) {
-                Ok(()) => self.attention.rouse(&mut self.lanes, key as usize),
+            match self.lanes[key as usize].read_notes() {
+                Ok(()) => {
+                    self.attention.rouse(&mut self.lanes, key as usize);
+                    self.wanting_room.push(key as usize);
+                }
                 Err(status) => self.end(key as usize, status, sink),
             }
         }
+        self.wanting_room.retain(|&index| self.lanes.get_mut(index).is_some_and(ShmLane::grant_room));
         let visitors = if ready.iter().any(|&key| self.door.is_called_by(key)) {
             self.door.admit(&mut self.poller)
         } else {
@@ -305,6 +314,5 @@ impl Transport for Shm {
         self.poller.remove(&lane.outlet.socket);
         self.attention.remove(index);
         self.allowance.0 += lane.outlet.producer.borrowed();
-        self.retired.extend(lane.consumer.is_holding().then(|| lane.neighbour.end.clone()));
     }
 }

@@ -2,20 +2,20 @@
 
 use std::os::fd::AsFd;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::fence;
 use std::time::{Duration, Instant};
 
 use ucx_plugin_api::{Credentials, Direction, Naming, PeerCopy, Result, Status, log};
 
-use super::ring::End;
+use super::ring::{Claims, End, Unread};
 use crate::buffer::Span;
 use crate::host;
 use crate::memory::{Grant, Pin, Views};
 use crate::plugins::Copier;
 
 /// Far less than it takes for a process to die and its id to come round again.
-const PROOF_LIFETIME: Duration = Duration::from_millis(1);
+pub const PROOF_LIFETIME: Duration = Duration::from_millis(1);
 
 pub struct Neighbour {
     pub(super) end: End,
@@ -52,6 +52,19 @@ impl Neighbour {
         true
     }
 
+    /// The peer's process id, if it has one in our namespace.
+    pub fn process(&self) -> Option<u32> {
+        (self.pid != 0).then_some(self.pid as u32)
+    }
+
+    pub fn unread(&self) -> Unread {
+        Unread(self.end.clone())
+    }
+
+    pub fn has_refused(&self) -> bool {
+        self.end.theirs().has_refused.0.load(Relaxed) != 0
+    }
+
     fn their_door(&self) -> u64 {
         self.end.theirs().door[1].load(Relaxed)
     }
@@ -77,13 +90,13 @@ impl Neighbour {
         self.end.theirs().proof[0].load(Acquire) != 0
     }
 
-    /// The claim counter for bytes that come to us.
-    pub fn incoming_claims(&self) -> &AtomicU64 {
-        &self.end.mine().claimed.0
+    /// The claims on bytes that come to us.
+    pub fn incoming_claims(&self) -> &Claims {
+        &self.end.mine().claims.0
     }
 
-    pub fn outgoing_claims(&self) -> &AtomicU64 {
-        &self.end.theirs().claimed.0
+    pub fn outgoing_claims(&self) -> &Claims {
+        &self.end.theirs().claims.0
     }
 
     /// Reads bytes that the peer has offered.
@@ -119,9 +132,8 @@ impl Neighbour {
 
     /// Runs `write` if the lane is open, and keeps the peer from closing it meanwhile.
     pub fn while_open<T>(&mut self, write: impl FnOnce(&mut Self) -> Result<T, Status>) -> Result<T, Status> {
-        self.end.mine().writing.0.store(1, SeqCst);
-        let result = self.check_open().and_then(|()| write(self));
-        self.end.mine().writing.0.store(0, Release);
+        let result = if self.end.start_writing() { write(self) } else { Err(Status::CONNECTION_RESET) };
+        self.end.stop_writing();
         result
     }
 
@@ -131,11 +143,15 @@ impl Neighbour {
         // SAFETY: the word outlives the copy.
         let into = unsafe { Span::new((&raw mut word).cast(), size_of_val(&word)) };
         let door = Grant { cookie: self.their_door(), start: address };
-        self.copy(copier, Direction::FromPeer, into, address, Some(door)).map(|()| word == value)
+        // The word speaks for what has been read before it, and for what is read after.
+        fence(Acquire);
+        let copied = self.copy(copier, Direction::FromPeer, into, address, Some(door));
+        fence(Acquire);
+        copied.map(|()| word == value)
     }
 
     pub fn check_open(&self) -> Result<(), Status> {
-        if self.end.theirs().closed.0.load(SeqCst) == 0 { Ok(()) } else { Err(Status::CONNECTION_RESET) }
+        if self.end.has_stayed_open() { Ok(()) } else { Err(Status::CONNECTION_RESET) }
     }
 
     fn prove(&mut self, copier: &Copier) -> Result<(), Status> {

@@ -1,12 +1,12 @@
 //! The reading end of a ring.
 
 use std::cell::Cell;
-use std::{ptr, slice};
+use std::ptr;
 
 use ucx_plugin_api::{Frame, MAX_HEAD};
 
 use super::super::atomic::Ordering::{Acquire, Release};
-use super::{Control, DATA, End, IN_SLOT, LINE, Ring, SLOTS, WORD, prefetch};
+use super::{Control, End, IN_SLOT, LINE, Ring, SLOTS, prefetch};
 
 /// Polling more of a body than this gets in its writer's way.
 const LONGEST_WATCHED: usize = 512;
@@ -14,8 +14,6 @@ const LONGEST_WATCHED: usize = 512;
 pub struct Consumer {
     end: End,
     position: u32,
-    /// Whether a frame that has been passed is still being read.
-    is_holding: bool,
     damaged: Cell<bool>,
     /// Where the rest of the next frame will lie if it is like the last, and where it will end.
     watched: Cell<(usize, usize)>,
@@ -23,7 +21,7 @@ pub struct Consumer {
 
 impl Consumer {
     pub fn new(end: End) -> Self {
-        Self { end, position: 0, is_holding: false, damaged: Cell::new(false), watched: Cell::default() }
+        Self { end, position: 0, damaged: Cell::new(false), watched: Cell::default() }
     }
 
     #[inline]
@@ -67,47 +65,28 @@ impl Consumer {
             prefetch::to_read(ptr::without_provenance(line));
             line += LINE;
         }
-        let slot = &ring.slots[self.position as usize % SLOTS];
+        let slot = ring.slot(self.position);
         let control = Control(slot.control.load(Acquire));
         if !control.is_for(self.position) {
             return None;
         }
-        let ((kind, head, body, word), inside) = (control.fields(), slot.bytes.get().cast::<u8>());
-        let source = if word == Control::INLINE && head + body <= IN_SLOT {
-            inside.wrapping_add(head)
-        } else if head <= MAX_HEAD && word * WORD + body <= DATA {
-            ring.data.get().cast::<u8>().wrapping_add(word * WORD)
-        } else {
+        // SAFETY: the sender leaves it alone until `advance`.
+        let frame = unsafe { ring.frame(slot, control) };
+        if frame.is_none() {
             self.damaged.set(true);
-            return None;
-        };
-        // SAFETY: both ranges were just checked, and the sender leaves them alone until `advance`.
-        let (head, body) =
-            unsafe { (slice::from_raw_parts(inside, head), slice::from_raw_parts(source, body)) };
-        Some(Frame { kind, head, body })
+        }
+        frame
+    }
+
+    /// The kind of the frame that `peek` has found, as it is now.
+    #[inline(always)]
+    pub fn kind(&self) -> u8 {
+        Control(self.ring().slot(self.position).control.load(Acquire)).fields().0
     }
 
     #[inline(always)]
     pub fn advance(&mut self) {
         self.position = self.position.wrapping_add(1);
-        if !self.is_holding {
-            self.end.mine().consumed.0.store(self.position, Release);
-        }
-    }
-
-    /// Keeps the next frame, and all after it, from being overwritten until `let_go`.
-    #[inline(always)]
-    pub fn hold(&mut self) {
-        self.is_holding = true;
-    }
-
-    pub fn is_holding(&self) -> bool {
-        self.is_holding
-    }
-
-    #[inline(always)]
-    pub fn let_go(&mut self) {
-        self.is_holding = false;
         self.end.mine().consumed.0.store(self.position, Release);
     }
 }

@@ -6,15 +6,22 @@
 
 mod clearing;
 mod consumer;
+mod private;
 mod producer;
+mod takeover;
 
 use std::cell::UnsafeCell;
 use std::os::fd::{AsFd, OwnedFd};
 use std::ptr::NonNull;
+use std::slice;
 use std::sync::Arc;
 
+use ucx_plugin_api::{Frame, MAX_HEAD};
+
 pub use self::consumer::Consumer;
+pub use self::private::{Claim, Claims};
 pub use self::producer::{Allowance, FLOOD, Heading, Producer};
+pub use self::takeover::{TAKEABLE, TAKEN, Unread};
 use super::atomic::{AtomicU32, AtomicU64};
 use crate::mapping::{Mapping, shared_file};
 use crate::prefetch::{self, LINE};
@@ -39,11 +46,14 @@ pub struct Flags {
     /// How this end wants to hear of new frames. The other end reads it after each send, and clears it.
     pub attention: Apart<AtomicU32>,
     consumed: Apart<AtomicU32>,
-    /// How far the bytes that this end receives by shared copy have been claimed, by either end.
-    pub claimed: Apart<AtomicU64>,
+    pub claims: Apart<Claims>,
+    /// Held by the end that is carrying out [`TAKEABLE`] frames of this end's incoming ring.
+    carrying: Apart<AtomicU32>,
+    /// Set for good once this end has refused a write. Only its answers then tell how writes have ended.
+    pub has_refused: Apart<AtomicU32>,
     /// Set while this end may be writing to the other's private memory.
-    pub writing: Apart<AtomicU32>,
-    pub closed: Apart<AtomicU32>,
+    writing: Apart<AtomicU32>,
+    closed: Apart<AtomicU32>,
     /// Whether both ends are to wait before they look for an answer.
     pub waits: Apart<AtomicU32>,
     /// The address and value of a word in this end's private memory, which tells it from a later process
@@ -63,6 +73,33 @@ struct Slot {
 struct Ring {
     slots: [Slot; SLOTS],
     data: UnsafeCell<[u8; DATA]>,
+}
+
+impl Ring {
+    #[inline(always)]
+    fn slot(&self, position: u32) -> &Slot {
+        &self.slots[position as usize % SLOTS]
+    }
+
+    /// The frame that a slot's first word describes, unless that points outside the ring.
+    ///
+    /// # Safety
+    /// The sender leaves the slot and its body alone while the frame is in use.
+    #[inline(always)]
+    unsafe fn frame<'a>(&'a self, slot: &'a Slot, control: Control) -> Option<Frame<'a>> {
+        let ((kind, head, body, word), inside) = (control.fields(), slot.bytes.get().cast::<u8>());
+        let source = if word == Control::INLINE && head + body <= IN_SLOT {
+            inside.wrapping_add(head)
+        } else if head <= MAX_HEAD && word * WORD + body <= DATA {
+            self.data.get().cast::<u8>().wrapping_add(word * WORD)
+        } else {
+            return None;
+        };
+        // SAFETY: both ranges were just checked, and the caller's contract.
+        let (head, body) =
+            unsafe { (slice::from_raw_parts(inside, head), slice::from_raw_parts(source, body)) };
+        Some(Frame { kind, head, body })
+    }
 }
 
 #[repr(C)]
@@ -155,8 +192,6 @@ impl End {
 
 #[cfg(test)]
 mod tests {
-    use ucx_plugin_api::Frame;
-
     use super::super::atomic::Ordering::Release;
     use super::*;
 
@@ -242,24 +277,6 @@ mod tests {
         };
         assert!(producer.write_in_place(FRAGMENT, allowance, fill).is_some());
         assert_eq!(consumer.peek().map(|frame| (frame.kind, frame.body)), Some((9, &[7; 300][..])));
-    }
-
-    #[test]
-    fn a_held_frame_is_not_overwritten() {
-        let ((mut producer, mut consumer), allowance) = (pair(), &mut Allowance(DATA));
-        let mut write = |byte| producer.write(Frame::continuation(&[byte; 500]), &[], allowance);
-        assert!(write(1));
-        let held = consumer.peek().unwrap().body.as_ptr();
-        consumer.hold();
-        consumer.advance();
-        assert_eq!(
-            (0..2 * SLOTS).take_while(|_| write(2)).inspect(|_| consumer.advance()).count(),
-            SLOTS - 1
-        );
-        // SAFETY: the consumer keeps the mapping alive.
-        assert_eq!(unsafe { std::slice::from_raw_parts(held, 500) }, [1; 500]);
-        consumer.let_go();
-        assert!(write(2));
     }
 
     #[test]

@@ -1,0 +1,186 @@
+//! What an endpoint has outstanding, which decides when fences and flushes pass. docs/ordering.md has the promises.
+//!
+//! Messages take effect in the order in which they are sent. An access that goes around them, by a load or a store, a
+//! single copy or a device, first asks here whether it has to follow one.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use ucx_plugin_api::Status;
+
+use super::FlushId;
+
+/// The operations between two flushes.
+#[derive(Clone, Copy, Default)]
+pub struct Generation(u32);
+
+/// A flush that has closed its generation.
+pub struct Waiter {
+    left: usize,
+    /// How many writes had gone as messages.
+    pub written: u64,
+    pub flush: FlushId,
+}
+
+#[derive(Default)]
+pub struct Order {
+    /// Puts, gets and atomics that have not started.
+    pub queued: usize,
+    /// Those that have, and that end here, with an answer or a device's completion.
+    pub in_flight: usize,
+    /// Covers the addresses of the gets among both.
+    reading: Range<u64>,
+
+    /// The accesses in flight, stream sends and held messages: all that the send queue has started and not finished.
+    started: usize,
+    /// How many of them flushes wait for.
+    awaited: usize,
+    waiters: VecDeque<Waiter>,
+    /// The generation of the first waiter.
+    oldest: u32,
+
+    /// How many writes have gone as messages, and how many of them are known to have been carried out.
+    written: u64,
+    applied: u64,
+    /// Covers the addresses of the others.
+    writing: Range<u64>,
+    /// No access may go around the messages until this many are applied. It is out of reach while a fence is queued.
+    barrier: u64,
+    fences: usize,
+    /// Flushes that wait only until so many writes are applied.
+    pub confirming: VecDeque<(u64, FlushId)>,
+    /// The first error of an operation that had no request left to report it.
+    pub error: Option<Status>,
+}
+
+fn range(address: u64, length: usize) -> Range<u64> {
+    address..address.saturating_add(length as u64)
+}
+
+#[inline(always)]
+fn overlap(first: &Range<u64>, second: &Range<u64>) -> bool {
+    first.start < second.end && second.start < first.end
+}
+
+#[inline(always)]
+fn widen(hull: &mut Range<u64>, is_in_use: bool, more: Range<u64>) {
+    *hull = if is_in_use { hull.start.min(more.start)..hull.end.max(more.end) } else { more };
+}
+
+impl Order {
+    #[inline(always)]
+    pub fn begin(&mut self) -> Generation {
+        self.started += 1;
+        Generation(self.oldest.wrapping_add(self.waiters.len() as u32))
+    }
+
+    #[inline(always)]
+    pub fn end(&mut self, Generation(generation): Generation) {
+        self.started -= 1;
+        if let Some(waiter) = self.waiters.get_mut(generation.wrapping_sub(self.oldest) as usize) {
+            (waiter.left, self.awaited) = (waiter.left - 1, self.awaited - 1);
+        }
+    }
+
+    /// Whether all that has been started has finished.
+    #[inline(always)]
+    pub fn is_idle(&self) -> bool {
+        self.started == 0
+    }
+
+    /// Has a flush wait for what has been started, and for nothing that starts later.
+    pub fn add_waiter(&mut self, flush: FlushId) {
+        let left = self.started - std::mem::replace(&mut self.awaited, self.started);
+        self.waiters.push_back(Waiter { left, written: self.written, flush });
+    }
+
+    pub fn has_waiters(&self) -> bool {
+        !self.waiters.is_empty()
+    }
+
+    /// Whether the oldest flush waits for the transports only.
+    pub fn has_ready_waiter(&self) -> bool {
+        self.waiters.front().is_some_and(|waiter| waiter.left == 0)
+    }
+
+    pub fn take_waiter(&mut self) -> Option<Waiter> {
+        self.waiters.pop_front().inspect(|_| self.oldest = self.oldest.wrapping_add(1))
+    }
+
+    #[inline(always)]
+    pub fn note_get(&mut self, address: u64, length: usize) {
+        widen(&mut self.reading, self.queued | self.in_flight != 0, range(address, length));
+    }
+
+    /// Whether a write issued now could change what an earlier get has yet to read. The API leaves their
+    /// order open, but Open MPI's `MPI_Get_accumulate` counts on it.
+    #[inline(always)]
+    pub fn would_overtake_get(&self, address: u64, length: usize) -> bool {
+        self.queued | self.in_flight != 0 && overlap(&self.reading, &range(address, length))
+    }
+
+    /// Call it when all that follows waits for the gets so far.
+    pub fn forget_gets(&mut self) {
+        self.reading = 0..0;
+    }
+
+    /// Counts a write that goes as a message.
+    #[inline(always)]
+    pub fn note_write(&mut self, address: u64, length: usize) {
+        widen(&mut self.writing, self.written != self.applied, range(address, length));
+        // What has had to follow the messages must not be overtaken either.
+        self.barrier = if self.is_barred() { self.barrier.max(self.written + 1) } else { self.barrier };
+        self.written += 1;
+    }
+
+    #[inline(always)]
+    pub fn written(&self) -> u64 {
+        self.written
+    }
+
+    #[inline(always)]
+    pub fn is_applied(&self, count: u64) -> bool {
+        count.min(self.written) <= self.applied
+    }
+
+    #[inline(always)]
+    pub fn has_writes_out(&self) -> bool {
+        self.written != self.applied
+    }
+
+    pub fn note_applied(&mut self, count: u64) {
+        self.applied = self.applied.max(count.min(self.written));
+    }
+
+    /// Each lane that is dialled anew counts its writes from zero. Those on the old one have been carried out.
+    pub fn restart_count(&mut self) {
+        (self.written, self.applied, self.barrier) = (0, 0, if self.fences > 0 { u64::MAX } else { 0 });
+    }
+
+    pub fn queue_fence(&mut self) {
+        (self.fences, self.barrier) = (self.fences + 1, u64::MAX);
+    }
+
+    /// Call it when all before the oldest queued fence has finished, or gone as a message.
+    pub fn pass_fence(&mut self) {
+        self.fences -= 1;
+        self.barrier = if self.fences == 0 { self.written } else { u64::MAX };
+    }
+
+    /// Whether a fence stands between an access issued now and something that has yet to take effect.
+    #[inline(always)]
+    pub fn is_barred(&self) -> bool {
+        self.barrier > self.applied
+    }
+
+    /// How many writes have to be applied before an access that starts now may go around the messages.
+    #[inline(always)]
+    pub fn writes_before(&self, address: u64, length: usize) -> u64 {
+        if self.is_barred() || overlap(&self.writing, &range(address, length)) { self.written } else { 0 }
+    }
+
+    /// Whether nothing is lost if the endpoint ends now.
+    pub fn is_quiet(&self) -> bool {
+        self.queued | self.started == 0 && !self.has_writes_out()
+    }
+}
