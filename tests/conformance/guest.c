@@ -1,8 +1,10 @@
 /* The library is a guest in somebody else's process. */
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -97,4 +99,84 @@ CASE(guest_child_uses_the_library, .apart = true, .stricter = true)
     }
     await_child(me, child);
     exchange(me);
+}
+
+/* The child's calls fail, and take nothing that is on its way to the parent. */
+CASE(guest_child_calls_on_the_inherited_worker, .apart = true, .on_host = true, .stricter = true)
+{
+    enum { MESSAGES = 40, SIZE = 3000 };
+    exchange(me);
+    barrier(me);
+    if (me->rank == 1) {
+        idle_until_turn(me);
+        for (int index = 0; index < MESSAGES; index++)
+            send_pattern(me, EP, SIZE, index);
+        return;
+    }
+    pass_turn(me);
+    pid_t child = fork();
+    if (child == 0) {
+        char byte;
+        close(STDERR_FILENO);
+        for (int turn = 0; turn < 200; turn++, usleep(100))
+            EQUAL(ucp_worker_progress(me->worker), 0);
+        CHECK(UCS_PTR_IS_ERR(ucp_tag_send_nbx(EP, &byte, 1, 1, &plain)));
+        CHECK(await(me, ucp_tag_recv_nbx(me->worker, &byte, 1, 0, 0, &plain)) < 0);
+        _exit(0);
+    }
+    int status;
+    CHECK(waitpid(child, &status, 0) == child && status == 0);
+    for (int index = 0; index < MESSAGES; index++)
+        receive_pattern(me, SIZE, index);
+}
+
+static void use_windows(rank_t *me, size_t length, size_t count)
+{
+    window_t *windows = calloc(count, sizeof(*windows));
+    ucp_request_param_t wide = with_datatype(ucp_dt_make_contig(8));
+    int before = count_descriptors();
+    for (size_t index = 0; index < count; index++)
+        windows[index] = open_window(me, length, true, 0);
+    CHECK(count_descriptors() < before + 16);
+    for (uint64_t index = 0; index < count && me->rank == 1; index++) {
+        void *pointer;
+        DONE(ucp_atomic_op_nbx(EP, UCP_ATOMIC_OP_SWAP, &index, 1, windows[index].address, windows[index].rkey, &wide));
+        if (uses_transport(EP, "posix"))
+            OK(ucp_rkey_ptr(windows[index].rkey, windows[index].address, &pointer));
+    }
+    DONE(ucp_worker_flush_nbx(me->worker, &plain));
+    barrier(me);
+    for (size_t index = 0; index < count; index++) {
+        CHECK(me->rank == 1 || word_in(windows[index].local) == index);
+        close_window(me, &windows[index]);
+    }
+    free(windows);
+}
+
+CASE(guest_spends_no_descriptor_on_a_region, .apart = true, .on_host = true, .stricter = true)
+{
+    exchange(me);
+    use_windows(me, 5000, 100);
+}
+
+CASE(guest_under_a_limit_on_file_size, .apart = true, .on_host = true, .stricter = true)
+{
+    exchange(me);
+    CHECK(setrlimit(RLIMIT_FSIZE, &(struct rlimit){MIB, MIB}) == 0);
+    use_windows(me, 2 * MIB, 2);
+    use_windows(me, 600 * KIB, 4);
+}
+
+CASE(guest_of_a_daemon_without_standard_descriptors, .apart = true, .bare = true, .on_host = true, .stricter = true)
+{
+    for (int number = 0; number <= STDERR_FILENO; number++)
+        close(number);
+    me->context = new_context(WAKING | UCP_FEATURE_AMO64);
+    me->worker = new_worker(me->context, UCS_THREAD_MODE_SINGLE);
+    EP = connect_worker(me, me->partner, me->worker, (ucp_ep_params_t){0});
+    exchange(me);
+    use_windows(me, 5000, 1);
+    arm(me->worker);
+    for (int number = 0; number <= STDERR_FILENO; number++)
+        CHECK(fcntl(number, F_GETFD) < 0);
 }

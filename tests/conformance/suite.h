@@ -179,6 +179,9 @@ void receive_pattern(rank_t *me, size_t length, ucp_tag_t tag);
 void exchange(rank_t *me);
 void set_handler(ucp_worker_h worker, unsigned id, ucp_am_recv_callback_t handler, void *arg, uint32_t flags);
 
+/* reply.c */
+int count_descriptors(void);
+
 /* listener.c: connections by socket address. */
 struct sockaddr_storage any_port(void);
 ucp_listener_params_t asking(ucp_conn_request_h *request);

@@ -189,3 +189,45 @@ CASE(wakeup_rests_without_descriptors, .features = WAKING, .apart = true, .uncon
     VERIFY(room, 20, 1);
     release(room);
 }
+
+static bool fires_within(ucp_worker_h worker, int milliseconds)
+{
+    struct pollfd events = {.events = POLLIN};
+    OK(ucp_worker_get_efd(worker, &events.fd));
+    return poll(&events, 1, milliseconds) == 1;
+}
+
+/* Another thread or task may be asleep on the descriptor, while this one makes the calls. */
+CASE(wakeup_outlasts_the_progress_of_another_thread, .apart = true, .features = WAKING, .on_host = true, .stricter = true)
+{
+    exchange(me);
+    for (int round = 0; round < 20; round++) {
+        if (me->rank == 1) {
+            idle_until_turn(me);
+            send_pattern(me, EP, 8, round);
+            continue;
+        }
+        arm(me->worker);
+        pass_turn(me);
+        receive_pattern(me, 8, round);
+        linger(me);
+        CHECK(fires_within(me->worker, 0));
+    }
+}
+
+CASE(wakeup_by_a_short_send_to_itself, .ranks = 1, .features = WAKING | UCP_FEATURE_AM | UCP_FEATURE_STREAM,
+     .on_host = true, .stricter = true)
+{
+    uint64_t word = 0;
+    publish_address(me, 0, me->worker);
+    ucp_ep_h ep = connect_to_published(me, 0, me->worker, (ucp_ep_params_t){0});
+    for (int round = 0; round < 6; round++) {
+        arm(me->worker);
+        ucs_status_ptr_t request = round % 3 == 0   ? ucp_tag_send_nbx(ep, &word, 8, 1, &plain)
+                                   : round % 3 == 1 ? ucp_stream_send_nbx(ep, &word, 8, &plain)
+                                                    : ucp_am_send_nbx(ep, 1, NULL, 0, &word, 8, &plain);
+        CHECK(fires_within(me->worker, 10000));
+        DONE(request);
+    }
+    DONE(ucp_ep_close_nbx(ep, &plain));
+}

@@ -150,14 +150,27 @@ impl Protocols {
         {
             has_moved = true;
             self.await_confirmation(id, waiter.written, waiter.flush);
-            let is_ring = ports.shm_at(self.links[main].wire.port).is_some();
-            if is_ring && !self.endpoints[id].order.is_applied(waiter.written) {
-                self.watch_reader(id);
-                self.emit(ports, main, Header::Flush { count: waiter.written }.into());
-            }
+            self.ask_for_receipt(ports, main, waiter.written);
             self.confirm(id, 0, Status::OK);
         }
         has_moved
+    }
+
+    /// Sees to it that this side hears when so many writes have been carried out.
+    pub(super) fn ask_for_receipt(&mut self, ports: &mut Ports, main: LinkId, count: u64) {
+        let id = self.links[main].endpoint;
+        if !self.endpoints[id].order.is_applied(count) && !self.has_receipts(main) {
+            self.watch_reader(id);
+            if self.endpoints[id].order.note_asked(count) {
+                self.emit(ports, main, Header::Flush { count }.into());
+            }
+        }
+    }
+
+    /// On RDMA, where a flush needs no call by the peer, that reports the writes that it has carried out unasked.
+    #[inline(always)]
+    fn has_receipts(&self, link: LinkId) -> bool {
+        self.resources[self.links[link].wire.port].domain != 0
     }
 
     fn has_all_left(&mut self, ports: &mut Ports, id: EndpointId) -> bool {
@@ -172,13 +185,11 @@ impl Protocols {
         self.settle(ports, id)
     }
 
-    /// Counts a write of the peer's that has been carried out or refused. A peer that cannot see how far its lane has
-    /// been read is told at once, since this side may be away when it flushes.
+    /// Counts a write of the peer's that has been carried out or refused.
     #[inline(always)]
     pub(super) fn note_served(&mut self, link: LinkId) {
-        let link = &self.links[link];
-        if self.resources[link.wire.port].device.is_some() {
-            let endpoint = self.wake(link.endpoint);
+        if self.has_receipts(link) {
+            let endpoint = self.wake(self.links[link].endpoint);
             (endpoint.served, endpoint.owes_receipt) = (endpoint.served + 1, true);
         }
     }

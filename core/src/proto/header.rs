@@ -84,7 +84,7 @@ headers! {
     /// With `fetch` not zero, `Fetched` answers.
     13 Atomic { region, address, code, operand, compare, fetch }
     14 Fetched { fetch, value, status }
-    /// Asks for `Applied`, which only on shared memory does not come unasked.
+    /// Asks for `Applied`, which on RDMA comes unasked.
     15 Flush { count }
     /// The first `count` of the `Put`s and of the `Atomic`s that fetch nothing have been carried out. `status` is the
     /// first error since the last `Applied`.

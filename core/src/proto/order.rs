@@ -42,6 +42,8 @@ pub struct Order {
     /// How many writes have gone as messages, and how many of them are known to have been carried out.
     written: u64,
     applied: u64,
+    /// How many the peer has been asked about.
+    asked: u64,
     /// Covers the addresses of the others.
     writing: Range<u64>,
     /// No access may go around the messages until this many are applied. It is out of reach while a fence is queued.
@@ -148,13 +150,19 @@ impl Order {
         self.written != self.applied
     }
 
+    /// Returns whether the question is a new one.
+    pub fn note_asked(&mut self, count: u64) -> bool {
+        std::mem::replace(&mut self.asked, count) != count
+    }
+
     pub fn note_applied(&mut self, count: u64) {
         self.applied = self.applied.max(count.min(self.written));
     }
 
     /// Each lane that is dialled anew counts its writes from zero. Those on the old one have been carried out.
     pub fn restart_count(&mut self) {
-        (self.written, self.applied, self.barrier) = (0, 0, if self.fences > 0 { u64::MAX } else { 0 });
+        (self.written, self.applied, self.asked) = (0, 0, 0);
+        self.barrier = if self.fences > 0 { u64::MAX } else { 0 };
     }
 
     pub fn queue_fence(&mut self) {

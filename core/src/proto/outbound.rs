@@ -300,8 +300,11 @@ impl Protocols {
             Some(_) if endpoint.closing.is_parting() => false,
             Some(Operation::Message(_, buffer, _)) => !buffer.is_copying(),
             Some(Operation::Remote(remote)) if let Some((address, width)) = remote.device_atomic() => {
-                self.watch_reader(id);
-                self.may_bypass(ports, id, address, width)
+                let may_bypass = self.may_bypass(ports, id, address, width);
+                if !may_bypass {
+                    self.ask_for_receipt(ports, main, self.endpoints[id].order.written());
+                }
+                may_bypass
             }
             Some(_) => true,
         }

@@ -29,6 +29,9 @@ macro_rules! atomic {
             }
 
             pub fn swap(&self, value: $word, order: Ordering) -> $word {
+                if memory::has(Weakness::SplitUpdates) {
+                    return self.try_update(order, Ordering::Acquire, |_| Some(value)).unwrap_or_default();
+                }
                 memory::word(self).swap(value.into(), order) as $word
             }
 
@@ -51,7 +54,7 @@ macro_rules! atomic {
             }
 
             pub fn fetch_or(&self, value: $word, order: Ordering) -> $word {
-                memory::word(self).fetch_or(value.into(), order) as $word
+                memory::word(self).fetch_or(value.into(), unless(Weakness::RelaxedBell, order)) as $word
             }
         }
     };

@@ -32,11 +32,12 @@ mod mapping {
     use rustix::event::{EventfdFlags, eventfd};
     use rustix::io::Result;
 
-    pub fn shared_file(_name: &str, _length: usize) -> Result<OwnedFd> {
+    pub fn shared_file(_name: &str, length: usize) -> Result<OwnedFd> {
+        crate::memory::add_segment(length);
         eventfd(0, EventfdFlags::CLOEXEC)
     }
 
-    /// A model has one segment, which both ends see at one address.
+    /// Both ends see a segment at one address. It is the latest that has been made with that length.
     pub struct Mapping(usize);
 
     impl Mapping {
@@ -49,7 +50,8 @@ mod mapping {
         }
 
         pub fn first_word(&self) -> &crate::atomic::AtomicU64 {
-            unreachable!("a worker with one lane has no bell")
+            // SAFETY: a segment starts on a page, and only the address is used.
+            unsafe { &*self.start().cast() }
         }
     }
 }
@@ -85,8 +87,13 @@ mod transport {
             Ok(1)
         }
 
-        pub fn receive(_: impl AsFd, _: &mut [u8], _: rustix::net::RecvFlags) -> Result<Received> {
-            Err(Errno::AGAIN)
+        /// It is always the note that brings the first lane its bell.
+        pub fn receive(socket: impl AsFd, into: &mut [u8], _: rustix::net::RecvFlags) -> Result<Received> {
+            into[0] = 0;
+            Ok(Received {
+                length: 1,
+                attachment: Some(socket.as_fd().try_clone_to_owned().or(Err(Errno::MFILE))?),
+            })
         }
     }
 }

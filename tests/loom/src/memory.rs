@@ -15,6 +15,7 @@ const LINE: usize = 64;
 pub enum Weakness {
     RelaxedSlots,
     RelaxedPosition,
+    RelaxedBell,
     NoFences,
     /// A read-modify-write is a load and then a store.
     SplitUpdates,
@@ -46,7 +47,9 @@ struct Page([u8; 4096]);
 thread_local! {
     static WORDS: RefCell<Pool<AtomicU64>> = RefCell::new(Pool::new(0, AtomicU64::default));
     static LINES: RefCell<Pool<UnsafeCell<()>>> = RefCell::new(Pool::new(0, UnsafeCell::default));
-    static SEGMENT: RefCell<Vec<Page>> = RefCell::default();
+    static PAGES: RefCell<Vec<Page>> = RefCell::default();
+    /// The length and the first page of each segment.
+    static SEGMENTS: RefCell<Vec<(usize, usize)>> = RefCell::default();
     static WEAKNESS: Cell<Option<Weakness>> = Cell::default();
 }
 
@@ -55,8 +58,9 @@ pub fn model(weakness: Option<Weakness>, size: usize, body: impl Fn() + Send + S
     let mut builder = loom::model::Builder::new();
     builder.max_branches = 10_000;
     WEAKNESS.set(weakness);
-    SEGMENT.set(vec![Page([0; _]); 1024]);
+    PAGES.set(vec![Page([0; _]); 2048]);
     builder.check(move || {
+        SEGMENTS.take();
         WORDS.set(Pool::new(size, AtomicU64::default));
         LINES.set(Pool::new(size, UnsafeCell::default));
         body();
@@ -67,11 +71,18 @@ pub(crate) fn has(weakness: Weakness) -> bool {
     WEAKNESS.get() == Some(weakness)
 }
 
+pub(crate) fn add_segment(length: usize) {
+    SEGMENTS.with_borrow_mut(|segments| {
+        let first = segments.last().map_or(0, |(length, first)| first + length.div_ceil(size_of::<Page>()));
+        segments.push((length, first));
+    });
+}
+
 pub(crate) fn segment(length: usize) -> *mut u8 {
-    SEGMENT.with_borrow_mut(|pages| {
-        assert!(length <= size_of_val(&pages[..]));
-        pages.as_mut_ptr().cast()
-    })
+    let (_, first) =
+        SEGMENTS.with_borrow(|segments| *segments.iter().rfind(|made| made.0 == length).unwrap());
+    PAGES
+        .with_borrow_mut(|pages| pages[first..first + length.div_ceil(size_of::<Page>())].as_mut_ptr().cast())
 }
 
 pub(crate) fn word<T>(place: &T) -> Rc<AtomicU64> {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use testkit::{Run, TempDir, Tree, cache, once_per_run, scratch};
+use testkit::{Run, TempDir, Tree, cache, once_per_run, scratch, workspace};
 
 pub use self::rebuild::rebuilt;
 
@@ -37,28 +37,14 @@ pub fn passes(suite: &mut Command) {
     suite.start().finish_within(SUITE_TIME_LIMIT).success();
 }
 
-/// Says why a test ends early. The test harness would swallow `eprintln!`.
-pub fn skip(reason: &str) {
-    std::io::Write::write_all(&mut std::io::stderr(), format!("skipped: {reason}\n").as_bytes()).unwrap();
-}
-
-/// Ends a test whose peer comes from conda-forge on a machine that cannot install it.
-#[macro_export]
-macro_rules! needs_micromamba {
-    () => {
-        if std::process::Command::new("micromamba").arg("--version").output().is_err() {
-            return $crate::skip("no micromamba");
-        }
-    };
-}
-
 /// An environment with this package of conda-forge, such as `ucx=1.18.1`. It is kept between runs.
 pub fn conda(package: &str) -> PathBuf {
     let folder = cache(&format!("conda-{}", package.replace('=', "-")));
     let (prefix, ready) = (folder.join("prefix"), folder.join("ready"));
     once_per_run(&folder.join("stamp"), || {
         if !ready.exists() {
-            let mut create = Command::new("micromamba");
+            let own = workspace().join("target/tools/bin/micromamba");
+            let mut create = Command::new(if own.exists() { own } else { "micromamba".into() });
             create.args(["create", "--yes", "--quiet", "--channel", "conda-forge", "--prefix"]);
             create.arg(&prefix).arg(package).start().finish_within(SUITE_TIME_LIMIT).success();
             std::fs::write(&ready, "").expect("cannot mark the environment as ready");

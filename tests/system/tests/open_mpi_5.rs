@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use testkit::{Network, Run, Tree, compile};
-use ucx_system_tests::{conda, force_ucx, job_is_right, needs_micromamba, source};
+use ucx_system_tests::{conda, force_ucx, job_is_right, source};
 
 /// The environment without its own UCX, which its run path would prefer to ours.
 fn environment() -> PathBuf {
@@ -40,7 +40,6 @@ fn job(network: &Network, name: &str, options: impl FnOnce(&mut Command) -> &mut
 
 #[test]
 fn mpi_runs_through_ucx() {
-    needs_micromamba!();
     let network = Network::new(1);
     for transports in ["all", "tcp,self"] {
         job_is_right(
@@ -52,13 +51,11 @@ fn mpi_runs_through_ucx() {
 
 #[test]
 fn openshmem_runs_through_ucx() {
-    needs_micromamba!();
     job_is_right(&mut job(&Network::new(1), "shmem_job", force_ucx), 2);
 }
 
 #[test]
 fn its_defaults_are_silent() {
-    needs_micromamba!();
     // Without an RDMA device its one-sided component complains on the C original too.
     let anywhere = ["--allow-run-as-root", "--oversubscribe", "--mca", "osc", "^ucx"];
     job_is_right(&mut job(&Network::new(1), "mpi_job", |launcher| launcher.args(anywhere)), 2);
@@ -66,7 +63,6 @@ fn its_defaults_are_silent() {
 
 #[test]
 fn a_job_that_asks_for_ucc_or_uct_does_without() {
-    needs_micromamba!();
     let network = Network::new(1);
     for request in [["--mca", "coll_ucc_enable", "1"], ["--mca", "btl_uct_memory_domains", "all"]] {
         let job = job(&network, "mpi_job", |launcher| force_ucx(launcher).args(request)).finish().success();

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use testkit::{Run, Tree, compile, scratch};
 use ucx_capi_generate::{Api, Kind, declarator, prototype};
-use ucx_system_tests::{conda, conformance, exports, needs_micromamba, passes, source, two_sides};
+use ucx_system_tests::{conda, conformance, exports, passes, source, two_sides};
 
 const INCLUDES: &str = "#include <ucp/api/ucp.h>\n#include <ucm/api/ucm.h>\n";
 
@@ -54,7 +54,6 @@ fn facts(api: &Api) -> Vec<String> {
 
 #[test]
 fn every_layout_and_constant_is_the_same() {
-    needs_micromamba!();
     let facts = facts(&Api::read().unwrap());
     assert!(facts.len() > 600, "only {} facts", facts.len());
     let prints: String =
@@ -72,7 +71,6 @@ fn every_layout_and_constant_is_the_same() {
 /// C accepts a second declaration only if it agrees with the first.
 #[test]
 fn every_prototype_typedef_and_tag_agrees() {
-    needs_micromamba!();
     let api = Api::read().unwrap();
     let mut again = INCLUDES.to_owned();
     for item in &api.0 {
@@ -105,7 +103,6 @@ fn names(tree: &Tree) -> BTreeSet<String> {
 
 #[test]
 fn no_name_is_missing() {
-    needs_micromamba!();
     let (ours, theirs) = (Tree::staged(), original());
     assert_eq!(&names(&theirs) - &names(&ours), BTreeSet::new());
     let library = Path::new("libucp.so.0");
@@ -116,7 +113,6 @@ fn no_name_is_missing() {
 
 #[test]
 fn its_macros_pass_the_test_of_ours() {
-    needs_micromamba!();
     let tree = original();
     let flags = [
         &system_include(&tree),
@@ -129,20 +125,17 @@ fn its_macros_pass_the_test_of_ours() {
 
 #[test]
 fn it_passes_the_suite_in_one_worker() {
-    needs_micromamba!();
     passes(conformance(&original(), "self").args(["--common", "--loopback"]));
 }
 
 #[test]
 fn it_passes_the_suite_over_tcp() {
-    needs_micromamba!();
     passes(conformance(&original(), "tcp,self").arg("--common"));
 }
 
 /// On shared memory alone it neither takes clients nor notices a failure.
 #[test]
 fn it_passes_the_suite_over_shared_memory() {
-    needs_micromamba!();
     for transports in ["sm,self", "mm,self"] {
         let mut suite = conformance(&original(), transports);
         passes(suite.env("UCX_MM_ERROR_HANDLING", "y").args([
@@ -155,7 +148,6 @@ fn it_passes_the_suite_over_shared_memory() {
 
 #[test]
 fn a_program_built_for_its_uct_lists_our_devices() {
-    needs_micromamba!();
     let tree = Tree::staged();
     let flags = [&system_include(&original()), &format!("-L{}", tree.lib().display()), "-luct"];
     let program = compile("cc", "uct-devices", &[source("uct_devices.c")], &flags);
@@ -166,7 +158,6 @@ fn a_program_built_for_its_uct_lists_our_devices() {
 
 #[test]
 fn its_address_is_refused_in_so_many_words() {
-    needs_micromamba!();
     let [ours, theirs] = [Tree::staged(), original()].map(|tree| {
         let mut suite = conformance(&tree, "tcp");
         suite.arg("tag_expected");

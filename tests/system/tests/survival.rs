@@ -58,12 +58,8 @@ fn lanes_outnumber_the_soft_limit_on_descriptors() {
 }
 
 #[test]
+#[cfg_attr(little_memory, ignore = "needs 8 GiB of memory")]
 fn a_message_of_5_gib_arrives_whole() {
-    let memory = fs::read_to_string("/proc/meminfo").unwrap();
-    let available = memory.lines().find_map(|line| line.strip_prefix("MemAvailable:")?.strip_suffix("kB"));
-    if available.unwrap().trim().parse::<u64>().unwrap() < 7 << 20 {
-        return ucx_system_tests::skip("less than 7 GiB of memory is free");
-    }
     for transports in ["all", "tcp"] {
         run(transports, "endurance_of_a_5_gib_message");
     }
@@ -74,6 +70,26 @@ fn a_receiver_with_little_memory_survives_any_sender() {
     for transports in ["all", "tcp"] {
         run(transports, "capped_*");
     }
+}
+
+#[test]
+fn a_backlog_takes_the_memory_that_there_is() {
+    for transports in ["all", "tcp"] {
+        run(transports, "reliance_on_memory_for_a_backlog");
+    }
+}
+
+#[test]
+fn no_send_below_a_raised_threshold_waits_for_its_receive() {
+    for (transports, threshold) in [("all", "4M"), ("tcp", "inf")] {
+        let mut suite = conformance(&Tree::staged(), transports);
+        passes(suite.env("UCX_RNDV_THRESH", threshold).arg("reliance_on_a_raised_threshold"));
+    }
+}
+
+#[test]
+fn with_cma_a_put_needs_no_call_by_its_target() {
+    run("all", "busy_*");
 }
 
 #[test]
