@@ -79,7 +79,7 @@ impl Context {
         }
         options.expected_endpoints = config.num_eps.unwrap_or(options.expected_endpoints);
         let folder = Folder::for_context(&plugins, infos());
-        let (regions, pins, config) = (Regions::default(), PinCache::default(), config.clone());
+        let (regions, pins, config) = (Regions::default(), PinCache::new(config), config.clone());
         Ok(Arc::new(Self { regions, pins, domains, resources, plugins, config, options, place, folder }))
     }
 
@@ -159,7 +159,7 @@ impl Context {
             if let Some(buffer) = buffer.gpu() {
                 return buffer.pin(device, domain, span.len(), access);
             }
-            let is_worth_it = span.len() >= WORTH_REGISTERING || PinCache::keeps(device.as_ref());
+            let is_worth_it = span.len() >= WORTH_REGISTERING || self.pins.keeps(device.as_ref());
             is_worth_it
                 .then(|| self.pins.pin(device, domain, span, access).inspect_err(warn_of_copying).ok())?
         })

@@ -1,20 +1,57 @@
 //! The sink to which the core and all plugins log.
 
-use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::path::PathBuf;
-use std::sync::{Mutex, Once, OnceLock, PoisonError};
+use std::path::{self, PathBuf};
+use std::sync::{Once, OnceLock};
 use std::time::{Duration, SystemTime};
 use std::{env, process, slice};
 
+pub use ucx_plugin_api::log::warn_once;
 use ucx_plugin_api::log::{self, Level};
 
 use crate::config::Config;
 
 enum Destination {
     Stdout,
-    File(File),
+    File(LogFile),
+}
+
+struct LogFile {
+    file: File,
+    path: PathBuf,
+    limit: usize,
+    backups: u16,
+}
+
+impl LogFile {
+    fn open(path: &str, config: &Config) -> io::Result<Self> {
+        // The program may change its folder before the file is full.
+        let path = path::absolute(path)?;
+        let file = File::options().append(true).create(true).open(&path)?;
+        Ok(Self { file, path, limit: config.log_file_size, backups: config.log_file_rotate })
+    }
+
+    fn write(&self, line: &str) -> io::Result<()> {
+        let is_full = |now: fs::Metadata| now.len() > 0 && now.len() + line.len() as u64 > self.limit as u64;
+        if self.limit != usize::MAX && self.file.metadata().is_ok_and(is_full) {
+            self.rotate()?;
+        }
+        (&self.file).write_all(line.as_bytes())
+    }
+
+    /// The file is copied and emptied rather than renamed, since other ranks may have it open.
+    fn rotate(&self) -> io::Result<()> {
+        let backup = |number: u16| self.path.with_added_extension(number.to_string());
+        let kept = (1..self.backups).take_while(|&number| backup(number).exists()).count() as u16;
+        for number in (1..=kept).rev() {
+            let _ = fs::rename(backup(number), backup(number + 1));
+        }
+        if self.backups > 0 {
+            let _ = fs::copy(&self.path, backup(1));
+        }
+        self.file.set_len(0)
+    }
 }
 
 /// Standard error until it is set. A process has one log, so the first other choice stays.
@@ -25,14 +62,14 @@ static STARTED: Once = Once::new();
 pub fn init(config: &Config) {
     STARTED.call_once(|| {});
     log::install(config.log_level, sink);
-    match config.log_file.to_ascii_lowercase().as_str() {
+    let place = config.log_file.strip_prefix("file:").unwrap_or(&config.log_file);
+    match place.to_ascii_lowercase().as_str() {
         "" | "stderr" => {}
         _ if DESTINATION.get().is_some() => {}
         "stdout" => drop(DESTINATION.set(Destination::Stdout)),
         _ => {
-            let template = &config.log_file;
-            let path = expand(template);
-            match File::options().append(true).create(true).open(&path) {
+            let path = expand(place);
+            match LogFile::open(&path, config) {
                 Ok(file) => drop(DESTINATION.set(Destination::File(file))),
                 Err(error) => {
                     warn_once(format!("logging to stderr, as UCX_LOG_FILE {path} cannot be opened: {error}"))
@@ -50,14 +87,6 @@ pub fn ensure() {
     }
 }
 
-/// An MPI makes several contexts, and the user needs to hear of a problem once.
-pub fn warn_once(line: String) {
-    static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
-    if log::enabled(Level::Warn) && SAID.lock().unwrap_or_else(PoisonError::into_inner).insert(line.clone()) {
-        log::write(Level::Warn, format_args!("{line}"));
-    }
-}
-
 /// Fills in the `%` fields of a file name.
 pub fn expand(template: &str) -> String {
     let mut path = String::new();
@@ -71,10 +100,14 @@ pub fn expand(template: &str) -> String {
             Some('h') => host_name().into(),
             Some('p') => process::id().to_string(),
             // SAFETY: geteuid has no preconditions.
-            Some('u') => unsafe { libc::geteuid() }.to_string(),
+            Some('u' | 'i') => unsafe { libc::geteuid() }.to_string(),
             Some('e') => {
                 let program = PathBuf::from(env::args_os().next().unwrap_or_default());
                 program.file_name().unwrap_or_default().display().to_string()
+            }
+            Some('c') => {
+                let allowed = rustix::thread::sched_getaffinity(None).unwrap_or_default();
+                (0..rustix::thread::CpuSet::MAX_CPU).find(|&cpu| allowed.is_set(cpu)).unwrap_or(0).to_string()
             }
             Some('t') => now().as_secs().to_string(),
             Some('%') | None => "%".into(),
@@ -105,6 +138,6 @@ pub(crate) unsafe extern "C" fn sink(level: Level, text: *const u8, length: usiz
     let _ = match DESTINATION.get() {
         None => io::stderr().write_all(line.as_bytes()),
         Some(Destination::Stdout) => io::stdout().write_all(line.as_bytes()),
-        Some(Destination::File(file)) => { file }.write_all(line.as_bytes()),
+        Some(Destination::File(file)) => file.write(&line),
     };
 }

@@ -2,9 +2,10 @@
 //!
 //! The `log` crate is not used: its one global logger belongs to the application.
 
+use std::collections::BTreeSet;
 use std::fmt;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 /// The values of `UCX_LOG_LEVEL`, most severe first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,6 +43,14 @@ pub fn write(level: Level, line: fmt::Arguments<'_>) {
         let line = line.to_string();
         // SAFETY: the pointer and length describe a string that outlives the call.
         unsafe { sink(level, line.as_ptr(), line.len()) }
+    }
+}
+
+/// An MPI makes several contexts, and the user needs to hear of a problem once.
+pub fn warn_once(line: String) {
+    static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    if enabled(Level::Warn) && SAID.lock().unwrap_or_else(PoisonError::into_inner).insert(line.clone()) {
+        write(Level::Warn, format_args!("{line}"));
     }
 }
 

@@ -1,6 +1,9 @@
-//! `UCX_TLS` and `UCX_NET_DEVICES`: lists of what may, or may not, be used.
+//! `UCX_TLS`, `UCX_NET_DEVICES` and their kin: lists of what may, or may not, be used.
 
 use ucx_plugin_api::settings::Syntax;
+
+use super::Options;
+use super::machine::glob_matches;
 
 const SHARED_MEMORY: &[&str] = &["posix", "sysv", "xpmem", "cma", "knem"];
 
@@ -23,56 +26,78 @@ pub(crate) const ALIASES: &[(&str, &[&str])] = &[
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct Names {
-    negated: bool,
-    items: Vec<String>,
+    /// `None` is everything.
+    wanted: Option<Vec<String>>,
+    unwanted: Vec<String>,
 }
 
 impl Names {
-    fn parse(text: &str) -> Option<Self> {
-        let list = text.strip_prefix('^');
-        let items: Vec<String> = (list.unwrap_or(text).split(|c: char| c == ',' || c.is_whitespace()))
-            .filter(|item| !item.is_empty())
-            .map(String::from)
-            .collect();
-        // `a,^b` could mean either list.
-        if items.iter().any(|item| item.contains('^')) {
-            return None;
+    /// A `^` at the start turns the whole list round, and one further on only its own item.
+    fn parse(text: &str) -> Self {
+        let (mut wanted, mut unwanted) = (Vec::new(), Vec::new());
+        for item in text.split(|c: char| c == ',' || c.is_whitespace()) {
+            let list =
+                if text.starts_with('^') || item.starts_with('^') { &mut unwanted } else { &mut wanted };
+            list.extend(Some(item.trim_start_matches('^')).filter(|item| !item.is_empty()).map(String::from));
         }
-        let everything = items.iter().any(|item| item.eq_ignore_ascii_case("all"));
-        Some(match (everything, list.is_some()) {
-            (true, negated) => Self { negated: !negated, items: Vec::new() },
-            // An empty value is what a script leaves when its own variable is not set.
-            (false, negated) => Self { negated: negated || items.is_empty(), items },
-        })
+        let has_all = |items: &[String]| items.iter().any(|item| item.eq_ignore_ascii_case("all"));
+        if has_all(&unwanted) {
+            return Self::NONE;
+        }
+        // An empty value is what a script leaves when its own variable is not set.
+        Self { wanted: Some(wanted).filter(|wanted| !wanted.is_empty() && !has_all(wanted)), unwanted }
+    }
+
+    const NONE: Self = Self { wanted: Some(Vec::new()), unwanted: Vec::new() };
+
+    fn wanted(&self) -> &[String] {
+        self.wanted.as_deref().unwrap_or_default()
     }
 
     fn allows(&self, matches: impl Fn(&str) -> bool) -> bool {
-        self.items.iter().any(|item| matches(item)) != self.negated
+        let lists = |items: &[String]| items.iter().any(|item| matches(item));
+        self.wanted.as_deref().is_none_or(lists) && !lists(&self.unwanted)
+    }
+
+    fn describe(items: &str) -> String {
+        format!("all, or a list of {items} with commas")
     }
 }
 
 /// The value of `UCX_TLS`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct TransportFilter(Names);
+pub struct TransportFilter {
+    names: Names,
+    /// Aliases and transports whose devices another setting leaves out, each with that setting.
+    without_device: Vec<(&'static str, &'static str)>,
+}
 
 impl TransportFilter {
     pub fn allows(&self, transport: &str) -> bool {
-        let allows = |transport| self.0.allows(|item| Self::expand(item).contains(&transport));
+        let allows = |transport| self.names.allows(|item| Self::expand(item).contains(&transport));
         // One transport carries the messages of all three.
-        allows(transport) || (transport == "posix" && (allows("sysv") || self.names("xpmem")))
+        let is_listed =
+            allows(transport) || (transport == "posix" && (allows("sysv") || self.names("xpmem")));
+        is_listed && self.turned_off_by(transport).is_none()
     }
 
     /// Whether the user asked for the transport, by name or by alias.
     pub fn names(&self, transport: &str) -> bool {
-        !self.is_negated() && self.allows(transport)
+        self.names.wanted.is_some() && self.allows(transport)
     }
 
-    pub fn is_negated(&self) -> bool {
-        self.0.negated
+    /// The setting that leaves the transport no device.
+    pub fn turned_off_by(&self, transport: &str) -> Option<&'static str> {
+        let found = self.without_device.iter().find(|(item, _)| Self::expand(item).contains(&transport));
+        found.map(|&(_, setting)| setting)
     }
 
-    pub fn items(&self) -> &[String] {
-        &self.0.items
+    pub fn wanted(&self) -> &[String] {
+        self.names.wanted()
+    }
+
+    pub fn unwanted(&self) -> &[String] {
+        &self.names.unwanted
     }
 
     /// The transports that an item stands for. Set-up needs no transport of its own, so `:aux` gives none.
@@ -89,11 +114,34 @@ impl Syntax for TransportFilter {
     type Value = Self;
 
     fn parse(text: &str) -> Option<Self> {
-        Names::parse(&text.to_ascii_lowercase()).map(Self)
+        let names = Names::parse(&text.to_ascii_lowercase());
+        (names != Names::NONE).then_some(Self { names, without_device: Vec::new() })
+    }
+
+    /// No job can do without any transport.
+    fn mend(_: &str) -> Option<String> {
+        Some("all".into())
     }
 
     fn describe() -> String {
-        "all, or a list of transports with commas and at most one ^ at its start".into()
+        Names::describe("transports")
+    }
+}
+
+impl Options {
+    /// Has `tls` leave out the transports that the lists of local devices do.
+    pub(super) fn apply_local_devices(&mut self) {
+        let kinds: [(&str, &str, &LocalDeviceFilter, &[&str]); 4] = [
+            ("sm", "UCX_SHM_DEVICES", &self.shm_devices, &["memory"]),
+            ("self", "UCX_SELF_DEVICES", &self.self_devices, &["memory", "memory0", "self"]),
+            ("cuda", "UCX_ACC_DEVICES", &self.acc_devices, &["cuda"]),
+            ("rocm", "UCX_ACC_DEVICES", &self.acc_devices, &["rocm", "rocm_cpy", "rocm_ipc"]),
+        ];
+        for (transports, setting, filter, devices) in kinds {
+            if !filter.0.allows(|item| devices.iter().any(|device| device_matches(item, device))) {
+                self.tls.without_device.push((transports, setting));
+            }
+        }
     }
 }
 
@@ -103,29 +151,93 @@ pub struct DeviceFilter(Names);
 
 impl DeviceFilter {
     pub fn allows(&self, device: &str) -> bool {
-        self.0.allows(|item| Self::matches(item, device))
+        self.0.allows(|item| device_matches(item, device))
     }
 
-    /// The names that the user asked for and that none of `devices` has.
+    /// Whether the user asked for the device.
+    pub fn names(&self, device: &str) -> bool {
+        self.0.wanted.is_some() && self.allows(device)
+    }
+
+    /// The items that the user asked for and that fit none of `devices`.
     pub fn missing(&self, devices: &[&str]) -> Vec<&str> {
-        let wanted = self.0.items.iter().map(String::as_str).filter(|_| !self.0.negated);
-        wanted.filter(|item| !devices.iter().any(|device| Self::matches(item, device))).collect()
+        let wanted = self.0.wanted().iter().map(String::as_str);
+        wanted.filter(|item| !devices.iter().any(|device| device_matches(item, device))).collect()
     }
+}
 
-    /// `mlx5_0` stands for all its ports.
-    fn matches(item: &str, device: &str) -> bool {
-        device.strip_prefix(item).is_some_and(|port| port.is_empty() || port.starts_with(':'))
-    }
+/// `mlx5_0` stands for all its ports, and `[2-11]` for any of those numbers.
+fn device_matches(item: &str, device: &str) -> bool {
+    let range = || {
+        let (before, rest) = item.split_once('[')?;
+        let (range, after) = rest.split_once(']')?;
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        Some((before, first.parse::<u64>().ok()?..=last.parse().ok()?, after))
+    };
+    let Some((before, range, after)) = range() else {
+        return device.strip_prefix(item).is_some_and(|port| port.is_empty() || port.starts_with(':'));
+    };
+    let Some(rest) = device.strip_prefix(before) else { return false };
+    // What follows the range may start with a digit too.
+    (1..=rest.bytes().take_while(u8::is_ascii_digit).count()).any(|digits| {
+        rest[..digits].parse().is_ok_and(|number| range.contains(&number))
+            && device_matches(after, &rest[digits..])
+    })
 }
 
 impl Syntax for DeviceFilter {
     type Value = Self;
 
     fn parse(text: &str) -> Option<Self> {
-        Names::parse(text).map(Self)
+        Some(Self(Names::parse(text)))
     }
 
     fn describe() -> String {
-        "all, or a list of devices with commas and at most one ^ at its start".into()
+        Names::describe("devices")
+    }
+}
+
+/// A list of devices within the host. An empty one is the customary way to turn them all off.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LocalDeviceFilter(Names);
+
+impl Syntax for LocalDeviceFilter {
+    type Value = Self;
+
+    fn parse(text: &str) -> Option<Self> {
+        Some(Self(if text.is_empty() { Names::NONE } else { Names::parse(text) }))
+    }
+
+    fn describe() -> String {
+        format!("{}, which may be empty", Names::describe("devices"))
+    }
+}
+
+/// The value of `UCX_MODULES`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ModuleFilter(Names);
+
+impl ModuleFilter {
+    /// `module` is a plugin's file name between its prefix and `.so`. One such as `ib_mlx5` extends another, and
+    /// goes when that does.
+    pub fn allows(&self, module: &str) -> bool {
+        let names = || module.split('_').chain([module]);
+        let own = module.rsplit('_').next().unwrap_or(module);
+        let is_wanted =
+            |globs: &[String]| globs.iter().any(|glob| glob_matches(glob, own) || glob_matches(glob, module));
+        let is_unwanted = self.0.unwanted.iter().any(|glob| names().any(|name| glob_matches(glob, name)));
+        self.0.wanted.as_deref().is_none_or(is_wanted) && !is_unwanted
+    }
+}
+
+impl Syntax for ModuleFilter {
+    type Value = Self;
+
+    fn parse(text: &str) -> Option<Self> {
+        Some(Self(Names::parse(text)))
+    }
+
+    fn describe() -> String {
+        Names::describe("globs")
     }
 }

@@ -38,7 +38,7 @@ impl Property {
     }
 }
 
-fn glob_matches(glob: &str, text: &str) -> bool {
+pub(super) fn glob_matches(glob: &str, text: &str) -> bool {
     let (Ok(glob), Ok(text)) = (CString::new(glob), CString::new(text)) else { return false };
     // SAFETY: both strings end with NUL and outlive the call.
     unsafe { libc::fnmatch(glob.as_ptr(), text.as_ptr(), libc::FNM_CASEFOLD) == 0 }

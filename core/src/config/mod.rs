@@ -2,6 +2,7 @@
 
 mod file;
 mod filter;
+mod inert;
 mod listing;
 pub(crate) mod location;
 mod machine;
@@ -16,12 +17,13 @@ use std::ops::Deref;
 use std::path::{Path, PathBuf};
 
 pub(crate) use filter::ALIASES;
-pub use filter::{DeviceFilter, TransportFilter};
+pub use filter::{DeviceFilter, LocalDeviceFilter, ModuleFilter, TransportFilter};
+pub use inert::{INERT, Inert};
 pub use listing::{Entry, Listing, Style};
 pub use machine::Property;
-pub use options::{AtomicMode, Options, ProfileMode, Thresholds};
+pub use options::{AtomicMode, Family, Options, ProfileMode, Thresholds};
 use sources::Sources;
-use ucx_plugin_api::settings::{Assignment, Declaration, Settings};
+use ucx_plugin_api::settings::{Assignment, Attempt, Declaration, Settings};
 use ucx_plugin_api::{DeviceInfo, Result, Scope};
 
 /// The settings of a context. The core's values are fields, as in `config.max_rndv_rails`.
@@ -33,6 +35,7 @@ pub struct Config {
     settings: Settings,
     files: Vec<PathBuf>,
     file_warnings: Vec<String>,
+    value_warnings: Vec<String>,
 }
 
 impl Deref for Config {
@@ -49,16 +52,31 @@ pub struct Unused<'a> {
     pub assignment: &'a Assignment,
     /// The setting that it looks like a slip for, without its `UCX_`.
     pub meant: Option<String>,
+    /// Set if it is a setting of the C implementation.
+    pub inert: Option<&'static Inert>,
 }
 
 impl std::fmt::Display for Unused<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let Assignment { name, origin, .. } = self.assignment;
-        match &self.meant {
-            Some(meant) => write!(f, "{origin}: UCX_{name} is not a setting; did you mean UCX_{meant}?"),
-            None => write!(f, "{origin}: UCX_{name} has no effect"),
+        match (&self.meant, self.inert) {
+            (Some(meant), _) => write!(f, "{origin}: UCX_{name} is not a setting; did you mean UCX_{meant}?"),
+            (None, Some(inert)) => write!(f, "{origin}: UCX_{name} has no effect: {}", inert.reason),
+            (None, None) => write!(f, "{origin}: UCX_{name} has no effect"),
         }
     }
+}
+
+fn read_options(settings: &Settings) -> Result<(Options, Vec<String>)> {
+    let (mut options, warnings) = Options::read_quietly(settings, &[""])?;
+    options.apply_local_devices();
+    if options.single_net_device {
+        options.max_rndv_rails = 1;
+    }
+    if options.rcache_enable == Attempt::No {
+        options.rcache_max_regions = 0;
+    }
+    Ok((options, warnings))
 }
 
 impl Config {
@@ -71,8 +89,8 @@ impl Config {
     pub fn load_with(env_prefix: Option<&str>, file: Option<&Path>) -> Result<Self> {
         let sources = Sources::gather(file)?;
         let settings = sources.settings(env_prefix);
-        let options = Options::read(&settings, &[""])?;
-        Ok(Self { options, settings, files: sources.files, file_warnings: sources.warnings })
+        let (options, value_warnings) = read_options(&settings)?;
+        Ok(Self { options, settings, files: sources.files, file_warnings: sources.warnings, value_warnings })
     }
 
     /// Overrides a setting, named without its `UCX_`. After an error nothing has changed.
@@ -80,7 +98,8 @@ impl Config {
     /// An unknown name is no error: it may be a plugin's, or one that only the C implementation needs.
     pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
         self.settings.assign(name.strip_prefix("UCX_").unwrap_or(name), value.trim(), "the program");
-        self.options = Options::read(&self.settings, &[""]).inspect_err(|_| drop(self.settings.0.pop()))?;
+        (self.options, self.value_warnings) =
+            read_options(&self.settings).inspect_err(|_| drop(self.settings.0.pop()))?;
         Ok(())
     }
 
@@ -119,31 +138,38 @@ impl Config {
             name: name.clone(),
             default: String::new(),
             syntax: "text".into(),
-            help: "It has no effect, unless a plugin reads it.".into(),
+            help: match Inert::find(name) {
+                Some(inert) => format!("It has no effect: {}.", inert.reason),
+                None => "It has no effect, unless a plugin reads it.".into(),
+            },
         };
         names.into_iter().map(|name| Entry::new(declare(name), &self.settings)).collect()
     }
 
     /// The assignments that neither the core nor `plugins` read.
-    pub fn unused(&self, plugins: &[Declaration]) -> Vec<Unused<'_>> {
+    pub fn unused<'a>(&'a self, plugins: &[Declaration]) -> Vec<Unused<'a>> {
         let theirs: Vec<String> = plugins.iter().flat_map(Declaration::names).collect();
-        let known =
-            || Options::DEFAULTS.iter().map(|&(name, _)| name).chain(theirs.iter().map(String::as_str));
+        let ours = || Options::DEFAULTS.iter().map(|(name, _)| name).chain(Options::ALIASES).copied();
+        let known = || ours().chain(theirs.iter().map(String::as_str));
         let unused = self.settings.0.iter().filter(|assignment| !known().any(|name| name == assignment.name));
         let suggest = |name| suggest::nearest(name, known().chain(["CONFIG_DIR"])).map(String::from);
-        unused.map(|assignment| Unused { assignment, meant: suggest(&assignment.name) }).collect()
+        let explain = |assignment: &'a Assignment| {
+            let inert = Inert::find(&assignment.name);
+            Unused { assignment, inert, meant: inert.is_none().then(|| suggest(&assignment.name)).flatten() }
+        };
+        unused.map(explain).collect()
     }
 
-    /// Why lines and files were skipped.
-    pub fn skipped(&self) -> &[String] {
-        &self.file_warnings
+    /// Why lines and files were skipped, and values were not taken as they stand.
+    pub fn skipped(&self) -> Vec<String> {
+        [&self.file_warnings[..], &self.value_warnings].concat()
     }
 
-    /// Lines and files that were skipped, and names that look misspelt.
+    /// The same, and names that look misspelt.
     pub fn warnings(&self) -> Vec<String> {
         let unused = if self.warn_unused_env_vars { self.unused(&[]) } else { Vec::new() };
         let misspelt = unused.iter().filter(|unused| unused.meant.is_some()).map(Unused::to_string);
-        self.file_warnings.iter().cloned().chain(misspelt).collect()
+        self.skipped().into_iter().chain(misspelt).collect()
     }
 
     /// What a plugin reads: every assignment, over the core's defaults.

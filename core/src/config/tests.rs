@@ -118,13 +118,16 @@ fn transport_lists() {
     for (list, allowed) in [
         ("", &all[..]),
         ("ALL", &all),
-        ("^all", &[]),
+        ("^all", &all),
         ("sm , self", &["self", "posix", "cma"]),
         ("sysv", &["posix"]),
         ("^mm,ib", &["self", "cma", "tcp"]),
         ("rc,ud:aux", &["rc_verbs", "rc_mlx5"]),
         ("^ud:aux", &all),
         ("\\rc,\\tcp", &["tcp"]),
+        ("^ud,^rc", &["self", "posix", "cma", "tcp"]),
+        ("sm,^cma", &["posix"]),
+        ("all,^ib,^self", &["posix", "cma", "tcp"]),
     ] {
         let config = with("TLS", list);
         assert_eq!(
@@ -133,7 +136,96 @@ fn transport_lists() {
             "{list}"
         );
     }
-    assert!(Config::default().set("TLS", "sm,^cma").is_err());
+}
+
+#[test]
+fn lists_of_local_devices_turn_their_transports_off() {
+    let all = ["self", "posix", "cma", "tcp", "cuda_copy", "rocm_ipc"];
+    for (name, value, off) in [
+        ("SHM_DEVICES", "memory", &[][..]),
+        ("SHM_DEVICES", "", &["posix", "cma"]),
+        ("SELF_DEVICES", "^memory", &["self"]),
+        ("ACC_DEVICES", "cuda", &["rocm_ipc"]),
+    ] {
+        let config = with(name, value);
+        assert_eq!(
+            all.into_iter().filter(|name| !config.tls.allows(name)).collect::<Vec<_>>(),
+            off,
+            "{name}"
+        );
+    }
+}
+
+#[test]
+fn module_lists() {
+    let all = ["cma", "ib", "ib_mlx5", "cuda", "cuda_gdrcopy"];
+    for (list, allowed) in
+        [("*", &all[..]), ("^cu*", &all[..3]), ("^ib,gdrcopy", &["cma", "cuda"]), ("ib,mlx5", &all[1..3])]
+    {
+        let config = with("MODULES", list);
+        assert_eq!(
+            all.into_iter().filter(|name| config.modules.allows(name)).collect::<Vec<_>>(),
+            allowed,
+            "{list}"
+        );
+    }
+}
+
+#[test]
+fn a_range_of_devices_is_the_list_of_its_members() {
+    for seed in 0..200 {
+        let mut rng = Rng::with_seed(seed);
+        let (first, last) = (rng.u8(..12), rng.u8(8..25));
+        let (before, after) =
+            (["mlx5_", "ens1f", "eth1"][rng.usize(..3)], ["", ":1", "np0", "0"][rng.usize(..4)]);
+        let (name, mark) = (|number| format!("{before}{number}{after}"), ["", "^"][rng.usize(..2)]);
+        let members: Vec<_> = (first..=last).map(name).chain(["lo".into()]).collect();
+        let [range, list] = [format!("{before}[{first}-{last}]{after},lo"), members.join(",")]
+            .map(|text| with("NET_DEVICES", &format!("{mark}{text}")).net_devices.clone());
+        for device in (0..30).flat_map(|number| [name(number), name(number) + ":2", name(number) + "x"]) {
+            assert_eq!(range.allows(&device), list.allows(&device), "seed {seed}: {device}");
+        }
+    }
+    let devices = with("NET_DEVICES", "mlx5_[0-7]:1,ib[0-1]").net_devices.clone();
+    assert_eq!(devices.missing(&["mlx5_3:1"]), ["ib[0-1]"]);
+}
+
+#[test]
+fn a_value_that_the_original_lets_pass_is_a_warning_that_says_what_is_used() {
+    let config = with("MAX_RNDV_RAILS", "0").with("LOG_LEVEL", "loud").unwrap().with("NUM_EPS", "").unwrap();
+    assert_eq!(
+        (config.max_rndv_rails, config.log_level, config.num_eps),
+        (1, Config::default().log_level, None)
+    );
+    let warnings = config.warnings();
+    assert_eq!(
+        warnings[0],
+        "the program: UCX_MAX_RNDV_RAILS is \"0\", but must be a whole number from 1; using 1"
+    );
+    assert!(warnings.len() == 2 && warnings[1].ends_with("; using the default"), "{warnings:?}");
+}
+
+#[test]
+fn a_settings_own_name_beats_its_others() {
+    assert_eq!(with("MAX_RNDV_LANES", "4").max_rndv_rails, 4);
+    assert_eq!(with("MAX_RNDV_RAILS", "3").with("MAX_RNDV_LANES", "4").unwrap().max_rndv_rails, 3);
+    assert!(!with("CM_REUSEADDR", "n").tcp_cm_reuseaddr && with("CM_REUSEADDR", "n").unused(&[]).is_empty());
+}
+
+/// A file that an earlier release opened must open in this one, whatever it gave to names that were ignored then.
+#[test]
+fn only_the_first_releases_settings_can_stop_a_job() {
+    let strict = "RNDV_THRESH MAX_RNDV_RAILS UNEXPECTED_BUDGET KEEPALIVE_INTERVAL KEEPALIVE_TIMEOUT TCP_PORT_RANGE \
+                  NUM_EPS ATOMIC_MODE";
+    let names = Options::DEFAULTS.iter().map(|(name, _)| name).chain(Options::ALIASES);
+    let refused: Vec<_> = names.copied().filter(|name| Config::default().set(name, "?!").is_err()).collect();
+    assert_eq!(refused.join(" "), strict);
+}
+
+#[test]
+fn no_setting_is_both_read_and_without_effect() {
+    let mut names = Options::DEFAULTS.iter().map(|(name, _)| name).chain(Options::ALIASES);
+    assert_eq!(names.find(|name| Inert::find(name).is_some()), None);
 }
 
 #[test]
@@ -151,14 +243,14 @@ fn thresholds() {
     assert_eq!(read("inf"), Thresholds { intra: Some(usize::MAX), inter: Some(usize::MAX) });
     assert_eq!(read("intra:auto,inter:8k"), Thresholds { intra: None, inter: Some(8192) });
     assert_eq!(read("1k,intra:0"), Thresholds { intra: Some(0), inter: Some(1024) });
-    assert!(Config::default().set("RNDV_THRESH", "8,192").is_err());
+    assert!(read("8,192") == Thresholds::default() && with("RNDV_THRESH", "8,192").warnings().len() == 1);
 }
 
 #[test]
 fn a_refused_value_changes_nothing() {
     let mut config = with("MAX_RNDV_RAILS", "3");
-    let error = config.set("MAX_RNDV_RAILS", "0").unwrap_err();
-    assert_eq!(error.message, "the program: UCX_MAX_RNDV_RAILS is \"0\", but must be a whole number from 1");
+    let error = config.set("MAX_RNDV_RAILS", "x").unwrap_err();
+    assert_eq!(error.message, "the program: UCX_MAX_RNDV_RAILS is \"x\", but must be a whole number from 1");
     config.set("SEG_SIZE", "3M").unwrap();
     assert_eq!(config.max_rndv_rails, 3);
     assert!(config.listing(Style::default()).to_string().ends_with("\nUCX_SEG_SIZE=3M\n"));
@@ -169,9 +261,15 @@ fn only_likely_slips_are_warned_of() {
     for (name, meant) in [("TSL", "TLS"), ("NET_DEVICE", "NET_DEVICES"), ("RNDV_THRESHOLD", "RNDV_THRESH")] {
         assert!(with(name, "x").warnings()[0].ends_with(&format!("did you mean UCX_{meant}?")));
     }
-    for name in
-        ["HOME", "NUM_PPN", "MAX_RMA_RAILS", "SHM_DEVICES", "RNDV_THRESH_FALLBACK", "LOG_FILE_SIZE", "IB_SL"]
-    {
+    for name in [
+        "HOME",
+        "NUM_PPN",
+        "MAX_RMA_RAILS",
+        "TCP_CM_SNDBUF",
+        "RNDV_THRESH_FALLBACK",
+        "LOG_FILE_FILTER",
+        "IB_SL",
+    ] {
         assert_eq!(with(name, "x").warnings(), [""; 0]);
     }
 }

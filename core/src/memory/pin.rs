@@ -7,6 +7,7 @@ use ucx_plugin_api::{Access, Device, Registration, Result, log};
 
 use super::unmap;
 use crate::buffer::Span;
+use crate::config::Config;
 use crate::host::Maker;
 use crate::plugins::Copier;
 
@@ -92,17 +93,28 @@ impl Drop for Pin {
 }
 
 /// Recent registrations, the most recently used last, and how many unmap notices have been applied to them.
-#[derive(Default)]
-pub struct PinCache(Mutex<(Vec<Arc<Pin>>, u64)>);
+pub struct PinCache {
+    state: Mutex<(Vec<Arc<Pin>>, u64)>,
+    most_pins: usize,
+    most_bytes: usize,
+}
 
 impl PinCache {
-    /// Whether a registration with this device stays provably valid after its transfer.
-    pub fn keeps(device: &dyn Device) -> bool {
-        device.info().traits.on_demand_paging || unmap::are_enabled()
+    pub fn new(config: &Config) -> Self {
+        Self {
+            state: Mutex::default(),
+            most_pins: config.rcache_max_regions.min(CACHED),
+            most_bytes: config.rcache_max_size,
+        }
+    }
+
+    /// Whether a registration with this device stays provably valid after its transfer, and may be kept.
+    pub fn keeps(&self, device: &dyn Device) -> bool {
+        self.most_pins > 0 && (device.info().traits.on_demand_paging || unmap::are_enabled())
     }
 
     pub fn pin(&self, device: &Arc<dyn Device>, domain: u8, span: Span, access: Access) -> Result<Arc<Pin>> {
-        let (pins, seen) = &mut *self.0.lock();
+        let (pins, seen) = &mut *self.state.lock();
         // The kernel unmaps whole pages, whatever length the notice gives.
         let page = rustix::param::page_size() as u64;
         unmap::catch_up(seen, |gone| {
@@ -121,9 +133,13 @@ impl PinCache {
                 }
             })?,
         };
-        if Self::keeps(device.as_ref()) {
+        if self.keeps(device.as_ref()) {
             pins.push(pin.clone());
-            pins.drain(..pins.len().saturating_sub(CACHED));
+            while pins.len() > self.most_pins
+                || pins.iter().map(|pin| pin.span.len()).sum::<usize>() > self.most_bytes
+            {
+                pins.remove(0);
+            }
         }
         Ok(pin)
     }

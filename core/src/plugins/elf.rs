@@ -61,8 +61,9 @@ pub fn check(path: &Path) -> Result<()> {
             "it was built for version {other} of the plugin interface, and this ucx has {ABI_VERSION}; \
              install the plugin of the same release"
         ),
+        // It is whole, and there is nothing to repair.
         None => fail!(
-            UNSUPPORTED,
+            NO_DEVICE,
             "it is not a plugin of this implementation of UCX; those of the C one do not fit"
         ),
     }

@@ -56,6 +56,8 @@ pub type Copier = Arc<dyn SingleCopy>;
 pub struct Plugins {
     config: Config,
     slots: Vec<Slot>,
+    /// Files in `UCX_MODULE_DIR` that are no plugins of this release, and have given way to those that are.
+    misfits: Vec<Slot>,
     devices: OnceLock<Vec<Arc<dyn Device>>>,
     single_copy: OnceLock<Option<Copier>>,
     gpus: gpus::Gpus,
@@ -80,13 +82,13 @@ pub struct Report {
 }
 
 impl Plugins {
-    /// Only lists the folders.
+    /// Loads nothing yet.
     pub fn new(config: &Config) -> Self {
         let linked_in = LINKED_IN.lock().unwrap_or_else(PoisonError::into_inner).clone();
         let mut slots: Vec<_> =
             linked_in.into_iter().map(|(name, plugin)| Slot::linked_in(&name, plugin)).collect();
         let chosen = env::split_paths(&config.module_dir).filter(|folder| !folder.as_os_str().is_empty());
-        let installed = installed_folder();
+        let (installed, mut misfits) = (installed_folder(), Vec::new());
         for (folder, chosen) in
             chosen.map(|folder| (folder, true)).chain(installed.map(|folder| (folder, false)))
         {
@@ -94,6 +96,8 @@ impl Plugins {
             match std::path::absolute(&folder).and_then(|folder| Slot::list(&folder, chosen)) {
                 Ok(mut found) => {
                     found.retain(|new| !slots.iter().any(|slot| slot.name == new.name));
+                    // A site's file may name the folder of another UCX, whose files must not hide ours.
+                    misfits.extend(found.extract_if(.., |slot| chosen && !slot.fits()));
                     slots.extend(found);
                 }
                 Err(error) if chosen => {
@@ -102,9 +106,17 @@ impl Plugins {
                 Err(_) => {}
             }
         }
+        // Those that nothing stands in for say why their transports are missing.
+        let is_alone = |misfit: &mut Slot| slots.iter().all(|slot| slot.name != misfit.name);
+        let alone: Vec<_> = misfits.extract_if(.., is_alone).collect();
+        slots.extend(alone);
+        for slot in slots.iter_mut().filter(|slot| !config.modules.allows(slot.module())) {
+            slot.disable(Error::new(Status::NO_DEVICE, "UCX_MODULES leaves it out"));
+        }
         Self {
             config: config.clone(),
             slots,
+            misfits,
             devices: OnceLock::new(),
             single_copy: OnceLock::new(),
             gpus: Default::default(),
@@ -229,6 +241,6 @@ impl Plugins {
             });
             Report { problem: asked.err(), ..report }
         };
-        self.slots.iter().map(report).collect()
+        self.slots.iter().chain(&self.misfits).map(report).collect()
     }
 }

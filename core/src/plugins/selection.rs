@@ -15,8 +15,10 @@ impl Plugins {
         match (usable.is_empty(), problems.is_empty()) {
             (true, true) => fail!(NO_DEVICE, "UCX_TLS and UCX_NET_DEVICES leave no transport for messages"),
             (true, false) => fail!(NO_DEVICE, "no transport in UCX_TLS can carry messages: {problems}"),
-            (false, false) => logging::warn_once(format!("UCX_TLS: {problems}")),
-            (false, true) => {}
+            (false, false) if self.config.warn_invalid_config => {
+                logging::warn_once(format!("UCX_TLS: {problems}"))
+            }
+            (false, _) => {}
         }
         Ok(())
     }
@@ -24,7 +26,7 @@ impl Plugins {
     /// `devices` names those in use. Warns once of the other names in `UCX_NET_DEVICES`.
     pub fn check_devices(&self, devices: &[&str]) {
         let missing = self.missing_devices(devices).join(", ");
-        if !missing.is_empty() {
+        if !missing.is_empty() && self.config.warn_invalid_config {
             logging::warn_once(format!(
                 "UCX_NET_DEVICES: no transport in UCX_TLS can use {missing}; `ucx_info -d` lists the devices"
             ));
@@ -48,13 +50,11 @@ impl Plugins {
             if transports.is_empty() || transports.iter().any(is_usable) {
                 return None;
             }
-            let reason = match self.why_not(transports[0]) {
-                _ if tls.is_negated() && self.may_exist(transports[0]) => return None,
-                reason => reason?,
-            };
-            Some(format!("{item} {reason}"))
+            Some(format!("{item} {}", self.why_not(transports[0])?))
         };
-        tls.items().iter().filter_map(problem).collect()
+        let is_unknown =
+            |item: &&String| TransportFilter::expand(item).first().is_some_and(|name| !self.may_exist(name));
+        tls.wanted().iter().chain(tls.unwanted().iter().filter(is_unknown)).filter_map(problem).collect()
     }
 
     /// Only an unknown plugin could offer a name that no table has.
@@ -64,6 +64,9 @@ impl Plugins {
 
     /// `None` if the name works after all, for something other than messages.
     pub(super) fn why_not(&self, transport: &str) -> Option<String> {
+        if let Some(setting) = self.config.tls.turned_off_by(transport) {
+            return Some(format!("has no device that {setting} allows"));
+        }
         let known = KNOWN.iter().find(|known| known.transports.contains(&transport));
         if known.is_some_and(|known| known.part == Part::Connections) || self.drives_gpus(transport) {
             return None;

@@ -40,6 +40,22 @@ impl Slot {
         Self { plugin: OnceLock::from(Ok(plugin)), ..Self::new(name, None, true) }
     }
 
+    /// Its name in `UCX_MODULES`.
+    pub fn module(&self) -> &str {
+        PREFIXES.iter().find_map(|prefix| self.name.strip_prefix(prefix)).unwrap_or(&self.name)
+    }
+
+    /// Whether the file is a whole plugin for this interface.
+    pub fn fits(&self) -> bool {
+        let checked = self.path.as_deref().map_or(Ok(()), elf::check);
+        checked.inspect_err(|error| log!(Diag, "passing over {}: {error}", self.label())).is_ok()
+    }
+
+    /// Keeps it from ever being loaded.
+    pub fn disable(&mut self, reason: Error) {
+        self.plugin = OnceLock::from(Err(reason));
+    }
+
     /// The plugins in a folder, by name.
     pub fn list(folder: &Path, chosen: bool) -> std::io::Result<Vec<Self>> {
         let mut slots = BTreeMap::new();

@@ -5,9 +5,9 @@
 
 mod syntax;
 
-pub use syntax::{Auto, Bool, Count, List, Number, Size, Syntax, Text, Time};
+pub use syntax::{Advisory, Attempt, Auto, Bool, Count, List, Number, Size, Syntax, Text, Time};
 
-use crate::{Result, fail};
+use crate::{Error, Result, Status};
 
 /// A value that somebody gave to a name.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,11 +20,29 @@ pub struct Assignment {
 
 impl Assignment {
     pub fn parse<S: Syntax>(&self) -> Result<S::Value> {
+        S::parse(&self.value).ok_or_else(|| self.refusal::<S>())
+    }
+
+    fn refusal<S: Syntax>(&self) -> Error {
         let Self { name, value, origin } = self;
-        match S::parse(value) {
-            Some(parsed) => Ok(parsed),
-            None => fail!(INVALID_PARAM, "{origin}: UCX_{name} is {value:?}, but must be {}", S::describe()),
+        let message = format!("{origin}: UCX_{name} is {value:?}, but must be {}", S::describe());
+        Error::new(Status::INVALID_PARAM, message)
+    }
+
+    /// Like `parse`, but what [`Syntax::mend`] can put right is only a warning. `None` leaves the default.
+    fn interpret<S: Syntax>(&self, warnings: &mut Vec<String>) -> Result<Option<S::Value>> {
+        if let Some(value) = S::parse(&self.value) {
+            return Ok(Some(value));
         }
+        // An empty value is what a script leaves when its own variable is not set.
+        if self.value.is_empty() || self.value.eq_ignore_ascii_case("auto") {
+            return Ok(None);
+        }
+        let refusal = self.refusal::<S>();
+        let Some(mended) = S::mend(&self.value) else { return Err(refusal) };
+        let value = S::parse(&mended);
+        warnings.push(format!("{refusal}; using {}", if value.is_some() { &mended } else { "the default" }));
+        Ok(value)
     }
 }
 
@@ -54,7 +72,23 @@ impl Settings {
 
     /// The value of one setting, if it has any. A plugin reads the core's settings so, defaults included.
     pub fn get<S: Syntax>(&self, name: &str) -> Result<Option<S::Value>> {
-        self.find(&[""], name).map(Assignment::parse::<S>).transpose()
+        // Whoever declared the setting warns of its value.
+        self.interpret::<S>(&[""], &[name], &mut Vec::new())
+    }
+
+    /// The value under the first of `names` that has one. It is what [`settings!`](crate::settings!) calls.
+    #[doc(hidden)]
+    pub fn interpret<S: Syntax>(
+        &self,
+        prefixes: &[&str],
+        names: &[&str],
+        warnings: &mut Vec<String>,
+    ) -> Result<Option<S::Value>> {
+        match names.iter().enumerate().find_map(|(index, name)| Some((index, self.find(prefixes, name)?))) {
+            None => Ok(None),
+            Some((0, assignment)) => assignment.interpret::<S>(warnings),
+            Some((_, assignment)) => assignment.interpret::<Advisory<S>>(warnings),
+        }
     }
 }
 
@@ -71,6 +105,14 @@ pub struct Declaration {
 }
 
 impl Declaration {
+    /// The prefixes and the name of a setting that may have several names. If it does, they are all prefixes.
+    #[doc(hidden)]
+    pub fn spell(prefixes: &[&str], names: &[&str]) -> (Vec<String>, String) {
+        let (endings, name) = if let [name] = names { (&[""][..], *name) } else { (names, "") };
+        let start = |ending| prefixes.iter().map(move |prefix| format!("{prefix}{ending}"));
+        (endings.iter().flat_map(start).collect(), name.into())
+    }
+
     /// Every name that sets it, the most specific first.
     pub fn names(&self) -> impl Iterator<Item = String> {
         self.prefixes.iter().map(|prefix| format!("{prefix}{}", self.name))
@@ -78,6 +120,7 @@ impl Declaration {
 }
 
 /// Declares a struct of settings. Each field names its [`Syntax`], and has that syntax's value as its type.
+/// Further names follow the first after a `|`, count only where it is not set, and are [`Advisory`].
 ///
 /// ```
 /// use ucx_plugin_api::settings::{Auto, Count, Settings, Size};
@@ -101,7 +144,7 @@ macro_rules! settings {
     (
         $(#[$attribute:meta])*
         $visibility:vis struct $group:ident {
-            $($(#[doc = $help:literal])+ $field:ident: $syntax:ty = $name:literal, $default:literal;)*
+            $($(#[doc = $help:literal])+ $field:ident: $syntax:ty = $name:literal $(| $alias:literal)*, $default:literal;)*
         }
     ) => {
         $(#[$attribute])*
@@ -115,24 +158,43 @@ macro_rules! settings {
             #[allow(dead_code)]
             pub const DEFAULTS: &[(&str, &str)] = &[$(($name, $default)),*];
 
-            /// Reads each setting under the first of `prefixes` that has it.
+            /// The further names, without a prefix.
+            #[allow(dead_code)]
+            pub const ALIASES: &[&str] = &[$($($alias,)*)*];
+
+            /// Reads each setting under the first of `prefixes` that has it, and logs the warnings.
             pub fn read(settings: &$crate::settings::Settings, prefixes: &[&str]) -> $crate::Result<Self> {
-                Ok(Self {
-                    $($field: match settings.find(prefixes, $name) {
-                        Some(assignment) => assignment.parse::<$syntax>()?,
+                let (read, warnings) = Self::read_quietly(settings, prefixes)?;
+                warnings.into_iter().for_each($crate::log::warn_once);
+                Ok(read)
+            }
+
+            /// The same, but it returns the warnings.
+            pub fn read_quietly(
+                settings: &$crate::settings::Settings,
+                prefixes: &[&str],
+            ) -> $crate::Result<(Self, Vec<String>)> {
+                let mut warnings = Vec::new();
+                let read = Self {
+                    $($field: match settings.interpret::<$syntax>(prefixes, &[$name $(, $alias)*], &mut warnings)? {
+                        Some(value) => value,
                         None => <$syntax as $crate::settings::Syntax>::parse($default)
                             .expect(concat!("the default of ", $name, " follows its syntax")),
                     },)*
-                })
+                };
+                Ok((read, warnings))
             }
 
             pub fn declare(prefixes: &[&str]) -> Vec<$crate::settings::Declaration> {
-                vec![$($crate::settings::Declaration {
-                    prefixes: prefixes.iter().map(|&prefix| prefix.into()).collect(),
-                    name: $name.into(),
-                    default: $default.into(),
-                    syntax: <$syntax as $crate::settings::Syntax>::describe(),
-                    help: concat!($($help),+).trim().into(),
+                vec![$({
+                    let (prefixes, name) = $crate::settings::Declaration::spell(prefixes, &[$name $(, $alias)*]);
+                    $crate::settings::Declaration {
+                        prefixes,
+                        name,
+                        default: $default.into(),
+                        syntax: <$syntax as $crate::settings::Syntax>::describe(),
+                        help: concat!($($help),+).trim().into(),
+                    }
                 }),*]
             }
         }

@@ -12,6 +12,22 @@ pub trait Syntax {
 
     /// Completes "must be …".
     fn describe() -> String;
+
+    /// What to read, after a warning, in place of a text that `parse` refuses. It is for what the C implementation
+    /// lets pass, such as a number that is out of range or has letters after it. An answer that does not parse
+    /// either stands for the default.
+    fn mend(_text: &str) -> Option<String> {
+        None
+    }
+}
+
+/// Splits `-12.5k` into whether it is negative, `12` and `.5k`. `None` if it does not start with a number.
+fn split_integer(text: &str) -> Option<(bool, u64, &str)> {
+    let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
+    let rest = unsigned.trim_start_matches(|c: char| c.is_ascii_digit());
+    let digits = &unsigned[..unsigned.len() - rest.len()];
+    let number = (!digits.is_empty()).then(|| digits.parse().unwrap_or(u64::MAX))?;
+    Some((text.starts_with('-') && number > 0, number, rest))
 }
 
 fn is_infinite(text: &str) -> bool {
@@ -42,6 +58,15 @@ impl Syntax for Bool {
     }
 }
 
+crate::choice! {
+    /// A switch with a position in between, in which the library decides.
+    pub enum Attempt {
+        Try = "try" | "auto" | "maybe",
+        Yes = "y" | "yes" | "on" | "true" | "1",
+        No = "n" | "no" | "off" | "false" | "0",
+    }
+}
+
 /// Bytes. `inf` is `usize::MAX`.
 pub struct Size;
 
@@ -59,6 +84,7 @@ impl Syntax for Size {
             "m" | "mb" | "mib" => 1 << 20,
             "g" | "gb" | "gib" => 1 << 30,
             "t" | "tb" | "tib" => 1 << 40,
+            "p" | "pb" | "pib" => 1 << 50,
             _ => return None,
         };
         if let Ok(whole) = number.parse::<usize>() {
@@ -71,6 +97,14 @@ impl Syntax for Size {
 
     fn describe() -> String {
         "a size in bytes, with K, M, G or T if you like, or inf".into()
+    }
+
+    fn mend(text: &str) -> Option<String> {
+        let (is_negative, number, rest) = split_integer(text)?;
+        let unit: String = rest.chars().take(2).collect();
+        Self::parse(&format!("1{unit}")).filter(|_| unit.chars().all(|c| c.is_ascii_alphabetic()))?;
+        let size = format!("{number}{unit}");
+        Some(if is_negative || Self::parse(&size).is_none() { "inf".into() } else { size })
     }
 }
 
@@ -92,10 +126,10 @@ impl Syntax for Time {
         let (number, unit) = split_unit(text);
         let seconds = match unit.as_str() {
             "m" | "min" => 60.0,
-            "" | "s" => 1.0,
-            "ms" => 1e-3,
-            "us" => 1e-6,
-            "ns" => 1e-9,
+            "" | "s" | "sec" => 1.0,
+            "ms" | "msec" => 1e-3,
+            "us" | "usec" => 1e-6,
+            "ns" | "nsec" => 1e-9,
             _ => return None,
         };
         let time = Duration::try_from_secs_f64(number.parse::<f64>().ok()? * seconds).ok()?;
@@ -104,6 +138,19 @@ impl Syntax for Time {
 
     fn describe() -> String {
         "a time with m, s, ms, us or ns, or inf".into()
+    }
+
+    fn mend(text: &str) -> Option<String> {
+        if let Some(seconds) = Count::<u64>::parse(text) {
+            return Some(seconds.to_string());
+        }
+        let end = ["ms", "us", "ns"].iter().filter_map(|unit| text.find(unit)).min();
+        let time = end.map_or(text, |end| &text[..end + 2]);
+        let (number, unit) =
+            if time.parse::<f64>().is_ok() { (time, String::new()) } else { split_unit(time) };
+        Self::parse(&format!("1{unit}")).and(number.parse::<f64>().ok())?;
+        // What is left is a time that is negative, or too long to hold.
+        Some(if Self::parse(time).is_some() { time } else { "inf" }.into())
     }
 }
 
@@ -143,6 +190,17 @@ impl<T: Number, const MIN: u64, const MAX: u64> Syntax for Count<T, MIN, MAX> {
             _ => format!("a whole number from {MIN}"),
         }
     }
+
+    /// A negative number is the usual way to write "no limit".
+    fn mend(text: &str) -> Option<String> {
+        let (is_negative, number, rest) = split_integer(text)?;
+        let number = match (number, rest.strip_prefix(['x', 'X'])) {
+            _ if is_negative => u64::MAX,
+            (0, Some(digits)) => u64::from_str_radix(digits, 16).unwrap_or(0),
+            _ => number,
+        };
+        Some(number.clamp(MIN, MAX.min(T::MAX)).to_string())
+    }
 }
 
 /// `auto`, which is `None`, or a value.
@@ -157,6 +215,29 @@ impl<S: Syntax> Syntax for Auto<S> {
 
     fn describe() -> String {
         format!("auto, or {}", S::describe())
+    }
+
+    fn mend(text: &str) -> Option<String> {
+        S::mend(text)
+    }
+}
+
+/// For a setting that a job can do without: any value that cannot be read is a warning, and leaves the default.
+pub struct Advisory<S>(PhantomData<S>);
+
+impl<S: Syntax> Syntax for Advisory<S> {
+    type Value = S::Value;
+
+    fn parse(text: &str) -> Option<Self::Value> {
+        S::parse(text)
+    }
+
+    fn describe() -> String {
+        S::describe()
+    }
+
+    fn mend(text: &str) -> Option<String> {
+        S::mend(text).or_else(|| Some(text.into()))
     }
 }
 
@@ -223,5 +304,38 @@ mod tests {
         assert_eq!(Count::<u8, 1, 7>::parse("inf"), Some(7));
         assert_eq!(Count::<u8>::parse("256"), None);
         assert_eq!(Count::<u8, 1, 7>::parse("0"), None);
+    }
+
+    #[test]
+    fn near_misses_are_mended_and_nonsense_is_not() {
+        fn check<S: Syntax>(cases: &[(&str, Option<&str>)]) {
+            for &(text, mended) in cases {
+                assert!(S::parse(text).is_none(), "{text}");
+                assert_eq!(S::mend(text).as_deref(), mended, "{text}");
+            }
+        }
+        check::<Count<u8, 1, 7>>(&[
+            ("0", Some("1")),
+            ("4.0", Some("4")),
+            ("2 rails", Some("2")),
+            ("-1", Some("7")),
+            ("0xff", Some("7")),
+            ("99999999999999999999999", Some("7")),
+            ("many", None),
+        ]);
+        check::<Size>(&[
+            ("8KBytes", Some("8KB")),
+            ("-1", Some("inf")),
+            ("99999999999T", Some("inf")),
+            ("12Q", None),
+            ("8,192", None),
+            ("8.192", None),
+        ]);
+        check::<Time>(&[
+            ("5msecs", Some("5ms")),
+            ("-1s", Some("inf")),
+            ("infinity", Some("inf")),
+            ("1 week", None),
+        ]);
     }
 }

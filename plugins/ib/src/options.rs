@@ -1,10 +1,14 @@
 //! The settings of the RDMA transports.
 
+use std::net::{IpAddr, Ipv6Addr};
 use std::time::Duration;
 
-use ucx_plugin_api::settings::{Auto, Count, Declaration, Settings, Size, Time};
+pub use ucx_plugin_api::settings::Attempt;
+use ucx_plugin_api::settings::{Advisory, Auto, Count, Declaration, List, Settings, Size, Syntax, Time};
 use ucx_plugin_api::{Result, choice, settings};
 
+use crate::address::Fabric;
+use crate::gid::Gid;
 use crate::nic::Service;
 
 /// What `auto` means for the core's keepalive settings.
@@ -16,14 +20,10 @@ choice! {
         /// A lane keeps an initiator for as long as it has requests in flight.
         Exclusive = "dcs",
         /// The same, but it gives way after its quota if others wait.
-        Quota = "dcs_quota",
+        Quota = "dcs_quota" | "dcs_hybrid",
         /// A lane always uses one initiator, drawn at random, together with others.
-        Random = "rand",
+        Random = "rand" | "hw_dcs",
     }
-}
-
-choice! {
-    pub enum Attempt { Try = "try" | "auto", Yes = "y" | "yes" | "on" | "1", No = "n" | "no" | "off" | "0" }
 }
 
 choice! {
@@ -34,6 +34,91 @@ choice! {
         B1024 = "1024",
         B2048 = "2048",
         B4096 = "4096",
+    }
+}
+
+choice! {
+    pub enum AddressType { Auto = "auto" | "ib_local" | "eth", Global = "ib_global" | "ib_site_local" }
+}
+
+choice! {
+    pub enum Reachability { Route = "route" | "all", LocalSubnet = "local_subnet" }
+}
+
+/// The GIDs that start with so many bits of this one.
+#[derive(Clone, Copy, Debug)]
+pub struct Subnet(Ipv6Addr, u32);
+
+impl Subnet {
+    fn contains(self, gid: Ipv6Addr) -> bool {
+        (self.0.to_bits() ^ gid.to_bits()).leading_zeros() >= self.1
+    }
+}
+
+impl Syntax for Subnet {
+    type Value = Self;
+
+    fn parse(text: &str) -> Option<Self> {
+        let (address, bits) = text.split_once('/')?;
+        let (address, skipped) = match address.parse().ok()? {
+            IpAddr::V4(address) => (address.to_ipv6_mapped(), 96),
+            IpAddr::V6(address) => (address, 0),
+        };
+        Some(Self(address, skipped + u32::from(bits.parse::<u8>().ok()?))).filter(|subnet| subnet.1 <= 128)
+    }
+
+    fn describe() -> String {
+        "a subnet such as 192.0.2.0/24".into()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Subnets {
+    are_excluded: bool,
+    subnets: Vec<Subnet>,
+}
+
+impl Syntax for Subnets {
+    type Value = Self;
+
+    fn parse(text: &str) -> Option<Self> {
+        let list = if text.eq_ignore_ascii_case("all") { "" } else { text };
+        let subnets = List::<Subnet>::parse(&list.replace('^', ""))?;
+        Some(Self { are_excluded: list.starts_with('^') || subnets.is_empty(), subnets })
+    }
+
+    fn describe() -> String {
+        format!("all, or {}", List::<Subnet>::describe())
+    }
+}
+
+/// The upper half of an InfiniBand GID.
+pub struct SubnetPrefix;
+
+impl Syntax for SubnetPrefix {
+    type Value = Option<Subnet>;
+
+    fn parse(text: &str) -> Option<Self::Value> {
+        if text.is_empty() { Some(None) } else { Subnet::parse(&format!("{text}::/64")).map(Some) }
+    }
+
+    fn describe() -> String {
+        "four groups of hexadecimal digits, such as fe80:0:0:0, or nothing".into()
+    }
+}
+
+/// Zero is no partition's key, and leaves the choice open too.
+pub struct Partition;
+
+impl Syntax for Partition {
+    type Value = Option<u16>;
+
+    fn parse(text: &str) -> Option<Self::Value> {
+        Auto::<Count<u16>>::parse(text).map(|key| key.filter(|&key| key != 0))
+    }
+
+    fn describe() -> String {
+        Auto::<Count<u16>>::describe()
     }
 }
 
@@ -49,7 +134,7 @@ settings! {
         /// The entry of the port's GID table to use. On RoCE, `auto` prefers v2 to v1, and IPv4 to IPv6.
         gid_index: Auto<Count<u8>> = "GID_INDEX", "auto";
         /// The partition key. `auto` is the port's first partition of which it is a full member.
-        partition: Auto<Count<u16, 1>> = "PKEY", "auto";
+        partition: Partition = "PKEY", "auto";
         /// The service level, which on RoCE is the Ethernet priority. `auto` is 0.
         service_level: Auto<Count<u8, 0, 15>> = "SL", "auto";
         /// The traffic class, which on RoCE v2 holds the DSCP and ECN bits. `auto` is 106 there, and 0 elsewhere.
@@ -60,6 +145,35 @@ settings! {
         global: settings::Bool = "IS_GLOBAL", "n";
         /// An MTU below the port's own.
         mtu: Mtu = "PATH_MTU", "default";
+        /// `ib_global` is an older way to say `UCX_IB_IS_GLOBAL=y`.
+        address_type: Advisory<AddressType> = "ADDR_TYPE", "auto";
+        /// Only the InfiniBand ports in the subnet with this prefix are used.
+        subnet_prefix: Advisory<SubnetPrefix> = "SUBNET_PREFIX", "";
+        /// The subnets from which a RoCE port's address is chosen. A leading `^` lists those that are passed over.
+        roce_subnets: Advisory<Subnets> = "ROCE_SUBNETS", "all";
+        /// How many bits of a RoCE v2 address name its subnet. `auto` asks its network interface.
+        roce_prefix_length: Advisory<Auto<Count<u8, 0, 128>>> = "ROCE_SUBNET_PREFIX_LEN", "auto";
+        /// Whether a RoCE port tries peers beyond its own subnet.
+        reachability: Advisory<Reachability> = "ROCE_REACHABILITY_MODE", "route";
+        /// An older way to say `local_subnet` for that.
+        local_subnet: Advisory<settings::Bool> = "ROCE_LOCAL_SUBNET", "n";
+    }
+}
+
+impl PortOptions {
+    /// Whether the settings on subnets let a port use this address.
+    pub fn allows(&self, gid: &Gid) -> bool {
+        let Subnets { are_excluded, subnets } = &self.roce_subnets;
+        match gid.fabric {
+            Fabric::InfiniBand => self.subnet_prefix.is_none_or(|subnet| subnet.contains(gid.value)),
+            _ => subnets.iter().any(|subnet| subnet.contains(gid.value)) != *are_excluded,
+        }
+    }
+
+    /// The bits of the GID that name its subnet, if a setting says.
+    pub fn prefix_length(&self, gid: &Gid) -> Option<u8> {
+        let bits = self.roce_prefix_length.filter(|_| gid.fabric == Fabric::RoceV2)?;
+        Some(if gid.value.to_ipv4_mapped().is_some() { 96 + bits.min(32) } else { bits })
     }
 }
 
@@ -143,7 +257,8 @@ impl Flavour {
 
     pub fn read(&self, settings: &Settings) -> Result<(PortOptions, Options)> {
         let datagrams = self.service == Service::Ud;
-        let port = self.with_prefixes(true, &["IB_"], |names| PortOptions::read(settings, names))?;
+        let mut port = self.with_prefixes(true, &["IB_"], |names| PortOptions::read(settings, names))?;
+        port.global |= port.address_type == AddressType::Global;
         let queue = self.with_prefixes(true, &["IB_"], |names| QueueOptions::read(settings, names))?;
         let connection = self
             .with_prefixes(!datagrams, &["RC_", "IB_"], |names| ConnectionOptions::read(settings, names))?;
@@ -166,6 +281,7 @@ impl Flavour {
             initiators: pool.initiators,
             policy: pool.policy,
             quota: pool.quota,
+            keeps_to_subnet: port.local_subnet || port.reachability == Reachability::LocalSubnet,
         };
         Ok((port, options))
     }
@@ -187,6 +303,8 @@ pub struct Options {
     pub initiators: usize,
     pub policy: Policy,
     pub quota: usize,
+    /// On RoCE.
+    pub keeps_to_subnet: bool,
 }
 
 #[cfg(test)]
@@ -209,5 +327,28 @@ mod tests {
         for options in [rc, ud] {
             assert_eq!((options.retry_timeout.as_secs(), options.datagram_timeout.as_secs()), (2, 9));
         }
+    }
+
+    #[test]
+    fn settings_on_subnets_choose_among_a_ports_addresses() {
+        let gids = [
+            ("::ffff:192.0.2.1", Fabric::RoceV2),
+            ("::ffff:198.51.100.1", Fabric::RoceV2),
+            ("fe80::1", Fabric::InfiniBand),
+            ("fec0:0:0:7::1", Fabric::InfiniBand),
+        ];
+        let gids = gids.map(|(value, fabric)| Gid { index: 0, value: value.parse().unwrap(), fabric });
+        let port = |name, value| FLAVOURS[0].read(&Settings::of(&[(name, value)])).unwrap().0;
+        for (name, value, allowed) in [
+            ("IB_ROCE_SUBNETS", "all", [true, true, true, true]),
+            ("IB_ROCE_SUBNETS", "10.0.0.0/8, 198.51.100.0/24", [false, true, true, true]),
+            ("IB_ROCE_SUBNETS", "^198.51.0.0/16", [true, false, true, true]),
+            ("IB_SUBNET_PREFIX", "fec0:0:0:7", [true, true, false, true]),
+        ] {
+            assert_eq!(gids.map(|gid| port(name, value).allows(&gid)), allowed, "{value}");
+        }
+        let lengths = gids.map(|gid| port("IB_ROCE_SUBNET_PREFIX_LEN", "16").prefix_length(&gid));
+        assert_eq!(lengths, [Some(112), Some(112), None, None]);
+        assert!(port("IB_ADDR_TYPE", "ib_global").global);
     }
 }

@@ -98,7 +98,7 @@ impl Adapter {
         let length = port.gid_tbl_len as usize;
         let table =
             gid::Table { context: &self.context, sysfs: &self.sysfs, port: number, length, is_ethernet };
-        let gid = choose_gid(&table, options.gid_index, &name)?;
+        let gid = choose_gid(&table, options, &name)?;
         let (partition_index, partition) =
             self.choose_partition(number, port.pkey_tbl_len, options.partition)?;
         let active_mtu = 256 << (port.active_mtu.clamp(IBV_MTU_256, IBV_MTU_256 + 4) - IBV_MTU_256);
@@ -107,7 +107,7 @@ impl Adapter {
             fabric: gid.fabric,
             lid: port.lid,
             gid: gid.value,
-            prefix: gid::prefix_length(&gid),
+            prefix: options.prefix_length(&gid).unwrap_or_else(|| gid::prefix_length(&gid)),
             global: is_ethernet || options.global || port.flags & IBV_QPF_GRH_REQUIRED != 0,
             partition,
             mtu: if options.mtu == Mtu::Active {
@@ -171,9 +171,14 @@ fn check(code: c_int, name: &str) -> Result<(), Error> {
     }
 }
 
-fn choose_gid(table: &gid::Table<'_>, wanted: Option<u8>, port: &str) -> Result<Gid> {
-    if let Some(gid) = wanted.map_or_else(|| gid::best(&table.entries()), |index| table.get(index)) {
+fn choose_gid(table: &gid::Table<'_>, options: &PortOptions, port: &str) -> Result<Gid> {
+    let wanted = options.gid_index;
+    let found = wanted.map_or_else(|| table.entries(), |index| table.get(index).into_iter().collect());
+    let (allowed, others): (Vec<_>, Vec<_>) = found.into_iter().partition(|gid| options.allows(gid));
+    if let Some(gid) = gid::best(&allowed) {
         return Ok(gid);
+    } else if !others.is_empty() {
+        fail!(NO_DEVICE, "UCX_IB_ROCE_SUBNETS or UCX_IB_SUBNET_PREFIX leaves port {port} no address");
     }
     let valid: Vec<_> = table.entries().iter().map(|gid| format!("{} ({})", gid.index, gid.value)).collect();
     match wanted {

@@ -18,6 +18,7 @@ const RDMA_DEVICES: &str = "/sys/class/infiniband";
 const ENOUGH_LOCKED_MEMORY: u64 = 1 << 30;
 const ENOUGH_SHARED_MEMORY: u64 = 128 << 20;
 const ENOUGH_OPEN_FILES: u64 = 1024;
+const NAMED_SETTINGS: usize = 10;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Verdict {
@@ -105,7 +106,20 @@ fn settings(findings: &mut Findings, config: &Config, reports: &[Report]) -> Str
         findings.problem(warning, "correct or remove it");
     }
     let declared: Vec<_> = reports.iter().flat_map(|report| report.settings.clone()).collect();
-    for unused in config.unused(&declared) {
+    let (inert, others): (Vec<_>, Vec<_>) =
+        config.unused(&declared).into_iter().partition(|unused| unused.inert.is_some());
+    // A file that was saved from the C implementation has hundreds.
+    inert
+        .iter()
+        .take(NAMED_SETTINGS)
+        .for_each(|unused| findings.add(Verdict::Note, unused.to_string(), None));
+    if inert.len() > NAMED_SETTINGS {
+        let more = inert.len() - NAMED_SETTINGS;
+        let text =
+            format!("{more} more settings of the C implementation have no effect; `ucx_info -a` says why");
+        findings.add(Verdict::Note, text, None);
+    }
+    for unused in others {
         let origin = &unused.assignment.origin;
         let remove =
             origin.strip_prefix('$').map_or(format!("edit {origin}"), |name| format!("unset {name}"));

@@ -9,7 +9,7 @@ use std::env;
 
 use clap::{Parser, ValueEnum};
 use serde_json::{Map, Value, json};
-use ucx_core::config::{Config, Entry, Listing, Property, Style};
+use ucx_core::config::{Config, Entry, INERT, Inert, Listing, Property, Style};
 use ucx_core::logging;
 use ucx_core::plugins::{KNOWN, Plugins, installed_folder};
 
@@ -62,7 +62,7 @@ pub struct Cli {
     /// Comment out the settings that have their defaults
     #[arg(short = 'C', help_heading = "Settings")]
     comment_out_defaults: bool,
-    /// Also show the names that were given a value, but that nothing reads
+    /// Also show the names that nothing reads: those that were given a value, and the C implementation's
     #[arg(short = 'a', help_heading = "Settings")]
     unused: bool,
     /// Show the file and line, or the variable, that set each value
@@ -122,6 +122,7 @@ pub fn run(cli: Cli) -> Result {
         || cli.filter.is_some()
     {
         sections.push(settings(&cli, &config()?));
+        sections.extend(cli.unused.then(|| without_effect(cli.filter.as_deref().unwrap_or_default())));
     }
     if cli.objects.any() {
         sections.extend(objects::sections(&cli.objects, config()?)?);
@@ -183,6 +184,25 @@ fn build(config: &Config) -> Section {
     }));
     let text = defines.iter().map(|(name, value)| format!("#define {name:<25} {value}\n")).collect();
     Section { name: "build", text, json: Map::from_iter(defines).into() }
+}
+
+/// The settings of the C implementation that mean nothing here, as comments.
+fn without_effect(filter: &str) -> Section {
+    let (filter, mut text, mut groups) = (filter.to_uppercase(), String::new(), Vec::new());
+    for inert in INERT {
+        let spellings = |name| inert.prefixes().map(move |prefix| format!("UCX_{prefix}{name}"));
+        // A name under a wildcard is found only by itself.
+        let is_it = Inert::find(filter.trim_start_matches("UCX_"))
+            .is_some_and(|found| found.names().eq(inert.names()));
+        let is_wanted = |name: &String| name.contains(&filter) || (is_it && name.ends_with('*'));
+        let names: Vec<_> = inert.names().flat_map(spellings).filter(is_wanted).collect();
+        if !names.is_empty() {
+            text += &format!("#\n# No effect, since {}:\n", inert.reason);
+            names.iter().for_each(|name| text += &format!("#   {name}\n"));
+            groups.push(json!({ "reason": inert.reason, "names": names }));
+        }
+    }
+    Section { name: "without_effect", text, json: groups.into() }
 }
 
 fn settings(cli: &Cli, config: &Config) -> Section {

@@ -36,7 +36,7 @@ pub use self::queues::MAX_IN_FLIGHT;
 use self::queues::SendQueue;
 use self::receive::Event;
 pub use self::timers::STEP;
-use crate::address::{Address, Locator};
+use crate::address::{Address, Fabric, Locator};
 use crate::nic::{Completion, Nic, ROUTE_HEADER, Role, Service, Side, Work};
 use crate::options::Options;
 use crate::wire::{LaneId, MIN_PACKET};
@@ -149,7 +149,9 @@ impl<N: Nic> Engine<N> {
     }
 
     pub fn reach(&self, address: &[u8]) -> Reach {
-        Address::parse(address).map_or(Reach::No, |peer| self.address.reach(&peer))
+        let reach = Address::parse(address).map_or(Reach::No, |peer| self.address.reach(&peer));
+        let is_confined = self.options.keeps_to_subnet && self.address.port.fabric == Fabric::RoceV2;
+        if is_confined && reach == Reach::Routed { Reach::No } else { reach }
     }
 
     /// Whether data travels as datagrams now, so that each event on that side is not worth a wake-up.
