@@ -56,7 +56,7 @@ impl Address {
             let start = bytes.len();
             bytes.put_u8(entry.domain);
             for field in [entry.transport.as_bytes(), &entry.address] {
-                bytes.put_u8(field.len() as u8);
+                put_length(&mut bytes, field.len());
                 bytes.put_slice(field);
             }
             if bytes.len() + envelope::OVERHEAD > limit {
@@ -72,8 +72,21 @@ impl Address {
     }
 }
 
+/// Stands before a length of 16 bits, where one byte will not do.
+const LONG: u8 = u8::MAX;
+
+fn put_length(bytes: &mut Vec<u8>, length: usize) {
+    bytes.put_u8(length.min(LONG.into()) as u8);
+    if length >= LONG.into() {
+        bytes.put_u16_le(length as u16);
+    }
+}
+
 fn counted<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
-    let length = bytes.try_get_u8().ok()?;
+    let length = match bytes.try_get_u8().ok()? {
+        LONG => bytes.try_get_u16_le().ok()?,
+        short => short.into(),
+    };
     bytes.split_off(..usize::from(length))
 }
 
@@ -87,7 +100,7 @@ mod tests {
         Address {
             worker: 1,
             secret: [2, 3],
-            entries: vec![entry("posix", 33), entry("tcp", 0), entry("rc", 255)],
+            entries: vec![entry("posix", 33), entry("tcp", 0), entry("rc", 255), entry("ud", 800)],
         }
     }
 

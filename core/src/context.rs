@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use ucx_plugin_api::settings::Attempt;
 use ucx_plugin_api::{Access, Device, DeviceInfo, Naming, Result, Scope, fail, log, sparing_stdio};
 
 use crate::buffer::{Buffer, Span};
@@ -37,6 +38,7 @@ pub struct Context {
     config: Config,
     pub(crate) options: ContextOptions,
     pub(crate) place: Place,
+    pub(crate) tcp: Arc<tcp::Network>,
     pub(crate) folder: Option<Folder>,
 }
 
@@ -55,10 +57,8 @@ impl Context {
         if config.tls.allows("self") {
             devices.push(Arc::new(LoopbackDevice::default()));
         }
-        if config.tls.allows("tcp") {
-            let found = tcp::devices(config, place).inspect_err(|error| log!(Warn, "{error}"));
-            devices.extend(found.into_iter().flatten().map(|device| Arc::new(device) as _));
-        }
+        let tcp = tcp::Network::new(config, place);
+        devices.extend(tcp.device());
         devices.extend(plugins.devices());
 
         let mut domains: Vec<Arc<dyn Device>> = Vec::new();
@@ -69,7 +69,7 @@ impl Context {
         }
         resources.sort_by_key(|resource| resource.info.traits.latency_ns);
 
-        let infos = || resources.iter().map(|resource| &resource.info);
+        let infos = || resources.iter().flat_map(|resource| tcp.members(&resource.info));
         if config.tls.allows("tcp") || infos().any(|info| info.traits.scope == Scope::Network) {
             plugins.check_devices(&infos().map(|info| info.name.as_str()).collect::<Vec<_>>());
         }
@@ -80,7 +80,7 @@ impl Context {
         options.expected_endpoints = config.num_eps.unwrap_or(options.expected_endpoints);
         let folder = Folder::for_context(&plugins, infos());
         let (regions, pins, config) = (Regions::default(), PinCache::new(config), config.clone());
-        Ok(Arc::new(Self { regions, pins, domains, resources, plugins, config, options, place, folder }))
+        Ok(Arc::new(Self { regions, pins, domains, resources, plugins, config, options, place, tcp, folder }))
     }
 
     pub fn config(&self) -> &Config {
@@ -94,7 +94,7 @@ impl Context {
 
     /// The devices that carry messages, fastest first.
     pub fn devices(&self) -> impl Iterator<Item = &DeviceInfo> {
-        self.resources.iter().map(|resource| &resource.info)
+        self.resources.iter().flat_map(|resource| self.tcp.members(&resource.info))
     }
 
     pub(crate) fn single_copy(&self) -> Option<&Copier> {
@@ -141,6 +141,7 @@ impl Context {
     /// Registers with every domain that will, and names the one that does the atomics.
     fn pin_region(&self, span: Span, gpu: Option<&GpuRegion>, access: Access) -> (Vec<Arc<Pin>>, u8) {
         let pin = |(device, domain)| match gpu {
+            Some(_) if self.config.gpu_direct_rdma == Attempt::No => None,
             Some(gpu) => gpu.register(device, domain, access),
             None => Pin::new(device, domain, span, access).inspect_err(warn_of_copying).ok(),
         };
@@ -157,7 +158,8 @@ impl Context {
         let device = self.domains.get(usize::from(domain).checked_sub(1)?)?;
         self.regions.pin_covering(domain, span, access).or_else(|| {
             if let Some(buffer) = buffer.gpu() {
-                return buffer.pin(device, domain, span.len(), access);
+                let is_allowed = self.config.gpu_direct_rdma != Attempt::No;
+                return is_allowed.then(|| buffer.pin(device, domain, span.len(), access))?;
             }
             let is_worth_it = span.len() >= WORTH_REGISTERING || self.pins.keeps(device.as_ref());
             is_worth_it

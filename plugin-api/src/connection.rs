@@ -1,6 +1,7 @@
 //! Connections by IP address. A manager only introduces two workers: the client sends a request, the server
 //! answers with its worker's address, and data then flows over whichever transport suits them best.
 
+use std::any::Any;
 use std::net::SocketAddr;
 use std::os::fd::BorrowedFd;
 
@@ -13,6 +14,9 @@ pub type Introduction = [u8; 40];
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, crate::layout::Layout)]
 #[repr(transparent)]
 pub struct Handle(pub u64);
+
+/// A request on its way from one manager to another.
+pub type Detached = Box<dyn Any + Send>;
 
 #[derive(Clone, Debug)]
 pub enum ConnectionEvent {
@@ -61,4 +65,20 @@ pub trait ConnectionManager: Send {
 
     /// Readable when `poll`, having returned `None`, has something to do again.
     fn event_fd(&self) -> BorrowedFd<'_>;
+
+    /// Lets go of a request that another worker will accept, so that this worker need not watch over it.
+    /// After `UNSUPPORTED` it is still here.
+    fn detach(&mut self, _connection: Handle) -> Result<Detached> {
+        Err(Status::UNSUPPORTED.into())
+    }
+
+    /// Takes over a request from another manager of the same name.
+    fn attach(&mut self, _connection: Detached) -> Result<Handle> {
+        Err(Status::UNSUPPORTED.into())
+    }
+
+    /// The name in `UCX_NET_DEVICES` of the device that a connection is on, if it is one that carries messages.
+    fn device(&self, _connection: Handle) -> Option<String> {
+        None
+    }
 }

@@ -22,7 +22,7 @@ pub use accelerator::{
     Accelerator, AcceleratorInfo, Allocation, CpuCopy, DmaBuf, Export, Location, MemoryKind, Progress,
     Staged, Ticket,
 };
-pub use connection::{ConnectionEvent, ConnectionManager, Handle, Introduction};
+pub use connection::{ConnectionEvent, ConnectionManager, Detached, Handle, Introduction};
 pub use credentials::Credentials;
 pub use device::{Access, Device, DeviceInfo, Registration, Scope, Traits, WorkerInfo};
 pub use error::{Error, Result};
@@ -34,5 +34,6 @@ pub use single_copy::{Attachment, Direction, Naming, PeerCopy, SingleCopy, Touch
 pub use status::Status;
 pub use stdio::sparing_stdio;
 pub use transport::{
-    Dial, Frame, Hello, Lane, MAX_ADDRESS, MAX_HEAD, Operation, Reach, Sent, Sink, Token, Transfer, Transport,
+    Dial, Frame, Hello, Lane, MAX_ADDRESS, MAX_HEAD, Multipath, Operation, Reach, Sent, Sink, Token,
+    Transfer, Transport,
 };

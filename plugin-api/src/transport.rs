@@ -6,13 +6,13 @@
 
 use std::os::fd::BorrowedFd;
 
-use crate::{Result, Status};
+use crate::{DeviceInfo, Result, Status};
 
 /// The longest head of a frame. Heads are whole 8-byte words.
 pub const MAX_HEAD: usize = 56;
 
-/// The longest address of a transport.
-pub const MAX_ADDRESS: usize = 255;
+/// The longest address of a transport. Some programs take no more than 1,024 bytes for all of a worker's.
+pub const MAX_ADDRESS: usize = 800;
 
 /// The core's greeting, which a transport hands from [`Transport::connect`] to [`Sink::accept`] unread.
 pub type Hello = [u8; 48];
@@ -182,4 +182,25 @@ pub trait Transport: Send {
     /// Forgets a lane. Frames already taken still arrive if the peer lives, and then its lane ends with
     /// `CONNECTION_RESET`. On return, no transfer of the lane touches local memory or is reported.
     fn close(&mut self, lane: Lane);
+
+    /// The lane is about to be closed, and nothing depends on its frames any more: dropping the transport
+    /// need not wait for them. The core does not say this to a plugin in another library.
+    fn give_up_frames(&mut self, _lane: Lane) {}
+
+    /// The core does not ask this of a plugin in another library.
+    fn multipath(&mut self) -> Option<&mut dyn Multipath> {
+        None
+    }
+}
+
+/// A transport that spans several devices, and chooses among them for each lane.
+pub trait Multipath {
+    fn device_of(&self, lane: Lane) -> &DeviceInfo;
+
+    /// The device that a new lane would try first.
+    fn device_towards(&self, address: &[u8]) -> Option<&DeviceInfo>;
+
+    /// Like [`Transport::connect`], on devices that none of the lanes `beside` has at either end. The first of
+    /// those is the main lane.
+    fn connect_rail(&mut self, address: &[u8], dial: &Dial, beside: &[Lane]) -> Result<Lane>;
 }

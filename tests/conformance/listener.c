@@ -1,6 +1,9 @@
 /* Connections by socket address. Rank 0 listens. */
 #include <arpa/inet.h>
 #include <netdb.h>
+#include <signal.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "suite.h"
 
@@ -215,6 +218,142 @@ LISTENER_CASE(listener_client_leaves)
     UNTIL(me->failures[1]);
     OK(force_close(me, &EP));
     EQUAL(me->failures[1], 1);
+}
+
+/* The worker that listens makes no further call, as when it only hands clients to others. */
+static void accept_a_dying_client(rank_t *me, bool on_another_worker, bool dies_first)
+{
+    struct sockaddr_storage address;
+    ucp_conn_request_h request = NULL;
+    ucp_listener_h listener = listen_for(me, asking(&request), &address);
+    char token;
+    if (me->rank == 1) {
+        dial(me->worker, &address, counting_failures(&me->failures[0]));
+        hear(me, 0, &token, 1);
+        pass_turn(me);
+        idle_until_turn(me);
+        raise(SIGKILL);
+    }
+    UNTIL(request);
+    pass_turn(me);
+    idle_until_turn(me);
+    if (dies_first) {
+        pass_turn(me);
+        CHECK(read(me->sockets[1], &token, 1) <= 0);
+        usleep(100000); /* its other descriptors may close a little later */
+    }
+    ucp_worker_h listening = me->worker;
+    if (on_another_worker)
+        me->worker = new_worker(me->context, UCS_THREAD_MODE_SINGLE);
+    ucp_ep_params_t params = counting_failures(&me->failures[1]);
+    params.field_mask |= UCP_EP_PARAM_FIELD_CONN_REQUEST;
+    params.conn_request = request;
+    if (ucp_ep_create(me->worker, &params, &EP) == UCS_OK) {
+        if (!dies_first)
+            pass_turn(me);
+        UNTIL(me->failures[1]);
+        OK(force_close(me, &EP));
+    }
+    ucp_listener_destroy(listener);
+    if (on_another_worker)
+        ucp_worker_destroy(listening);
+}
+
+#define DYING_CLIENT_CASE(name, ...)                             \
+    LISTENER_CASE(name, .loses_rank1 = true)                     \
+    {                                                            \
+        accept_a_dying_client(me, __VA_ARGS__);                  \
+    }
+
+DYING_CLIENT_CASE(listener_client_dies_before_it_is_accepted, false, true)
+DYING_CLIENT_CASE(listener_client_dies_before_another_worker_accepts_it, true, true)
+DYING_CLIENT_CASE(listener_client_dies_once_it_is_accepted, false, false)
+DYING_CLIENT_CASE(listener_client_dies_once_another_worker_has_accepted_it, true, false)
+
+LISTENER_CASE(listener_client_gives_up_and_makes_no_further_call, .stricter = true)
+{
+    struct sockaddr_storage address;
+    ucp_conn_request_h request = NULL;
+    ucp_listener_h listener = listen_for(me, asking(&request), &address);
+    char token;
+    if (me->rank == 1) {
+        EP = dial(me->worker, &address, counting_failures(&me->failures[0]));
+        hear(me, 0, &token, 1);
+        OK(force_close(me, &EP));
+        pass_turn(me);
+        return idle_until_turn(me);
+    }
+    UNTIL(request);
+    pass_turn(me);
+    idle_until_turn(me);
+    EP = accept_request(me, &request);
+    UNTIL(me->failures[1]);
+    OK(force_close(me, &EP));
+    ucp_listener_destroy(listener);
+    pass_turn(me);
+}
+
+LISTENER_CASE(listener_hands_a_client_to_another_worker_and_goes, .peer_errors = true)
+{
+    struct sockaddr_storage address;
+    ucp_conn_request_h request = NULL;
+    ucp_listener_h listener = listen_for(me, asking(&request), &address);
+    if (me->rank == 0) {
+        ucp_worker_h listening = me->worker;
+        UNTIL(request);
+        me->worker = new_worker(me->context, UCS_THREAD_MODE_SINGLE);
+        EP = accept_request(me, &request);
+        ucp_listener_destroy(listener);
+        ucp_worker_destroy(listening);
+    } else {
+        EP = dial(me->worker, &address, counting_failures(&me->failures[0]));
+    }
+    exchange(me);
+}
+
+LISTENER_CASE(listener_outlives_a_child_that_destroys_it, .peer_errors = true, .stricter = true)
+{
+    struct sockaddr_storage address;
+    ucp_conn_request_h request = NULL;
+    ucp_listener_h listener = listen_for(me, asking(&request), &address);
+    int status = 0;
+    if (listener && fork() == 0) {
+        ucp_listener_destroy(listener);
+        _exit(0);
+    }
+    CHECK(!listener || (wait(&status) > 0 && status == 0));
+    barrier(me);
+    EP = listener ? accept_request(me, &request) : dial(me->worker, &address, counting_failures(&me->failures[0]));
+    exchange_by_stream(me, EP);
+    if (listener)
+        ucp_listener_destroy(listener);
+}
+
+/* The server closes first, which leaves its end of the connection waiting on the port. */
+LISTENER_CASE(listener_starts_again_on_its_port, .peer_errors = true, .stricter = true)
+{
+    struct sockaddr_storage address;
+    ucp_conn_request_h request = NULL;
+    ucp_listener_params_t params = asking(&request);
+    ucp_listener_h listener = listen_for(me, params, &address);
+    params.field_mask |= UCP_LISTENER_PARAM_FIELD_SOCK_ADDR;
+    params.sockaddr = borrowed(&address);
+    for (int round = 0; round < 2; round++) {
+        me->failures[me->partner] = 0;
+        EP = listener ? accept_request(me, &request) : dial(me->worker, &address, counting_failures(&me->failures[0]));
+        exchange_by_stream(me, EP);
+        barrier(me);
+        if (listener)
+            ucp_listener_destroy(listener);
+        else
+            UNTIL(me->failures[0]);
+        OK(force_close(me, &EP));
+        if (listener)
+            OK(ucp_listener_create(me->worker, &params, &listener));
+        barrier(me);
+    }
+    if (listener)
+        ucp_listener_destroy(listener);
 }
 
 LISTENER_CASE(listener_many_clients, .ranks = 4, .peer_errors = true)

@@ -2,6 +2,9 @@
  * keepalive to run out, so set UCX_KEEPALIVE_TIMEOUT=1s. */
 #include <netinet/in.h>
 #include <poll.h>
+#include <signal.h>
+#include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "suite.h"
@@ -24,29 +27,58 @@ static ucs_status_t send_and_sleep(rank_t *me)
     return sleep_on(me->worker, -1, ucp_tag_send_sync_nbx(EP, "x", 1, 1, &plain));
 }
 
-/* Another program has taken the ports of a worker that is gone. */
+/* Sleeps, if there is nothing to do, until the request ends or the pause is over. */
+static void expect_it_to_wait(rank_t *me, void *request)
+{
+    int fd;
+    OK(ucp_worker_get_efd(me->worker, &fd));
+    for (time_t end = time(NULL) + PAUSE_SECONDS; time(NULL) < end; poll(&(struct pollfd){fd, POLLIN, 0}, 1, 500))
+        arm(me->worker);
+    STATUS(ucp_request_check_status(request), UCS_INPROGRESS);
+}
+
+/* Nothing tells such a stranger from a stopped peer, so the wait goes on, but not in silence. */
+static void expect_a_warning_and_patience(rank_t *me)
+{
+    char said[1000] = "";
+    FILE *log = tmpfile();
+    int usual = dup(STDERR_FILENO);
+    CHECK(dup2(fileno(log), STDERR_FILENO) >= 0);
+    void *request = ucp_tag_send_nbx(EP, "confidential", 12, 1, &plain);
+    expect_it_to_wait(me, request);
+    CHECK(dup2(usual, STDERR_FILENO) >= 0 && pread(fileno(log), said, sizeof(said) - 1, 0) > 0);
+    CHECK(strstr(said, "it is stopped, or is not this library") && strchr(said, '\n')[1] == '\0');
+    OK(force_close(me, &EP));
+    STATUS(await(me, request), UCS_ERR_CANCELED);
+}
+
+/* Another program has taken the port of a worker that is gone. It learns nothing of the address or the message. */
 SILENCE_CASE(silence_of_a_stranger_at_a_workers_address, .unconnected = true)
 {
     if (me->rank == 1) {
-        struct sockaddr_storage ports[8];
-        size_t count = 0;
+        struct sockaddr_storage port = {.ss_family = AF_UNIX};
+        ucp_worker_attr_t own = {.field_mask = UCP_WORKER_ATTR_FIELD_ADDRESS};
+        char address[1024], heard[1024];
+        OK(ucp_worker_query(me->worker, &own));
+        memcpy(address, own.address, own.address_length);
+        ucp_worker_release_address(me->worker, own.address);
         publish_address(me, 0, me->worker);
-        for (int fd = 0, listening; fd < 64 && count < COUNT(ports); fd++)
-            count += getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listening, &(socklen_t){sizeof(int)}) == 0 && listening &&
-                     getsockname(fd, (struct sockaddr *)&ports[count], &(socklen_t){sizeof(ports[0])}) == 0 &&
-                     ports[count].ss_family != AF_UNIX;
-        CHECK(count > 0);
+        for (int fd = 0, listening; fd < 64 && port.ss_family == AF_UNIX; fd++)
+            if (getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listening, &(socklen_t){sizeof(int)}) == 0 && listening)
+                CHECK(getsockname(fd, (struct sockaddr *)&port, &(socklen_t){sizeof(port)}) == 0);
         ucp_worker_destroy(me->worker);
-        while (count--)
-            listen_at(&ports[count]);
+        int listener = listen_at(&port);
         me->worker = new_worker(me->context, UCS_THREAD_MODE_SINGLE);
         barrier(me);
+        ssize_t length = recv(accept(listener, NULL, NULL), heard, sizeof(heard), MSG_WAITALL);
+        CHECK(length > 0 && !memmem(heard, length, "confidential", 12));
+        for (size_t at = 0; at + 8 <= own.address_length; at++)
+            CHECK(!memmem(heard, length, address + at, 8));
         return idle_until_turn(me);
     }
     EP = connect_to_published(me, 1, me->worker, (ucp_ep_params_t){0});
     barrier(me);
-    STATUS(send_and_sleep(me), UCS_ERR_UNREACHABLE);
-    OK(force_close(me, &EP));
+    expect_a_warning_and_patience(me);
     pass_turn(me);
 }
 
@@ -55,8 +87,21 @@ SILENCE_CASE(silence_of_a_stranger_at_a_listeners_address, .ranks = 1, .unconnec
     struct sockaddr_storage address = any_port();
     listen_at(&address);
     EP = dial(me->worker, &address, counting_failures(&me->failures[0]));
-    STATUS(send_and_sleep(me), UCS_ERR_UNREACHABLE);
-    OK(force_close(me, &EP));
+    expect_a_warning_and_patience(me);
+}
+
+/* The partner gets the turn once every thread here has stopped. */
+static void stop_for_a_while(rank_t *me)
+{
+    pid_t stopped = getpid(), waker = fork();
+    if (waker == 0) {
+        kill(stopped, SIGSTOP);
+        usleep(100000);
+        pass_turn(me);
+        sleep(PAUSE_SECONDS);
+        _exit(kill(stopped, SIGCONT));
+    }
+    CHECK(waitpid(waker, NULL, 0) == waker);
 }
 
 /* From outside it looks just like the stranger. */
@@ -65,13 +110,12 @@ SILENCE_CASE(silence_of_a_peer_at_first_contact, .unconnected = true)
     char data;
     if (me->rank == 1) {
         publish_address(me, 0, me->worker);
-        idle_until_turn(me);
-        sleep(PAUSE_SECONDS);
+        stop_for_a_while(me);
         DONE(ucp_tag_recv_nbx(me->worker, &data, 1, 1, EXACT, &plain));
         return;
     }
     EP = connect_to_published(me, 1, me->worker, (ucp_ep_params_t){0});
-    pass_turn(me);
+    idle_until_turn(me);
     OK(send_and_sleep(me));
 }
 

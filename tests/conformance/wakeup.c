@@ -172,13 +172,13 @@ CASE(wakeup_rests_without_descriptors, .features = WAKING, .apart = true, .uncon
     while ((spares[count] = dup(0)) >= 0)
         count++;
     publish_address(me, 1, me->worker);
-    CHECK(readable(fd, -1));
-    /* A slow machine only makes for fewer. */
-    for (time_t end = time(NULL) + 2; time(NULL) < end; wakes++) {
+    /* A slow machine only makes for fewer, and for less time on a core in any thread. */
+    clock_t used = clock();
+    for (time_t end = time(NULL) + 3; time(NULL) < end; wakes++) {
         arm(me->worker);
         readable(fd, 1000);
     }
-    CHECK(wakes < 100);
+    CHECK(wakes < 100 && clock() - used < CLOCKS_PER_SEC / 2);
     unsigned char *room = blank(20);
     void *request = ucp_tag_recv_nbx(me->worker, room, 20, 0, 0, &plain);
     arm(me->worker);

@@ -25,7 +25,8 @@ mpirun=(mpirun.openmpi --allow-run-as-root -n 2 --mca pml ucx --mca osc ucx --mc
 # A case takes about a second here, so unless RDMA_ALL_CASES is set, only those run in which the device matters most.
 cases=(tag_expected tag_unexpected 'tag_order_*' tag_first_send_needs_nobody am_forced_rendezvous stream_wait_all
     rma_mapped_memory rma_after_release atomic_64_bits listener_carries_everything listener_rejects_a_named_client
-    listener_that_is_gone 'close_*' failure_of_a_sender_in_mid_transfer guest_reuses_an_address 'guest_child_*'
+    listener_that_is_gone 'listener_client_dies_*another*' listener_starts_again_on_its_port
+    'close_*' failure_of_a_sender_in_mid_transfer guest_reuses_an_address 'guest_child_*'
     failure_of_a_peer_whose_child_lives wakeup_by_descriptor)
 [ -z "${RDMA_ALL_CASES:-}" ] || cases=()
 
@@ -54,6 +55,11 @@ rdma link add rxe1 type rxe netdev roce1
 expect 0 "" env UCX_NET_DEVICES=rxe0:1,rxe1:1 "$TREE/bin/ucx_perftest" -l -t tag_lat -s 1048576 -n 20 -w 0
 # Far more than a handshake: the second device has carried its share of the large messages.
 expect 0 "" test "$(cat /sys/class/infiniband/rxe1/ports/1/hw_counters/sent_pkts)" -gt 1000
+# A listener's client can be kept to the device that it came by, and a port to its subnets.
+for setting in UCX_CM_USE_ALL_DEVICES=n UCX_IB_ROCE_SUBNETS=198.51.100.0/24; do
+    expect 0 $'device rxe1:1\nok' env UCX_NET_DEVICES=rxe0:1,rxe1:1 UCX_SOCKADDR_TLS_PRIORITY=rdmacm $setting \
+        "$SUITE" --host 198.51.100.1 network_by_listener
+done
 rdma link delete rxe1
 
 expect 1 "has no GID 7; set UCX_IB_GID_INDEX" env UCX_IB_GID_INDEX=7 "$CHECKS" open rc_verbs

@@ -78,7 +78,8 @@ impl Protocols {
             let ours: Vec<_> = self
                 .resources
                 .iter()
-                .map(|own| format!("{}/{}", own.info.transport, own.info.name))
+                .flat_map(|own| self.context.tcp.members(&own.info))
+                .map(|own| format!("{}/{}", own.transport, own.name))
                 .collect();
             let theirs: Vec<_> = address.entries.iter().map(|entry| &*entry.transport).collect();
             fail!(
@@ -160,6 +161,15 @@ impl Protocols {
         Ok(())
     }
 
+    /// Keeps an endpoint that has yet to dial to one device, if that leads to the peer.
+    pub fn confine(&mut self, ports: &mut Ports, id: EndpointId, device: &str) {
+        let routes =
+            self.endpoints[id].address.as_ref().map(|address| self.routes_from(ports, address, Some(device)));
+        if let Some(routes) = routes.filter(|routes| !routes.is_empty()) {
+            (self.endpoints[id].routes, self.endpoints[id].has_sought_rails) = (routes, true);
+        }
+    }
+
     /// Gives an endpoint that needs one its main link, if it can yet.
     #[cold]
     pub(super) fn connect(&mut self, ports: &mut Ports, id: EndpointId) -> Option<LinkId> {
@@ -232,12 +242,16 @@ impl Protocols {
         };
         let (entry, has_alternative) =
             (address.entries[route.entry].clone(), !is_rail && !endpoint.routes.is_empty());
+        let links = endpoint.main.iter().chain(&endpoint.links).map(|&link| self.links[link].wire);
+        let beside: Vec<_> = links.filter(|wire| wire.port == route.port).map(|wire| wire.lane).collect();
         let link = self.add_link(id, Wire { port: route.port, lane: Lane(0) }, entry.domain, is_rail);
         let dial = Dial { hello: greeting.encode(), token: Token(to_word(link)), has_alternative };
-        let lane = ports
-            .transport(route.port)
-            .connect(&entry.address, &dial)
-            .inspect_err(|_| _ = self.remove_link(link))?;
+        let transport = ports.transport(route.port);
+        let lane = match transport.multipath().filter(|_| is_rail) {
+            Some(multipath) => multipath.connect_rail(&entry.address, &dial, &beside),
+            None => transport.connect(&entry.address, &dial),
+        };
+        let lane = lane.inspect_err(|_| _ = self.remove_link(link))?;
         ports.opened(route.port);
         let made = &mut self.links[link];
         (made.wire.lane, made.is_dialled) = (lane, true);
@@ -281,6 +295,13 @@ impl Protocols {
             endpoint.express = None;
         }
         Some(link)
+    }
+
+    /// For an endpoint that is about to end with work undone, so that nothing waits for a peer that does not read.
+    pub(super) fn give_up_frames(&self, ports: &mut Ports, id: EndpointId) {
+        for wire in self.endpoints[id].links.iter().map(|&link| self.links[link].wire) {
+            ports.transport(wire.port).give_up_frames(wire.lane);
+        }
     }
 
     pub(super) fn accept_lane(&mut self, lane: Lane, hello: &Hello) -> Result<Token, Status> {
@@ -334,6 +355,12 @@ impl Protocols {
         let routes = self.routes(ports, address);
         let mut taken: Vec<Route> =
             routes.iter().rfind(|route| route.port == main).copied().into_iter().collect();
+        let most = self.context.config().max_rndv_rails.min(MAX_RAILS) as usize;
+        if let (Some(&route), Some(_)) = (taken.first(), ports.transport(main).multipath()) {
+            while taken.len() < most && self.dial(ports, id, route, true, false).is_ok() {
+                taken.push(route);
+            }
+        }
         for &route in routes.iter().rev() {
             let info = &self.resources[route.port].info;
             // A much slower rail would only make the last piece late.
@@ -342,7 +369,7 @@ impl Protocols {
                 && info.traits.bandwidth >= own.info.traits.bandwidth / 4
                 && info.traits.latency_ns < 2 * own.info.traits.latency_ns;
             let is_apart = taken.iter().all(|other| other.port != route.port && other.entry != route.entry);
-            let is_wanted = taken.len() < self.context.config().max_rndv_rails.min(MAX_RAILS) as usize;
+            let is_wanted = taken.len() < most;
             if is_worth_it && is_apart && is_wanted && self.dial(ports, id, route, true, false).is_ok() {
                 taken.push(route);
             }

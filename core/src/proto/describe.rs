@@ -80,11 +80,19 @@ impl Protocols {
         let main = endpoint.main.map(|main| &self.links[main]);
         let port = main.map(|main| main.wire.port).or(endpoint.routes.last().map(|route| route.port));
         let rails = endpoint.links.iter().map(|&link| &self.links[link]);
-        let rails = rails
-            .filter(|link| main.is_some_and(|main| link.helps(main, &self.resources)))
-            .map(|link| link.wire.port);
-        let devices: Vec<_> =
-            port.into_iter().chain(rails).map(|port| self.resources[port].info.clone()).collect();
+        let rails = rails.filter(|link| main.is_some_and(|main| link.helps(main, &self.resources)));
+        let mut devices = Vec::new();
+        for wire in main.into_iter().chain(rails).map(|link| link.wire) {
+            let chosen =
+                ports.transport(wire.port).multipath().map(|multipath| multipath.device_of(wire.lane));
+            devices.push(chosen.unwrap_or(&self.resources[wire.port].info).clone());
+        }
+        if let (None, Some(route), Some(address)) = (main, endpoint.routes.last(), &endpoint.address) {
+            let multipath = ports.transport(route.port).multipath();
+            let chosen = multipath
+                .and_then(|multipath| multipath.device_towards(&address.entries[route.entry].address));
+            devices.push(chosen.unwrap_or(&self.resources[route.port].info).clone());
+        }
 
         let mut passed_over = Vec::new();
         for faster in self.resources[..port.unwrap_or(0)].iter().map(|resource| &resource.info) {

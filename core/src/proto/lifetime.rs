@@ -172,6 +172,9 @@ impl Protocols {
 
     /// Closes the lanes, so that nothing touches the application's buffers, and then ends every request.
     fn abort(&mut self, ports: &mut Ports, id: EndpointId, status: Status) {
+        if status == Status::ENDPOINT_TIMEOUT || self.has_unfinished_work(id) {
+            self.give_up_frames(ports, id);
+        }
         self.close_links(ports, id);
         let has_lost_work = self.has_unfinished_work(id);
         let endpoint = &mut self.endpoints[id];
@@ -230,6 +233,7 @@ impl Protocols {
     pub fn close_by_force(&mut self, ports: &mut Ports, id: EndpointId) {
         self.tidy(ports);
         if self.endpoints.contains_key(id) {
+            self.give_up_frames(ports, id);
             self.retire(ports, id);
         }
     }

@@ -23,8 +23,21 @@ pub struct Route {
 impl Protocols {
     /// The best comes last.
     pub(super) fn routes(&self, ports: &mut Ports, address: &Address) -> Vec<Route> {
+        self.routes_from(ports, address, None)
+    }
+
+    /// The same, from one local device if it is given.
+    pub(super) fn routes_from(
+        &self,
+        ports: &mut Ports,
+        address: &Address,
+        device: Option<&str>,
+    ) -> Vec<Route> {
         let mut routes = Vec::new();
-        for (port, resource) in self.resources.iter().enumerate() {
+        let resources = self.resources.iter().enumerate();
+        for (port, resource) in
+            resources.filter(|(_, own)| device.is_none_or(|device| device == own.info.name))
+        {
             for (entry, remote) in address
                 .entries
                 .iter()

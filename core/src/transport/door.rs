@@ -14,7 +14,7 @@ use super::poller::{ALARM, EventFlags, Poller};
 use super::{descriptors, socket};
 
 /// How long a door that has found no descriptor for a visitor waits before it tries again.
-const REST: Duration = Duration::from_millis(50);
+pub const REST: Duration = Duration::from_millis(50);
 
 /// Every greeting begins with the door's magic, so that strangers are known by their first bytes.
 pub type Magic = [u8; 4];
@@ -128,7 +128,7 @@ impl<const GREETING: usize> Door<GREETING> {
         }
     }
 
-    pub fn close(self, poller: &Poller) {
+    pub fn unwatch(&self, poller: &Poller) {
         self.listeners.iter().for_each(|listener| poller.remove(listener));
         self.waiting.iter().for_each(|visitor| visitor.unwatch(poller));
     }

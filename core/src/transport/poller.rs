@@ -66,11 +66,6 @@ impl Poller {
         time::timerfd_settime(timer, TimerfdTimerFlags::empty(), &once).is_ok()
     }
 
-    /// For an owner that is about to stop asking what is ready.
-    pub fn drop_alarm(&mut self) {
-        self.alarm.take().inspect(|(timer, _)| self.remove(timer));
-    }
-
     /// The keys of some of the sources that are ready now.
     pub fn ready(&self) -> arrayvec::ArrayVec<u64, BATCH> {
         let mut events = [MaybeUninit::uninit(); BATCH];

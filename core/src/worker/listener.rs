@@ -22,6 +22,9 @@ new_key_type! { pub struct ListenerId; }
 /// A manager's position in the worker's list, and its name for something.
 type Contact = (usize, Handle);
 
+/// The local and the remote address of a connection.
+type Ends = (SocketAddr, SocketAddr);
+
 /// A client that waits for [`Worker::accept`] or [`Worker::reject`].
 #[derive(Debug)]
 pub struct ConnectionRequest {
@@ -44,7 +47,7 @@ pub struct Client {
 
 enum Stage {
     Asking(Client, Introduction),
-    /// The client keeps the connection until the server, having got the client's lane, closes it.
+    /// The client keeps the connection until it becomes the lane, or the server has got another and closes it.
     Dialling,
     Awaiting,
 }
@@ -54,8 +57,8 @@ pub struct Connections {
     managers: Vec<Box<dyn ConnectionManager>>,
     listeners: SlotMap<ListenerId, Vec<Contact>>,
     pending: HashMap<Contact, (EndpointId, Stage)>,
-    /// The local and the remote address of each endpoint that was made this way.
-    sockets: HashMap<EndpointId, (SocketAddr, SocketAddr)>,
+    /// For each endpoint that was made this way.
+    sockets: HashMap<EndpointId, Ends>,
 }
 
 impl Connections {
@@ -66,12 +69,13 @@ impl Connections {
 
 impl Worker {
     fn open_managers(&mut self) -> Result<()> {
+        self.check_health()?;
         if !self.connections.managers.is_empty() {
             return Ok(());
         }
         let (context, mut managers) =
             (&self.protocols.context, self.protocols.context.plugins().connection_managers());
-        managers.push(Box::new(TcpManager::new(context.config())?));
+        managers.push(Box::new(TcpManager::new(&context.tcp, self.protocols.id)?));
         let priority = &context.config().sockaddr_tls_priority;
         let rank = |manager: &dyn ConnectionManager| {
             priority.iter().position(|name| name == manager.name() || name == "*")
@@ -126,6 +130,7 @@ impl Worker {
 
     /// Requests that have been reported can still be accepted.
     pub fn stop_listening(&mut self, listener: ListenerId) {
+        self.notice_fork();
         for (manager, handle) in self.connections.listeners.remove(listener).into_iter().flatten() {
             self.connections.managers[manager].close(handle);
         }
@@ -173,26 +178,88 @@ impl Worker {
     /// `self` may be any worker of the process; `listening` is the one that reported the request, if another.
     pub fn accept(&mut self, request: ConnectionRequest, listening: Option<&mut Self>) -> EndpointId {
         let endpoint = self.protocols.create_server_endpoint(request.worker, request.channel);
-        self.connections.sockets.insert(endpoint, (request.local, request.client));
-        let (address, is_foreign) = (self.address(false), listening.is_some());
-        let connections = listening.map_or(&mut *self.connections, |other| &mut *other.connections);
-        let manager = &mut connections.managers[request.contact.0];
-        match manager.accept(request.contact.1, &address.pack_within(manager.max_reply())) {
-            // Another worker cannot watch over this one's endpoint; it closes the connection when the client does.
-            Ok(()) if is_foreign => {}
-            Ok(()) => _ = connections.pending.insert(request.contact, (endpoint, Stage::Awaiting)),
-            Err(_) => {
-                manager.close(request.contact.1);
-                self.protocols.start_failing(endpoint, Status::CONNECTION_RESET);
-            }
+        if let Err(error) = self.answer(endpoint, &request, listening) {
+            log!(Diag, "cannot accept {}: {error}", request.client);
+            self.protocols.start_failing(endpoint, Status::CONNECTION_RESET);
         }
         self.show_endpoint(endpoint);
         self.after_call();
         endpoint
     }
 
+    fn answer(
+        &mut self,
+        endpoint: EndpointId,
+        request: &ConnectionRequest,
+        listening: Option<&mut Self>,
+    ) -> Result<()> {
+        self.check_health()?;
+        let (ends, mut contact) = ((request.local, request.client), request.contact);
+        self.connections.sockets.insert(endpoint, ends);
+        if let Some(listening) = listening {
+            listening.check_health()?;
+            let theirs = listening.connections.managers[contact.0].as_mut();
+            match self.take_over(theirs, contact.1)? {
+                Some(ours) => contact = ours,
+                // The other worker closes the connection when the client does.
+                None => {
+                    return theirs.accept(contact.1, &self.address(false).pack_within(theirs.max_reply()));
+                }
+            }
+        }
+        self.connections.pending.insert(contact, (endpoint, Stage::Awaiting));
+        let mut address = self.address(false);
+        if self.is_tcp(contact) {
+            self.context().tcp.add_connection(&mut address, None, ends);
+        } else if let Some(device) = self.only_device(contact) {
+            self.keep_entries_of(&device, &mut address);
+        }
+        let manager = &mut self.connections.managers[contact.0];
+        manager.accept(contact.1, &address.pack_within(manager.max_reply()))
+    }
+
+    /// Moves a request to this worker's own manager, which then notices if the client dies before it has dialled.
+    /// `None` if the request has to stay where it is.
+    fn take_over(
+        &mut self,
+        theirs: &mut dyn ConnectionManager,
+        connection: Handle,
+    ) -> Result<Option<Contact>> {
+        let opened = self.open_managers();
+        let managers = &mut self.connections.managers;
+        let Some(index) = opened.ok().and(managers.iter().position(|ours| ours.name() == theirs.name()))
+        else {
+            return Ok(None);
+        };
+        match theirs.detach(connection) {
+            Err(error) if error.status == Status::UNSUPPORTED => Ok(None),
+            detached => managers[index].attach(detached?).map(|handle| Some((index, handle))),
+        }
+    }
+
+    fn is_tcp(&self, (manager, _): Contact) -> bool {
+        self.connections.managers[manager].name() == TcpManager::NAME
+    }
+
+    /// The device that `UCX_CM_USE_ALL_DEVICES` confines a connection's endpoint to.
+    fn only_device(&self, (manager, connection): Contact) -> Option<String> {
+        self.connections.managers[manager]
+            .device(connection)
+            .filter(|_| !self.context().config().cm_use_all_devices)
+    }
+
+    /// Leaves the other devices out of this worker's address, if it has that one.
+    fn keep_entries_of(&mut self, device: &str, address: &mut Address) {
+        let ports = &mut *self.ports;
+        let kept: Vec<_> = ports.ids().filter(|&port| ports.resource(port).info.name == device).collect();
+        let mut is_kept = |entry: &[u8]| kept.iter().any(|&port| ports.transport(port).address() == entry);
+        address.entries.retain(|entry| kept.is_empty() || is_kept(&entry.address));
+    }
+
     pub fn reject(&mut self, request: ConnectionRequest) {
-        self.connections.managers[request.contact.0].reject(request.contact.1);
+        if self.check_health().is_ok() {
+            self.connections.managers[request.contact.0].reject(request.contact.1);
+        }
     }
 
     /// The local and the remote address of an endpoint that was made through a listener.
@@ -209,6 +276,12 @@ impl Worker {
                 count += 1;
             }
         }
+        self.close_spent_connections();
+        count
+    }
+
+    /// Closes the connections whose endpoints are gone, or have their lane.
+    pub(super) fn close_spent_connections(&mut self) {
         let Connections { managers, pending, .. } = &mut *self.connections;
         pending.retain(|&(manager, handle), (endpoint, stage)| {
             let is_served = matches!(stage, Stage::Awaiting) && self.protocols.is_linked(*endpoint);
@@ -218,7 +291,19 @@ impl Worker {
             }
             is_needed
         });
-        count
+    }
+
+    fn take_reply(&mut self, endpoint: EndpointId, contact: Contact, ends: Ends, reply: &[u8]) -> Result<()> {
+        self.connections.sockets.insert(endpoint, ends);
+        let mut address = Address::unpack(reply)?;
+        if self.is_tcp(contact) {
+            self.context().tcp.add_connection(&mut address, Some(contact.1), ends);
+        }
+        self.protocols.introduce(&mut self.ports, endpoint, address)?;
+        if let Some(device) = self.only_device(contact) {
+            self.protocols.confine(&mut self.ports, endpoint, &device);
+        }
+        Ok(())
     }
 
     fn handle_connection_event(&mut self, manager: usize, event: ConnectionEvent) {
@@ -252,9 +337,8 @@ impl Worker {
                     return;
                 };
                 if self.protocols.is_alive(endpoint) {
-                    connections.sockets.insert(endpoint, (local, client.server));
-                    let introduced = Address::unpack(&reply)
-                        .and_then(|address| self.protocols.introduce(&mut self.ports, endpoint, address));
+                    let introduced =
+                        self.take_reply(endpoint, (manager, connection), (local, client.server), &reply);
                     if let Err(error) = introduced {
                         log!(Error, "{error}");
                         self.protocols.start_failing(endpoint, error.status);
@@ -272,8 +356,12 @@ impl Worker {
                         }
                     }
                     Some((endpoint, Stage::Asking(..))) => self.protocols.start_failing(endpoint, status),
-                    Some((endpoint, Stage::Awaiting)) if !self.protocols.is_linked(endpoint) => {
-                        self.protocols.start_failing(endpoint, status)
+                    Some((endpoint, Stage::Awaiting)) => {
+                        // The client's lane may have come since the last tick, or be this very connection.
+                        self.ports.ids().for_each(|port| _ = self.ports.tick(port, &mut *self.protocols));
+                        if !self.protocols.is_linked(endpoint) {
+                            self.protocols.start_failing(endpoint, status);
+                        }
                     }
                     _ => {}
                 }

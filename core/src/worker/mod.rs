@@ -163,7 +163,10 @@ impl Worker {
     /// Cancels the endpoint's requests at once. The peer's side fails.
     pub fn close_by_force(&mut self, endpoint: EndpointId) {
         self.forget(endpoint);
-        observed!(self, Call::Other, |worker| worker.protocols.close_by_force(&mut worker.ports, endpoint))
+        observed!(self, Call::Other, |worker| worker.protocols.close_by_force(&mut worker.ports, endpoint));
+        if self.generation.is_current() {
+            self.close_spent_connections();
+        }
     }
 
     fn forget(&mut self, endpoint: EndpointId) {

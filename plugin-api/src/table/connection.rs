@@ -7,7 +7,7 @@ use super::ffi::{Bytes, Callback, Explain, Object, PANICKED, explained, table};
 use super::settings::{self, RawSettings};
 use crate::layout::Layout;
 use crate::settings::Settings;
-use crate::{ConnectionEvent, ConnectionManager, Handle, Introduction, Plugin, Result, Status};
+use crate::{ConnectionEvent, ConnectionManager, Detached, Handle, Introduction, Plugin, Result, Status};
 
 #[derive(Clone, Copy, Layout)]
 #[repr(C, u8)]
@@ -153,18 +153,41 @@ table! {
     }
 }
 
+table! {
+    /// Further calls on the managers that [`ConnectionsPart`] makes.
+    struct RequestsPart for Box<dyn ConnectionManager> {
+        fn detach(&manager: mut, connection: Handle, made: Callback<Object>, why: Explain) -> Status, else PANICKED, {
+            why.status(manager.detach(connection).map(|detached| made.call(Object::own(Some(detached)))))
+        }
+        fn attach(&manager: mut, connection: &Object, made: &mut Handle, why: Explain) -> Status, else PANICKED, {
+            let detached = (*connection.pointer::<Option<Detached>>()).take().ok_or(Status::INVALID_PARAM.into());
+            why.status(detached.and_then(|detached| manager.attach(detached)).map(|handle| *made = handle))
+        }
+        fn device(&manager, connection: Handle, name: Callback<Bytes>) {
+            manager.device(connection).inspect(|device| name.call(Bytes::of(device)));
+        }
+    }
+}
+
+/// A plugin's [`Detached`], and the part that made it.
+struct RawDetached(Object, &'static RequestsPart);
+
+// SAFETY: the object is a `Detached`, which is `Send`.
+unsafe impl Send for RawDetached {}
+
 impl ConnectionsPart {
     /// # Safety
-    /// `plugin` and `self` come from one entry.
+    /// `plugin`, `requests` and `self` come from one entry.
     pub unsafe fn manager(
         &self,
         plugin: &Object,
+        requests: Option<&'static RequestsPart>,
         given: &Settings,
     ) -> Result<Option<Box<dyn ConnectionManager>>> {
         let mut manager: Option<Box<dyn ConnectionManager>> = None;
         let mut made = |raw: RawManager| {
             // SAFETY: the name is lent for the length of the callback.
-            manager = Some(Box::new(ManagerProxy { name: unsafe { raw.name.text() }, raw }));
+            manager = Some(Box::new(ManagerProxy { name: unsafe { raw.name.text() }, raw, requests }));
         };
         settings::lend(given, |given| {
             // SAFETY: the caller's promise.
@@ -176,6 +199,7 @@ impl ConnectionsPart {
 
 struct ManagerProxy {
     raw: RawManager,
+    requests: Option<&'static RequestsPart>,
     name: String,
 }
 
@@ -241,5 +265,38 @@ impl ConnectionManager for ManagerProxy {
     fn event_fd(&self) -> BorrowedFd<'_> {
         // SAFETY: a manager keeps one descriptor for its whole life.
         unsafe { BorrowedFd::borrow_raw(self.raw.event_fd) }
+    }
+
+    fn detach(&mut self, connection: Handle) -> Result<Detached> {
+        let (part, mut detached) = (self.requests.ok_or(Status::UNSUPPORTED)?, None);
+        let mut made = |object| detached = Some(RawDetached(object, part));
+        // SAFETY: the part and the object come from one plugin.
+        explained(|why| unsafe {
+            (part.detach)(&self.raw.object, connection, Callback::new(&mut made), why)
+        })?;
+        Ok(Box::new(detached.ok_or(PANICKED)?))
+    }
+
+    fn attach(&mut self, connection: Detached) -> Result<Handle> {
+        // Another context may have loaded another file of the same name.
+        let is_ours = |raw: &RawDetached| self.requests.is_some_and(|part| std::ptr::eq(part, raw.1));
+        let raw = connection
+            .downcast::<RawDetached>()
+            .ok()
+            .filter(|raw| is_ours(raw))
+            .ok_or(Status::UNSUPPORTED)?;
+        let mut made = Handle(0);
+        // SAFETY: the part and both objects come from one plugin.
+        explained(|why| unsafe { (raw.1.attach)(&self.raw.object, &raw.0, &mut made, why) })?;
+        Ok(made)
+    }
+
+    fn device(&self, connection: Handle) -> Option<String> {
+        let mut device = None;
+        // SAFETY: the name is lent for the length of the callback.
+        let mut name = |name: Bytes| device = Some(unsafe { name.text() });
+        // SAFETY: the part and the object come from one plugin.
+        unsafe { (self.requests?.device)(&self.raw.object, connection, Callback::new(&mut name)) };
+        device
     }
 }

@@ -22,7 +22,7 @@ use std::ffi::{CStr, c_void};
 use std::ptr;
 
 use accelerator::{AcceleratorPart, CpuCopyPart};
-use connection::ConnectionsPart;
+use connection::{ConnectionsPart, RequestsPart};
 use device::DevicesPart;
 use ffi::{Object, Span};
 use publish::PublishPart;
@@ -93,6 +93,7 @@ parts! {
     6: PublishPart, "publishing";
     7: AcceleratorPart, "accelerators";
     8: CpuCopyPart, "copies by the processor";
+    9: RequestsPart, "connection requests";
 }
 
 #[repr(C)]
@@ -194,7 +195,7 @@ impl Plugin for Linked {
     fn connection_manager(&self, settings: &Settings) -> Result<Option<Box<dyn ConnectionManager>>> {
         let Some(part) = self.part::<ConnectionsPart>()? else { return Ok(None) };
         // SAFETY: the part and the object come from one entry.
-        unsafe { part.manager(&self.0.plugin, settings) }
+        unsafe { part.manager(&self.0.plugin, self.part()?, settings) }
     }
 
     fn publish(&self, snapshot: Snapshot) -> Result<()> {

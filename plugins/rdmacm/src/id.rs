@@ -1,6 +1,6 @@
 //! Owners of librdmacm's channel and identifiers, with the calls on them.
 
-use std::ffi::c_int;
+use std::ffi::{CStr, c_int};
 use std::net::SocketAddr;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
@@ -116,6 +116,15 @@ impl Channel {
         }
     }
 
+    /// Has the identifier's events come here from now on, those that wait already too. The channel must outlive it.
+    pub fn take_over(&self, id: &Id) -> Result<()> {
+        // SAFETY: both are live. The call waits for the identifier's events to be acknowledged, as all have been.
+        check(
+            unsafe { rdma_migrate_id(id.0.raw(), self.0.raw()) },
+            "move an rdmacm request to another worker",
+        )
+    }
+
     pub fn next_event(&self) -> Option<Event> {
         let mut raw = ptr::null_mut();
         // SAFETY: an event, its data and its identifiers are valid until it is acknowledged.
@@ -178,6 +187,14 @@ impl Id {
             // SAFETY: the storage holds any address.
             unsafe { socket_address(ptr::from_ref(storage).cast()) }.unwrap_or(([0; 4], 0).into())
         })
+    }
+
+    /// The adapter and its port, once an address or a request has tied the identifier to them.
+    pub fn device(&self) -> Option<String> {
+        let rdma_cm_id { verbs, port_num, .. } = *self.fields();
+        // SAFETY: the identifier keeps its device open, whose name ends with a NUL.
+        let name = unsafe { CStr::from_ptr((*verbs.as_ref()?.device).name.as_ptr()) };
+        Some(format!("{}:{port_num}", name.to_string_lossy()))
     }
 
     pub fn listen(&self, address: SocketAddr, backlog: c_int) -> Result<()> {

@@ -4,7 +4,9 @@ mod id;
 mod manager;
 pub mod sys;
 
-use ucx_plugin_api::settings::{Count, Declaration, Settings, Time};
+use std::net::IpAddr;
+
+use ucx_plugin_api::settings::{Advisory, Auto, Count, Declaration, Settings, Syntax, Time};
 use ucx_plugin_api::{ConnectionManager, Plugin, Result};
 
 const PREFIXES: &[&str] = &["RDMA_CM_"];
@@ -13,8 +15,24 @@ ucx_plugin_api::settings! {
     struct Options {
         /// How long finding a server's hardware address, and then a route to it, may each take.
         timeout: Time = "TIMEOUT", "2s";
-        /// The requests that a listener holds while its worker is away.
-        backlog: Count<u32, 1, 65535> = "BACKLOG", "1024";
+        /// The requests that a listener holds while its worker is away, unless `UCX_LISTENER_BACKLOG` says.
+        backlog: Count<u16, 1> = "BACKLOG", "1024";
+        /// The address, and so the device, from which a client connects, unless the program names one.
+        source_address: Advisory<Source> = "SOURCE_ADDRESS", "";
+    }
+}
+
+struct Source;
+
+impl Syntax for Source {
+    type Value = Option<IpAddr>;
+
+    fn parse(text: &str) -> Option<Self::Value> {
+        if text.is_empty() { Some(None) } else { text.parse().ok().map(Some) }
+    }
+
+    fn describe() -> String {
+        "an IP address, or nothing".into()
     }
 }
 
@@ -26,6 +44,9 @@ impl Plugin for RdmaCm {
     }
 
     fn connection_manager(&self, settings: &Settings) -> Result<Option<Box<dyn ConnectionManager>>> {
-        Ok(Some(Box::new(manager::Manager::new(Options::read(settings, PREFIXES)?)?)))
+        let mut options = Options::read(settings, PREFIXES)?;
+        let backlog = settings.get::<Advisory<Auto<Count<u16, 1>>>>("LISTENER_BACKLOG")?;
+        options.backlog = backlog.flatten().unwrap_or(options.backlog);
+        Ok(Some(Box::new(manager::Manager::new(options)?)))
     }
 }

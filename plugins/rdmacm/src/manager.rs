@@ -14,7 +14,7 @@ use ucx_ib::verbs::sys::*;
 use ucx_ib::verbs::{Shared, poll_completions};
 use ucx_ib::wire::Reader;
 use ucx_plugin_api::{
-    ConnectionEvent, ConnectionManager, Error, Handle, Introduction, Result, Status, fail, log,
+    ConnectionEvent, ConnectionManager, Detached, Error, Handle, Introduction, Result, Status, fail, log,
 };
 
 use crate::Options;
@@ -239,7 +239,7 @@ impl ConnectionManager for Manager {
 
     fn listen(&mut self, address: SocketAddr) -> Result<(Handle, SocketAddr)> {
         let id = self.channel.create()?;
-        if let Err(error) = id.listen(address, self.options.backlog as i32) {
+        if let Err(error) = id.listen(address, self.options.backlog.into()) {
             // If either listener has the wildcard address, the kernel blames the address for a port in use.
             let any_port = SocketAddr::new(address.ip(), 0);
             if error.status == Status::INVALID_ADDR && self.channel.create()?.listen(any_port, 1).is_ok() {
@@ -258,6 +258,8 @@ impl ConnectionManager for Manager {
         request: &Introduction,
     ) -> Result<Handle> {
         let id = self.channel.create()?;
+        let source = self.options.source_address.filter(|source| source.is_ipv4() == server.is_ipv4());
+        let from = from.or(source.map(|source| (source, 0).into()));
         id.resolve_address(from, server, self.options.timeout).map_err(no_route)?;
         Ok(self.insert(id, Stage::Resolving(*request)))
     }
@@ -305,5 +307,19 @@ impl ConnectionManager for Manager {
 
     fn event_fd(&self) -> BorrowedFd<'_> {
         self.event.as_fd()
+    }
+
+    fn detach(&mut self, connection: Handle) -> Result<Detached> {
+        Ok(Box::new(self.entries.remove(&connection).ok_or(Status::CONNECTION_RESET)?.id))
+    }
+
+    fn attach(&mut self, connection: Detached) -> Result<Handle> {
+        let id = *connection.downcast::<Id>().map_err(|_| Status::INVALID_PARAM)?;
+        self.channel.take_over(&id)?;
+        Ok(self.insert(id, Stage::Requested))
+    }
+
+    fn device(&self, connection: Handle) -> Option<String> {
+        self.entries.get(&connection)?.id.device()
     }
 }

@@ -32,6 +32,9 @@ ucx_ib::c_layout! {
         qp: *mut ibv_qp,
         source as "route.addr.src_storage": sockaddr_storage,
         destination as "route.addr.dst_storage": sockaddr_storage,
+        _rest_of_route: [u64; 7],
+        ps: u32,
+        port_num: u8,
     } + ..
 
     struct rdma_conn_param {
@@ -68,6 +71,7 @@ unsafe extern "C" {
         space: u32,
     ) -> c_int;
     pub fn rdma_destroy_id(id: *mut rdma_cm_id) -> c_int;
+    pub fn rdma_migrate_id(id: *mut rdma_cm_id, channel: *mut rdma_event_channel) -> c_int;
     pub fn rdma_bind_addr(id: *mut rdma_cm_id, address: *const sockaddr) -> c_int;
     pub fn rdma_listen(id: *mut rdma_cm_id, backlog: c_int) -> c_int;
     pub fn rdma_resolve_addr(

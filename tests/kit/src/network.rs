@@ -126,6 +126,44 @@ impl Host {
         let mut ip = Command::new("ip");
         self.as_root(ip.env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin").args(arguments.split(' '))).succeed()
     }
+
+    /// Runs shell commands on this host as its root.
+    pub fn shell(&self, script: &str) -> String {
+        self.as_root(Command::new("sh").env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin").args(["-ec", script]))
+            .succeed()
+    }
+
+    /// Joins two hosts. Each end is the name of a new card, and its addresses after blanks.
+    pub fn cable(&self, here: &str, other: &Self, there: &str) {
+        let ends = [(self, words(here)), (other, words(there))];
+        self.ip(&format!(
+            "link add {} type veth peer name {} netns {}",
+            ends[0].1[0], ends[1].1[0], other.pid
+        ));
+        for (host, words) in &ends {
+            let (card, addresses) = (&words[0], words[1..].join(" "));
+            host.shell(&format!(
+                "echo 0 >/proc/sys/net/ipv6/conf/{card}/accept_dad
+                 echo 0 | tee /proc/sys/net/ipv4/conf/all/rp_filter /proc/sys/net/ipv4/conf/{card}/rp_filter
+                 for address in {addresses}; do ip address add $address dev {card}; done
+                 ip link set {card} up"
+            ));
+        }
+        ends.iter().for_each(|(host, words)| host.await_carrier(&words[0]));
+    }
+
+    pub fn await_carrier(&self, card: &str) {
+        crate::wait_until("a link has its carrier", || {
+            self.ip(&format!("link show {card}")).contains("state UP")
+        });
+    }
+
+    /// The bytes that a card has sent and received.
+    pub fn traffic(&self, card: &str) -> u64 {
+        let counters = ["rx", "tx"].map(|way| format!("/sys/class/net/{card}/statistics/{way}_bytes"));
+        let counted = self.enter(Command::new("cat").args(counters)).succeed();
+        counted.lines().map(|line| line.parse::<u64>().expect("a counter is a number")).sum()
+    }
 }
 
 /// Hosts named `host0`, `host1` and so on, whose `eth0` devices share a subnet. Nothing leads out of it.
@@ -137,21 +175,24 @@ pub struct Network {
 
 impl Network {
     pub fn new(hosts: usize) -> Self {
-        let switch = Host::new(hosts, "switch", privileged);
+        let network = Self::unconnected(hosts);
+        let Self { hosts, switch, .. } = &network;
         switch.ip("link add bridge0 up type bridge");
-        let hosts = (0..hosts).map(|index| {
-            let host = Host::new(index, &format!("host{index}"), |command| switch.as_root(command));
+        for (index, host) in hosts.iter().enumerate() {
             switch.ip(&format!("link add port{index} type veth peer name eth0 netns {}", host.pid));
             switch.ip(&format!("link set port{index} master bridge0 up"));
             host.ip(&format!("address add {}/24 dev eth0", host.address()));
             host.ip("link set eth0 up");
-            host
-        });
-        let hosts: Vec<Host> = hosts.collect();
-        for host in &hosts {
-            crate::wait_until("a link has its carrier", || host.ip("link show eth0").contains("state UP"));
         }
-        Self { hosts, switch, folder: scratch() }
+        hosts.iter().for_each(|host| host.await_carrier("eth0"));
+        network
+    }
+
+    /// Hosts with nothing but loopback, for [`Host::cable`] to join.
+    pub fn unconnected(hosts: usize) -> Self {
+        let switch = Host::new(hosts, "switch", privileged);
+        let host = |index| Host::new(index, &format!("host{index}"), |command| switch.as_root(command));
+        Self { hosts: (0..hosts).map(host).collect(), switch, folder: scratch() }
     }
 
     pub fn host(&self, index: usize) -> &Host {

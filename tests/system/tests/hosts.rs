@@ -121,20 +121,11 @@ fn ipv6_alone_is_enough() {
 #[test]
 fn two_links_both_carry_one_large_message() {
     let network = Network::new(2);
-    network.host(0).ip(&format!("link add eth1 type veth peer name eth1 netns {}", network.host(1).pid()));
-    for (index, host) in network.hosts().iter().enumerate() {
-        host.ip(&format!("address add 198.51.100.{}/24 dev eth1", index + 1));
-        host.ip("link set eth1 up");
-    }
-    for host in network.hosts() {
-        testkit::wait_until("a link has its carrier", || host.ip("link show eth1").contains("state UP"));
-    }
+    network.host(0).cable("eth1 198.51.100.1/24", network.host(1), "eth1 198.51.100.2/24");
     between_hosts(&network, suite("tcp", &[&["--uses", "tcp", "tag_64_mib"]]));
 
     for link in ["eth0", "eth1"] {
-        let counters = ["rx", "tx"].map(|way| format!("/sys/class/net/{link}/statistics/{way}_bytes"));
-        let counted = network.host(0).enter(Command::new("cat").args(counters)).succeed();
-        let bytes: u64 = counted.lines().map(|line| line.parse::<u64>().unwrap()).sum();
+        let bytes = network.host(0).traffic(link);
         assert!(bytes > 8 << 20, "{link} carried {bytes} bytes");
     }
 }

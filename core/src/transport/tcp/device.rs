@@ -1,146 +1,150 @@
-//! Network interfaces as TCP devices, and which of them reach a peer's.
+//! What a context knows of TCP. To the core, all its interfaces are one device.
 
 use std::net::{IpAddr, SocketAddr};
-use std::ops::RangeInclusive;
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
-use bytes::{Buf, BufMut};
-use if_addrs::{IfAddr, IfOperStatus};
-use ipnet::IpNet;
-use rustix::io::Errno;
-use ucx_plugin_api::{
-    Device, DeviceInfo, Error, PrivateFd, Reach, Result, Scope, Traits, Transport, WorkerInfo,
-};
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use ucx_plugin_api::{Device, DeviceInfo, Handle, Result, Transport, WorkerInfo, log};
 
-use super::{Tcp, options};
+use super::address::{OpenConnection, TcpAddress};
+use super::interfaces::Interfaces;
+use super::options::SocketOptions;
+use super::paths::{Path, Planner};
+use super::reactor::{Mailbox, ReactorThread};
+use super::routing::KernelTable;
+use super::{Mail, Tcp};
+use crate::address::Address;
 use crate::config::Config;
 use crate::host::Place;
 
-const LOOPBACK: Traits = Traits::messages(Scope::Network, 5_000, 8_000_000_000);
-const LATENCY_NS: u32 = 10_000;
-/// For interfaces that state no speed, which are mostly virtual.
-const ASSUMED_MEGABITS: u64 = 1000;
+/// For so long, a path that has beaten better ones to a host is tried first, and they last.
+const WINNER_LIFETIME: Duration = Duration::from_secs(30);
 
-#[derive(Clone)]
-pub struct TcpDevice {
-    info: DeviceInfo,
-    /// The interface's first address of each family.
-    networks: Vec<IpNet>,
-    /// The addresses of all interfaces here, chosen or not.
-    all_local: Arc<[IpAddr]>,
+/// The two ends of a path, and when it last won against those before it.
+type Winner = (IpAddr, Option<IpAddr>, Instant);
+
+pub struct Network {
+    pub(super) config: Config,
+    pub(super) interfaces: Interfaces,
+    pub(super) lane_options: SocketOptions,
     /// Names this network namespace among all.
-    namespace: u64,
-    ports: RangeInclusive<u16>,
-    pub(super) keepalive_interval: Duration,
-    pub(super) keepalive_timeout: Duration,
+    pub(super) host: u64,
+    /// The usable interfaces.
+    devices: Vec<DeviceInfo>,
+    /// It runs while any worker needs it.
+    reactor: Mutex<Weak<ReactorThread>>,
+    /// Where each worker's transport takes new lanes.
+    mailboxes: Mutex<HashMap<u64, Weak<Mailbox<Mail>>>>,
+    winners: Mutex<HashMap<u64, Winner>>,
 }
 
-/// The interfaces that are up, have an address, and are allowed by `UCX_NET_DEVICES`.
-pub fn devices(config: &Config, place: Place) -> Result<Vec<TcpDevice>> {
-    let mut found = if_addrs::get_if_addrs().map_err(|error| Error::os("list network interfaces", error))?;
-    let all_local: Arc<[IpAddr]> = found.iter().map(if_addrs::Interface::ip).collect();
-    found.retain(|interface| {
-        let needs_scope = matches!(interface.ip(), IpAddr::V6(ip) if ip.is_unicast_link_local());
-        interface.oper_status == IfOperStatus::Up
-            && !needs_scope
-            && config.net_devices.allows(&interface.name)
-    });
-    let mut devices: Vec<TcpDevice> = Vec::new();
-    for interface in found {
-        let (IfAddr::V4(if_addrs::Ifv4Addr { prefixlen, .. })
-        | IfAddr::V6(if_addrs::Ifv6Addr { prefixlen, .. })) = interface.addr;
-        let Ok(network) = IpNet::new(interface.ip(), prefixlen) else { continue };
-        if let Some(device) = devices.iter_mut().find(|device| device.info.name == interface.name) {
-            // Loopback reaches only this namespace, for which one address will do.
-            if !interface.is_loopback()
-                && device.networks.iter().all(|known| !same_family(known, network.addr()))
-            {
-                device.networks.push(network);
-            }
-            continue;
-        }
-        let traits = if interface.is_loopback() { LOOPBACK } else { traits_of(&interface.name) };
-        devices.push(TcpDevice {
-            info: DeviceInfo { transport: "tcp".into(), name: interface.name, traits },
-            networks: vec![network],
-            all_local: all_local.clone(),
-            namespace: place.kernel ^ place.network,
-            ports: config.tcp_port_range.clone(),
-            keepalive_interval: config.keepalive_interval,
-            keepalive_timeout: config.keepalive_timeout,
-        });
-    }
-    Ok(devices)
-}
-
-fn same_family(network: &IpNet, ip: IpAddr) -> bool {
-    network.addr().is_ipv4() == ip.is_ipv4()
-}
-
-fn traits_of(interface: &str) -> Traits {
-    let number = |file| {
-        std::fs::read_to_string(format!("/sys/class/net/{interface}/{file}")).ok()?.trim().parse().ok()
-    };
-    let megabits =
-        number("speed").filter(|&speed: &i32| speed > 0).map_or(ASSUMED_MEGABITS, |speed| speed as u64);
-    let numa_node = number("device/numa_node").unwrap_or(-1);
-    Traits { numa_node, ..Traits::messages(Scope::Network, LATENCY_NS, megabits * 125_000) }
-}
-
-/// A way from this device to a peer's.
-pub struct Path {
-    pub reach: Reach,
-    pub to: SocketAddr,
-    /// Given when both are on one subnet, so that two interfaces on it each carry their own lanes.
-    pub from: Option<IpAddr>,
-}
-
-impl TcpDevice {
-    /// The listening sockets, and the address that names them.
-    pub(super) fn listen(&self) -> Result<(Vec<PrivateFd>, Vec<u8>)> {
-        let mut address = self.namespace.to_le_bytes().to_vec();
-        let (mut listeners, mut failure) = (Vec::new(), Errno::ADDRINUSE);
-        for network in &self.networks {
-            let mut attempts =
-                self.ports.clone().map(|port| options::listen((network.addr(), port).into(), false));
-            match attempts.find(|attempt| !matches!(attempt, Err(Errno::ADDRINUSE))) {
-                Some(Ok((listener, bound))) => {
-                    listeners.push(listener);
-                    address.put_u128(options::as_v6(bound.ip()).to_bits());
-                    address.put_u16(bound.port());
-                }
-                Some(Err(error)) => failure = error,
-                None => {}
-            }
-        }
-        if listeners.is_empty() {
-            let ports = &self.ports;
-            let action = format!("listen on {}, ports {ports:?} (UCX_TCP_PORT_RANGE)", self.info.name);
-            return Err(Error::os(action, failure));
-        }
-        Ok((listeners, address))
+impl Network {
+    pub fn new(config: &Config, place: Place) -> Arc<Self> {
+        let found = config
+            .tls
+            .allows("tcp")
+            .then(|| Interfaces::find(config).inspect_err(|error| log!(Warn, "{error}")).ok());
+        let interfaces = found.flatten().unwrap_or_default();
+        Arc::new(Self {
+            devices: interfaces.usable().map(|interface| interface.info.clone()).collect(),
+            interfaces,
+            config: config.clone(),
+            lane_options: SocketOptions::for_lanes(config),
+            host: place.kernel ^ place.network,
+            reactor: Mutex::default(),
+            mailboxes: Mutex::default(),
+            winners: Mutex::default(),
+        })
     }
 
-    pub(super) fn path_to(&self, mut address: &[u8]) -> Option<Path> {
-        let is_here = address.try_get_u64_le().ok()? == self.namespace;
-        let sockets = std::iter::from_fn(|| {
-            let ip = std::net::Ipv6Addr::from_bits(address.try_get_u128().ok()?).to_canonical();
-            Some(SocketAddr::new(ip, address.try_get_u16().ok()?))
-        });
-        let paths = sockets.filter_map(|to| {
-            let own = self.networks.iter().find(|network| same_family(network, to.ip()))?;
-            // Elsewhere, an address that we have too (docker0's, say) would lead back to this host.
-            let leads_here = to.ip().is_loopback() || self.all_local.contains(&to.ip());
-            if leads_here != is_here || own.addr().is_loopback() != to.ip().is_loopback() {
-                return None;
-            }
-            let direct = own.contains(&to.ip());
-            let from = (direct && !is_here).then(|| own.addr());
-            Some(Path { reach: if direct { Reach::Direct } else { Reach::Routed }, to, from })
-        });
-        paths.min_by_key(|path| std::cmp::Reverse(path.reach))
+    /// It goes by the name and the figures of the fastest interface.
+    pub fn device(self: &Arc<Self>) -> Option<Arc<dyn Device>> {
+        let info = self.devices.iter().rev().max_by_key(|info| info.traits.bandwidth)?.clone();
+        Some(Arc::new(TcpDevice { network: self.clone(), info }))
     }
+
+    /// What people are shown for one of the core's devices: for ours, each interface.
+    pub fn members<'a>(&'a self, device: &'a DeviceInfo) -> &'a [DeviceInfo] {
+        if device.transport == "tcp" && !self.devices.is_empty() {
+            &self.devices
+        } else {
+            std::slice::from_ref(device)
+        }
+    }
+
+    /// Adds a listener's connection, with these two ends, to the paths in a worker's address. It is one if both sides
+    /// allow its interface: the server offers it with no `handle`, and the client takes that up with its own.
+    ///
+    /// Without `UCX_CM_USE_ALL_DEVICES`, it is then the only one.
+    pub fn add_connection(
+        &self,
+        address: &mut Address,
+        handle: Option<Handle>,
+        ends: (SocketAddr, SocketAddr),
+    ) {
+        let Some(entry) = address.entries.iter_mut().find(|entry| &*entry.transport == "tcp") else { return };
+        let Some(mut decoded) = TcpAddress::decode(&entry.address) else { return };
+        let [local, remote] = [ends.0, ends.1].map(|end| end.ip().to_canonical());
+        let is_path = (handle.is_none() || decoded.connection.is_some()) && self.interfaces.allows(local);
+        let task = handle.map_or(0, |handle| handle.0);
+        decoded.connection = is_path.then_some(OpenConnection { task, local, remote });
+        let is_only = is_path && !self.config.cm_use_all_devices;
+        if is_only {
+            decoded.ips.clear();
+        }
+        entry.address = decoded.encode().0.into();
+        address.entries.retain(|entry| !is_only || &*entry.transport == "tcp");
+    }
+
+    pub(super) fn planner(&self) -> Planner<'_> {
+        Planner { interfaces: &self.interfaces, config: &self.config, host: self.host }
+    }
+
+    pub(super) fn paths_to(&self, peer: &TcpAddress) -> Vec<Path> {
+        let mut paths = self.planner().plan(peer, &mut KernelTable::default());
+        if let Some(&(to, from, _)) =
+            self.winners.lock().get(&peer.host).filter(|winner| winner.2.elapsed() < WINNER_LIFETIME)
+        {
+            let beaten = paths.iter().position(|path| (path.to.ip(), path.from) == (to, from));
+            paths.rotate_left(beaten.unwrap_or(0));
+        }
+        paths
+    }
+
+    pub(super) fn remember_winner(&self, host: u64, path: &Path) {
+        let mut winners = self.winners.lock();
+        if winners.len() == winners.capacity() {
+            winners.retain(|_, winner| winner.2.elapsed() < WINNER_LIFETIME);
+        }
+        winners.insert(host, (path.to.ip(), path.from, Instant::now()));
+    }
+
+    pub(super) fn reactor(&self) -> Result<Arc<ReactorThread>> {
+        let mut current = self.reactor.lock();
+        // A forked child does not have its parent's thread.
+        if let Some(running) = current.upgrade().filter(|reactor| reactor.maker.is_this_process()) {
+            return Ok(running);
+        }
+        ReactorThread::start().map(Arc::new).inspect(|started| *current = Arc::downgrade(started))
+    }
+
+    pub(super) fn new_mailbox(&self, worker: u64) -> Result<Arc<Mailbox<Mail>>> {
+        let (mailbox, mut mailboxes) = (Mailbox::new()?, self.mailboxes.lock());
+        mailboxes.retain(|_, other| other.strong_count() > 0);
+        mailboxes.insert(worker, Arc::downgrade(&mailbox));
+        Ok(mailbox)
+    }
+
+    pub(super) fn mailbox_of(&self, worker: u64) -> Option<Arc<Mailbox<Mail>>> {
+        self.mailboxes.lock().get(&worker)?.upgrade()
+    }
+}
+
+struct TcpDevice {
+    network: Arc<Network>,
+    info: DeviceInfo,
 }
 
 impl Device for TcpDevice {
@@ -148,7 +152,7 @@ impl Device for TcpDevice {
         &self.info
     }
 
-    fn open(&self, _worker: WorkerInfo) -> Result<Box<dyn Transport>> {
-        Ok(Box::new(Tcp::open(self.clone())?))
+    fn open(&self, worker: WorkerInfo) -> Result<Box<dyn Transport>> {
+        Ok(Box::new(Tcp::open(&self.network, worker.id)?))
     }
 }

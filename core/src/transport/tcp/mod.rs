@@ -1,14 +1,26 @@
-//! The TCP transport. A lane is a socket. The dialler sends a greeting and may go straight on to frames; the
-//! other side answers with its verdict before any frames of its own.
+//! The TCP transport. A lane is a socket.
+//!
+//! The dialler races the paths to the peer until one answers its challenge. It then sends its hello and may go
+//! straight on to frames. The other side answers with its verdict before any frames of its own. The reactor's thread
+//! takes connections as far as the hello, and the worker has them from there on.
 
-mod challenge;
+mod acceptor;
+mod address;
 mod device;
 mod inbound;
+mod interfaces;
+mod introduction;
+mod lane;
 mod manager;
 mod options;
 mod outbound;
+mod paths;
+mod proof;
+mod race;
+mod reactor;
+mod routing;
 
-use std::io::{self, IoSlice};
+use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -17,57 +29,49 @@ use rustix::io::Errno;
 use rustix::net::{self, Shutdown};
 use slab::Slab;
 use ucx_plugin_api::{
-    Dial, Error, Frame, Hello, Lane, PrivateFd, Reach, Result, Sent, Sink, Status, Token, Transport, log,
+    DeviceInfo, Dial, Error, Frame, Hello, Lane, Multipath, PrivateFd, Reach, Result, Sent, Sink, Status,
+    Token, Transport, log,
 };
 
-use self::challenge::Challenge;
-use self::device::TcpDevice;
-pub use self::device::devices;
-use self::inbound::Parser;
+use self::acceptor::{Acceptor, Listening};
+use self::address::TcpAddress;
+pub use self::device::Network;
+use self::lane::{Connection, Phase, TcpLane};
 pub use self::manager::TcpManager;
 use self::outbound::Outbound;
-use super::door::{Door, Magic, Visitor};
+use self::paths::Path;
+use self::proof::Key;
+use self::race::{BRIEF_PATIENCE, Dialler, Race};
+use self::reactor::{Mailbox, Owner, ReactorThread, TaskId};
 use super::poller::{EventFlags, Poller};
 use super::socket;
 
-const MAGIC: Magic = *b"\xffRt1";
-const GREETING: usize = MAGIC.len() + size_of::<Hello>();
-/// Followed by a status. It differs from the greeting, so that an echo is not taken for a peer.
-const VERDICT: Magic = *b"\xffRT1";
-const DOOR: u64 = u64::MAX;
+const MAILBOX: u64 = u64::MAX;
 
 const SCRATCH: usize = 128 << 10;
-/// From this length on, the rest of a body is read straight into its destination.
-const DIRECT_READ: usize = 16 << 10;
 /// Reading this many sockets in turn is quicker than asking epoll first, and then epoll need not watch them: that
 /// costs their senders time.
 const FEW_LANES: usize = 2;
-/// How long a closed lane may go without getting rid of any of its bytes.
-const LINGER: Duration = Duration::from_secs(10);
 const LIVENESS_INTERVAL: Duration = Duration::from_secs(1);
+/// A running process has answered long before this.
+const SLOW_ANSWER: Duration = Duration::from_secs(10);
 
-enum Phase {
-    Dialling {
-        verdict: Vec<u8>,
-        challenge: Challenge,
-    },
-    Open,
-    Ended,
-    /// The core has closed the lane, and bytes have yet to leave.
-    Lingering {
-        at_risk: usize,
-        deadline: Instant,
-    },
+/// What the reactor hands to a worker.
+enum Mail {
+    Accepted { socket: PrivateFd, hello: Hello },
+    Dialled { lane: usize, race: TaskId, outcome: Result<(Arc<PrivateFd>, Path), Status> },
 }
 
-struct TcpLane {
-    socket: Arc<PrivateFd>,
-    token: Token,
-    phase: Phase,
-    parser: Parser,
-    /// Whether frames have been sent since the link was last found to have none in flight.
-    has_sent: bool,
-    awaits_room: bool,
+fn status_of(error: Errno) -> Status {
+    Status::from(&std::io::Error::from(error))
+}
+
+/// A stopped peer, also behind a proxy, looks just like another program that says nothing.
+fn warn_of_silence(peer: SocketAddr, waited: Duration) {
+    log::warn_once(format!(
+        "{peer} has taken a connection and not answered for {} s: it is stopped, or is not this library; still waiting",
+        waited.as_secs()
+    ));
 }
 
 struct Tcp {
@@ -80,50 +84,67 @@ struct Tcp {
     poller: Poller,
     /// Whether the poller watches the lanes.
     is_watching: bool,
-    door: Door<GREETING>,
+    mailbox: Arc<Mailbox<Mail>>,
+    reactor: Arc<ReactorThread>,
+    owner: Owner,
     address: Vec<u8>,
-    device: TcpDevice,
+    network: Arc<Network>,
 }
 
 impl Tcp {
-    fn open(device: TcpDevice) -> Result<Self> {
-        let (poller, (listeners, address)) = (Poller::new()?, device.listen()?);
+    fn open(network: &Arc<Network>, worker: u64) -> Result<Self> {
+        let (poller, mailbox, key) = (Poller::new()?, network.new_mailbox(worker)?, Key::random()?);
+        poller.add(&mailbox, MAILBOX, EventFlags::IN)?;
+        let Listening { sockets, port, ips } = Listening::open(network)?;
+        let address = TcpAddress { host: network.host, key, port, connection: None, ips };
+        let (encoded, count) = address.encode();
+        if let Some(first) = address.ips.get(count) {
+            log::warn_once(format!(
+                "a worker's address has room for {count} of this host's {} IP addresses, and leaves out {first} and \
+                 others that peers are unlikely to need; UCX_NET_DEVICES chooses among them",
+                address.ips.len()
+            ));
+        }
+        let reactor = network.reactor()?;
+        let owner = reactor.lock().new_owner();
+        Acceptor::spawn(&mut reactor.lock(), owner, network, (sockets, key), &mailbox)?;
         Ok(Self {
             lanes: Slab::new(),
             outbound: Outbound::default(),
             scratch: Vec::new(),
             lingering: Vec::new(),
             checked_at: Instant::now(),
-            door: Door::new(MAGIC, listeners, &poller, DOOR)?,
             poller,
             is_watching: false,
-            address,
-            device,
+            mailbox,
+            reactor,
+            owner,
+            address: encoded,
+            network: network.clone(),
         })
     }
 
-    fn insert(&mut self, socket: PrivateFd, token: Token, phase: Phase, opening: Vec<u8>) -> Result<usize> {
-        options::tune(&socket, self.device.keepalive_interval, self.device.keepalive_timeout)
-            .map_err(|error| Error::os("set up a TCP connection", error))?;
+    fn insert(&mut self, lane: TcpLane, opening: Vec<u8>) -> Result<usize> {
         if self.is_watching || self.lanes.len() >= FEW_LANES {
             self.watch_lanes()?;
-            self.poller.add(&socket, self.lanes.vacant_key() as u64, EventFlags::IN)?;
+            lane.socket().map_or(Ok(()), |socket| {
+                self.poller.add(socket, self.lanes.vacant_key() as u64, EventFlags::IN)
+            })?;
         }
         if self.scratch.is_empty() {
             self.scratch = vec![0; SCRATCH];
         }
-        let socket = Arc::new(socket);
-        self.outbound.add(socket.clone(), opening);
-        let parser = Parser::default();
-        Ok(self.lanes.insert(TcpLane { socket, token, phase, parser, has_sent: true, awaits_room: false }))
+        self.outbound.add(opening);
+        Ok(self.lanes.insert(lane))
     }
 
     fn watch_lanes(&mut self) -> Result<()> {
         if !self.is_watching {
             for (index, lane) in self.lanes.iter().filter(|(_, lane)| !matches!(lane.phase, Phase::Ended)) {
+                let Some(socket) = lane.socket() else { continue };
                 // An earlier try may have got this far.
-                self.poller.remove(&lane.socket);
-                self.poller.add(&lane.socket, index as u64, EventFlags::IN)?;
+                self.poller.remove(socket);
+                self.poller.add(socket, index as u64, EventFlags::IN)?;
             }
         }
         self.is_watching = true;
@@ -137,21 +158,73 @@ impl Tcp {
     }
 
     fn remove(&mut self, index: usize) {
-        let lane = self.lanes.remove(index);
+        match self.lanes.remove(index).connection {
+            Connection::Racing(race) => drop(self.reactor.lock().cancel(race)),
+            Connection::Made(socket) => {
+                self.poller.remove(&socket);
+                // The peer must see the end even while a child that has yet to call `exec` has the socket.
+                let _ = net::shutdown(&socket, Shutdown::Write);
+            }
+            Connection::Failed => {}
+        }
+        // The race can no longer attach a socket to it.
         self.outbound.remove(index);
-        self.poller.remove(&lane.socket);
-        // The peer must see the end even while a child that has yet to call `exec` has the socket.
-        let _ = net::shutdown(&lane.socket, Shutdown::Write);
     }
 
-    fn admit(&mut self, visitor: Visitor<GREETING>, sink: &mut dyn Sink) -> Result<()> {
-        let [_, _, _, _, hello @ ..] = visitor.greeting;
-        let index = self.insert(visitor.socket, Token(0), Phase::Open, Vec::new())?;
-        let verdict = sink.accept(Lane(index as u32), &hello);
-        let status = [Status::from(verdict.map(drop)).0 as u8];
-        // A peer that has sent and gone cannot hear the verdict, but its frames are still to be read.
-        let _ =
-            socket::send(&self.lanes[index].socket, &[IoSlice::new(&VERDICT), IoSlice::new(&status)], None);
+    fn dial(&mut self, peer: &TcpAddress, paths: Vec<Path>, dial: &Dial, is_essential: bool) -> Result<Lane> {
+        let likeliest =
+            paths.first().map(|path| (path.interface, path.to.ip())).ok_or(Status::UNREACHABLE)?;
+        let (index, id) = (self.lanes.vacant_key(), self.reactor.lock().new_id());
+        let (stream, mailbox) = (self.outbound.attachment(index), self.mailbox.clone());
+        let patience = self.network.lane_options.patience;
+        let patience = if dial.has_alternative { patience.min(BRIEF_PATIENCE) } else { patience };
+        let dialler = Dialler { lane: index, stream, mailbox, is_essential };
+        let race = Race::new(&self.network, (peer.host, peer.key), paths, patience, dialler)?;
+        self.insert(
+            TcpLane::new(Connection::Racing(id), dial.token, Phase::Dialling, likeliest),
+            dial.hello.into(),
+        )?;
+        self.reactor.lock().spawn(id, self.owner, race);
+        Ok(Lane(index as u32))
+    }
+
+    /// Takes a race's outcome. Returns whether the lane has ended, and why.
+    fn finish_dial(
+        &mut self,
+        index: usize,
+        race: TaskId,
+        outcome: Result<(Arc<PrivateFd>, Path), Status>,
+    ) -> Option<Status> {
+        let lane = self
+            .lanes
+            .get_mut(index)
+            .filter(|lane| matches!(lane.connection, Connection::Racing(id) if id == race))?;
+        lane.connection = Connection::Failed;
+        let made = outcome.and_then(|(socket, path)| {
+            if self.is_watching {
+                self.poller.add(&socket, index as u64, EventFlags::IN).map_err(|error| error.status)?;
+            }
+            (lane.connection, lane.path) = (Connection::Made(socket), (path.interface, path.to.ip()));
+            Ok(())
+        });
+        made.err().filter(|_| matches!(lane.phase, Phase::Dialling))
+    }
+
+    fn admit(&mut self, socket: PrivateFd, hello: &Hello, sink: &mut dyn Sink) -> Result<()> {
+        let set_up = || {
+            // A peer that has sent and gone has no address any more, but its frames are still to be read.
+            let own = options::local_address(&socket)?;
+            let peer = options::peer_address(&socket).unwrap_or(own).ip().to_canonical();
+            self.network.lane_options.apply(&socket, own)?;
+            Ok((self.network.interfaces.owner(own.ip()).unwrap_or(0), peer))
+        };
+        let path = set_up().map_err(|error: Errno| Error::os("set up a TCP connection", error))?;
+        let socket = Arc::new(socket);
+        let lane = TcpLane::new(Connection::Made(socket.clone()), Token(0), Phase::Open, path);
+        let index = self.insert(lane, Vec::new())?;
+        let verdict = sink.accept(Lane(index as u32), hello);
+        let _ = socket::write(&socket, &[Status::from(verdict.map(drop)).0 as u8]);
+        self.outbound.attachment(index).attach(socket);
         match verdict {
             Ok(token) => self.lanes[index].token = token,
             Err(_) => self.remove(index),
@@ -160,19 +233,28 @@ impl Tcp {
     }
 
     /// Returns the number of events.
+    fn take_mail(&mut self, sink: &mut dyn Sink) -> usize {
+        let mut count = 0;
+        while let Some(mail) = self.mailbox.take() {
+            count += 1;
+            match mail {
+                Mail::Accepted { socket, hello } => {
+                    self.admit(socket, &hello, sink).unwrap_or_else(|error| log!(Error, "{error}"));
+                }
+                Mail::Dialled { lane, race, outcome } => {
+                    if let Some(status) = self.finish_dial(lane, race, outcome) {
+                        self.end(lane, status, sink);
+                    }
+                }
+            }
+        }
+        count
+    }
+
+    /// Returns the number of events.
     fn read(&mut self, index: usize, sink: &mut dyn Sink) -> usize {
         let Some(lane) = self.lanes.get_mut(index) else { return 0 };
-        let outcome = match &mut lane.phase {
-            Phase::Open => lane.read_frames(&mut self.scratch, sink),
-            Phase::Dialling { verdict, .. } => read_verdict(&lane.socket, verdict).inspect(|&accepted| {
-                if accepted {
-                    lane.phase = Phase::Open;
-                    sink.established(lane.token);
-                }
-            }),
-            Phase::Ended | Phase::Lingering { .. } => Ok(false),
-        };
-        outcome.map_or_else(|status| self.end(index, status, sink), usize::from)
+        lane.read(&mut self.scratch, sink).map_or_else(|status| self.end(index, status, sink), usize::from)
     }
 
     fn end(&mut self, index: usize, status: Status, sink: &mut dyn Sink) -> usize {
@@ -180,7 +262,7 @@ impl Tcp {
         let timed_out =
             matches!(lane.phase, Phase::Open) && self.outbound.state(index).failure == Some(Errno::TIMEDOUT);
         lane.phase = Phase::Ended;
-        self.poller.remove(&lane.socket);
+        lane.socket().inspect(|socket| self.poller.remove(socket));
         sink.ended(lane.token, if timed_out { Status::ENDPOINT_TIMEOUT } else { status });
         1
     }
@@ -188,43 +270,31 @@ impl Tcp {
     /// Returns the number of lanes that have ended.
     fn check_liveness(&mut self, sink: &mut dyn Sink) -> usize {
         self.checked_at = Instant::now();
-        let (mut silent, timeout) = (Vec::new(), self.device.keepalive_timeout);
+        let (mut silent, timeout) = (Vec::new(), self.network.lane_options.silence);
         for (index, lane) in self.lanes.iter_mut().filter(|(_, lane)| lane.has_sent) {
-            let is_silent = || options::is_silent(&lane.socket, timeout);
-            match &mut lane.phase {
-                Phase::Dialling { challenge, .. } => {
-                    if is_silent() || challenge.is_hopeless(&lane.socket, timeout) {
-                        silent.push((index, Status::UNREACHABLE));
-                    }
+            let Some(socket) = lane.socket() else { continue };
+            lane.has_sent = match lane.phase {
+                Phase::Ended | Phase::Lingering { .. } => false,
+                Phase::Dialling | Phase::Open if options::is_silent(socket, timeout) => {
+                    let is_open = matches!(lane.phase, Phase::Open);
+                    silent
+                        .push((index, if is_open { Status::ENDPOINT_TIMEOUT } else { Status::UNREACHABLE }));
+                    false
                 }
-                Phase::Open if is_silent() => silent.push((index, Status::ENDPOINT_TIMEOUT)),
-                Phase::Open => {
-                    lane.has_sent =
-                        options::bytes_at_risk(&lane.socket) > 0 || !self.outbound.state(index).is_drained;
-                }
-                Phase::Ended | Phase::Lingering { .. } => lane.has_sent = false,
-            }
+                _ => options::bytes_at_risk(socket) > 0 || !self.outbound.state(index).is_drained,
+            };
         }
         silent.into_iter().map(|(index, status)| self.end(index, status, sink)).sum()
     }
 
-    /// Removes closed lanes once nothing can be lost: closing a socket that the peer then writes to resets it.
+    /// Removes closed lanes once nothing can be lost.
     fn linger(&mut self) {
         self.outbound.push();
         for index in std::mem::take(&mut self.lingering) {
-            let (lane, state) = (&mut self.lanes[index], self.outbound.state(index));
-            let Phase::Lingering { at_risk, deadline } = &mut lane.phase else { continue };
-            let unread = (0..64)
-                .map(|_| socket::read(&lane.socket, &mut self.scratch))
-                .find(|read| !matches!(read, Ok(1..)));
-            let left = options::bytes_at_risk(&lane.socket) + usize::from(!state.is_drained);
-            if left != std::mem::replace(at_risk, left) {
-                *deadline = Instant::now() + LINGER;
-            }
-            if left == 0 || matches!(unread, Some(Err(_))) || Instant::now() > *deadline {
-                self.remove(index);
-            } else {
+            if self.lanes[index].must_linger(self.outbound.state(index).is_drained, &mut self.scratch) {
                 self.lingering.push(index);
+            } else {
+                self.remove(index);
             }
         }
     }
@@ -233,42 +303,15 @@ impl Tcp {
         match self.lanes[index].phase {
             Phase::Ended => self.remove(index),
             Phase::Lingering { .. } => {}
-            _ => {
-                self.lanes[index].phase = Phase::Lingering { at_risk: 0, deadline: Instant::now() + LINGER };
+            Phase::Dialling | Phase::Open => {
+                self.lanes[index].start_lingering(self.outbound.state(index).is_connected);
                 self.lingering.push(index);
             }
         }
     }
-}
 
-/// Whatever goes wrong before the verdict, this was not the peer, or it has taken nothing.
-fn read_verdict(socket: &PrivateFd, verdict: &mut Vec<u8>) -> Result<bool, Status> {
-    let mut bytes = [0; VERDICT.len() + 1];
-    let length = socket::read(socket, &mut bytes[verdict.len()..]).map_err(|_| Status::UNREACHABLE)?;
-    verdict.extend(&bytes[verdict.len()..][..length]);
-    match verdict.strip_prefix(&VERDICT) {
-        Some(&[status]) => Status(status as i8).check().map(|()| true),
-        _ if VERDICT.starts_with(verdict) => Ok(false),
-        _ => Err(Status::UNREACHABLE),
-    }
-}
-
-impl TcpLane {
-    fn read_frames(&mut self, scratch: &mut [u8], sink: &mut dyn Sink) -> Result<bool, Status> {
-        let (left, mut read) = (self.parser.body_left, Ok(0));
-        let mut read_directly = |into: &mut [u8]| {
-            let length = into.len().min(left);
-            read = socket::read(&self.socket, &mut into[..length]);
-            read.unwrap_or(0)
-        };
-        let status = |error: Errno| Status::from(&io::Error::from(error));
-        if left >= DIRECT_READ && sink.fill(self.token, &mut read_directly) {
-            self.parser.body_left -= read.map_err(status)?;
-        } else {
-            read = socket::read(&self.socket, scratch);
-            self.parser.feed(&scratch[..read.map_err(status)?], |frame| sink.frame(self.token, frame))?;
-        }
-        Ok(read != Ok(0))
+    fn interface(&self, position: usize) -> &DeviceInfo {
+        &self.network.interfaces.all[position].info
     }
 }
 
@@ -278,16 +321,16 @@ impl Transport for Tcp {
     }
 
     fn reach(&self, address: &[u8]) -> Reach {
-        self.device.path_to(address).map_or(Reach::No, |path| path.reach)
+        match TcpAddress::decode(address).filter(|peer| self.network.planner().may_reach(peer)) {
+            Some(peer) if peer.host == self.network.host => Reach::Direct,
+            Some(_) => Reach::Routed,
+            None => Reach::No,
+        }
     }
 
     fn connect(&mut self, address: &[u8], dial: &Dial) -> Result<Lane> {
-        let path = self.device.path_to(address).ok_or(Status::UNREACHABLE)?;
-        let socket = options::connect(path.to, path.from.map(|ip| (ip, 0).into()), dial.has_alternative)
-            .map_err(|error| Error::os(format!("connect to {}", path.to), error))?;
-        let phase = Phase::Dialling { verdict: Vec::new(), challenge: Challenge::new() };
-        let greeting = [&MAGIC[..], &dial.hello].concat();
-        Ok(Lane(self.insert(socket, dial.token, phase, greeting)? as u32))
+        let peer = TcpAddress::decode(address).ok_or(Status::UNREACHABLE)?;
+        self.dial(&peer, self.network.paths_to(&peer), dial, !dial.has_alternative)
     }
 
     fn send(&mut self, lane: Lane, frame: Frame<'_>) -> Sent {
@@ -313,27 +356,19 @@ impl Transport for Tcp {
     }
 
     fn tick(&mut self, sink: &mut dyn Sink) -> usize {
-        let ready = self.poller.ready();
-        let visitors = if ready.iter().any(|&key| self.door.is_called_by(key)) {
-            self.door.admit(&mut self.poller)
-        } else {
-            Vec::new()
-        };
-        let mut count =
-            visitors.len() + ready.into_iter().map(|key| self.read(key as usize, sink)).sum::<usize>();
-        if !self.is_watching {
-            count += self.read_each(sink);
-        }
-        for visitor in visitors {
-            if let Err(error) = self.admit(visitor, sink) {
-                log!(Error, "{error}");
-            }
-        }
+        let mut count = self.take_mail(sink);
         if !self.lanes.is_empty() {
+            count += match self.is_watching {
+                true => self.poller.ready().into_iter().map(|key| self.read(key as usize, sink)).sum(),
+                false => self.read_each(sink),
+            };
             self.linger();
             if self.checked_at.elapsed() >= LIVENESS_INTERVAL {
                 count += self.check_liveness(sink);
             }
+        } else if self.is_watching {
+            // The alarm may have gone off.
+            self.poller.ready();
         }
         count
     }
@@ -349,12 +384,13 @@ impl Transport for Tcp {
         }
         let mut is_in_doubt = !self.lingering.is_empty();
         for (index, lane) in self.lanes.iter_mut().filter(|(_, lane)| lane.has_sent || lane.awaits_room) {
+            let Connection::Made(socket) = &lane.connection else { continue };
             let state = self.outbound.state(index);
             is_in_doubt |= lane.has_sent;
             let awaits_room = state.is_full || !state.is_drained;
             if awaits_room != std::mem::replace(&mut lane.awaits_room, awaits_room) {
                 let events = if awaits_room { EventFlags::IN | EventFlags::OUT } else { EventFlags::IN };
-                self.poller.change(&lane.socket, index as u64, events);
+                self.poller.change(socket, index as u64, events);
             }
         }
         // The kernel reports a link that falls silent while idle, but not one with data in flight.
@@ -365,6 +401,45 @@ impl Transport for Tcp {
         self.start_lingering(lane.0 as usize);
         self.linger();
     }
+
+    fn give_up_frames(&mut self, lane: Lane) {
+        self.lanes[lane.0 as usize].may_drop_frames = true;
+    }
+
+    fn multipath(&mut self) -> Option<&mut dyn Multipath> {
+        Some(self)
+    }
+}
+
+impl Multipath for Tcp {
+    fn device_of(&self, lane: Lane) -> &DeviceInfo {
+        self.interface(self.lanes[lane.0 as usize].path.0)
+    }
+
+    fn device_towards(&self, address: &[u8]) -> Option<&DeviceInfo> {
+        Some(self.interface(self.network.paths_to(&TcpAddress::decode(address)?).first()?.interface))
+    }
+
+    fn connect_rail(&mut self, address: &[u8], dial: &Dial, beside: &[Lane]) -> Result<Lane> {
+        let peer = TcpAddress { connection: None, ..TcpAddress::decode(address).ok_or(Status::UNREACHABLE)? };
+        let taken: Vec<_> = beside.iter().map(|lane| self.lanes[lane.0 as usize].path).collect();
+        let &(main, main_peer) =
+            taken.first().filter(|_| peer.host != self.network.host).ok_or(Status::UNREACHABLE)?;
+        let mut paths = self.network.paths_to(&peer);
+        paths.retain(|path| {
+            let index = |position: usize| self.network.interfaces.all[position].index;
+            let is_apart =
+                |&(own, theirs): &(usize, _)| index(own) != index(path.interface) && theirs != path.to.ip();
+            // A much slower rail would only make the last piece late.
+            let is_fast =
+                self.interface(path.interface).traits.bandwidth >= self.interface(main).traits.bandwidth / 4;
+            path.suits_a_rail()
+                && is_fast
+                && taken.iter().all(is_apart)
+                && path.to.is_ipv4() == main_peer.is_ipv4()
+        });
+        self.dial(&peer, paths, dial, false)
+    }
 }
 
 impl Drop for Tcp {
@@ -374,7 +449,13 @@ impl Drop for Tcp {
         self.linger();
         while !self.lingering.is_empty() {
             std::thread::sleep(Duration::from_micros(200));
+            while let Some(mail) = self.mailbox.take() {
+                if let Mail::Dialled { lane, race, outcome } = mail {
+                    self.finish_dial(lane, race, outcome);
+                }
+            }
             self.linger();
         }
+        self.reactor.lock().cancel_all(self.owner);
     }
 }

@@ -5,7 +5,7 @@ use std::io::IoSlice;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::thread::{self, JoinHandle};
+use std::thread::{self, JoinHandle, Thread};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -33,7 +33,8 @@ const SERVICE_PERIOD: Duration = Duration::from_micros(400);
 const SERVICE_IDLE_PERIODS: u32 = 50;
 
 struct Stream {
-    socket: Arc<PrivateFd>,
+    /// `None` until the lane is connected.
+    socket: Option<Arc<PrivateFd>>,
     gathered: Vec<u8>,
     /// How much of `gathered` has been written.
     written: usize,
@@ -53,9 +54,10 @@ impl Stream {
     /// Writes what is gathered, then `parts`. Returns how much of `parts` went.
     fn write(&mut self, parts: [&[u8]; 2]) -> usize {
         let waiting = &self.gathered[self.written..];
-        let sent = match parts {
-            [[], []] => socket::write(&self.socket, waiting),
-            _ => socket::send(&self.socket, &[waiting, parts[0], parts[1]].map(IoSlice::new), None),
+        let sent = match (&self.socket, parts) {
+            (None, _) => Err(Errno::AGAIN),
+            (Some(socket), [[], []]) => socket::write(socket, waiting),
+            (Some(socket), _) => socket::send(socket, &[waiting, parts[0], parts[1]].map(IoSlice::new), None),
         };
         let length = match sent {
             Ok(length) => length,
@@ -131,7 +133,30 @@ struct Streams {
     active: Vec<usize>,
     /// Whether anything has been gathered since the service thread last looked.
     has_gathered: bool,
-    service_is_parked: bool,
+    /// The service thread, while it sleeps until it is needed.
+    parked: Option<Thread>,
+}
+
+impl Streams {
+    fn call_service(&mut self) {
+        self.has_gathered = true;
+        self.parked.take().inspect(|service| service.unpark());
+    }
+}
+
+/// The means to give a stream its socket, from any thread.
+pub struct Attachment(Arc<Shared>, usize);
+
+impl Attachment {
+    /// Sends what has been gathered meanwhile.
+    pub fn attach(&self, socket: Arc<PrivateFd>) {
+        let mut streams = self.0.streams.lock();
+        let Some(stream) = streams.all.get_mut(self.1) else { return };
+        stream.socket = Some(socket);
+        if stream.push() {
+            streams.call_service();
+        }
+    }
 }
 
 #[derive(Default)]
@@ -151,9 +176,9 @@ pub struct Outbound {
 
 impl Outbound {
     /// `opening` is sent before any frame.
-    pub fn add(&mut self, socket: Arc<PrivateFd>, opening: Vec<u8>) -> usize {
+    pub fn add(&mut self, opening: Vec<u8>) -> usize {
         let stream = Stream {
-            socket,
+            socket: None,
             gathered: opening,
             written: 0,
             owed: 0,
@@ -170,6 +195,10 @@ impl Outbound {
         index
     }
 
+    pub fn attachment(&self, index: usize) -> Attachment {
+        Attachment(self.shared.clone(), index)
+    }
+
     pub fn remove(&mut self, index: usize) {
         let mut streams = self.shared.streams.lock();
         streams.all.remove(index);
@@ -178,7 +207,7 @@ impl Outbound {
 
     pub fn send(&mut self, index: usize, frame: Frame<'_>) -> Sent {
         let mut guard = self.shared.streams.lock();
-        let Streams { all, active, has_gathered, service_is_parked } = &mut *guard;
+        let Streams { all, active, .. } = &mut *guard;
         let stream = &mut all[index];
         let was_active = stream.burst > 0 || !stream.gathered.is_empty();
         let sent = stream.send(frame, !self.service_failed);
@@ -186,17 +215,15 @@ impl Outbound {
             active.push(index);
         }
         self.is_active = true;
-        if let Sent::Gathered(_) = sent {
-            *has_gathered = true;
-            match &self.service {
-                Some(service) if std::mem::take(service_is_parked) => service.thread().unpark(),
-                None if !self.service_failed => {
-                    let shared = self.shared.clone();
-                    let spawned = spawn_service("ucx-tcp", move || serve(&shared));
-                    self.service = spawned.inspect_err(|error| log!(Diag, "no service thread: {error}")).ok();
-                    self.service_failed = self.service.is_none();
-                }
-                _ => {}
+        // A new socket takes this little at once, from whoever attaches it.
+        let waits_for_socket = stream.socket.is_none() && stream.gathered.len() <= ALWAYS_COPIED;
+        if matches!(sent, Sent::Gathered(_)) && !waits_for_socket {
+            guard.call_service();
+            if self.service.is_none() && !self.service_failed {
+                let shared = self.shared.clone();
+                let spawned = spawn_service("ucx-tcp", move || serve(&shared));
+                self.service = spawned.inspect_err(|error| log!(Diag, "no service thread: {error}")).ok();
+                self.service_failed = self.service.is_none();
             }
         }
         sent
@@ -220,11 +247,17 @@ impl Outbound {
 
     pub fn state(&self, index: usize) -> State {
         let stream = &self.shared.streams.lock().all[index];
-        State { is_drained: stream.gathered.is_empty(), is_full: stream.full, failure: stream.failure }
+        State {
+            is_connected: stream.socket.is_some(),
+            is_drained: stream.gathered.is_empty(),
+            is_full: stream.full,
+            failure: stream.failure,
+        }
     }
 }
 
 pub struct State {
+    pub is_connected: bool,
     pub is_drained: bool,
     pub is_full: bool,
     /// A write takes the socket's error with it, so the reading side has to ask here.
@@ -236,17 +269,17 @@ fn serve(shared: &Shared) {
     while !shared.stop.load(Acquire) {
         thread::park_timeout(SERVICE_PERIOD);
         let mut streams = shared.streams.lock();
-        let Streams { all, active, has_gathered, service_is_parked } = &mut *streams;
+        let Streams { all, active, has_gathered, parked } = &mut *streams;
         let push = |&&index: &&usize| {
             let stream = &mut all[index];
             // The application may be away, and its next frame should not wait for this thread.
             (stream.burst, stream.last_burst) = (stream.burst.min(1), 0);
-            stream.push()
+            stream.push() && stream.socket.is_some()
         };
         let waiting = active.iter().filter(push).count();
         idle_periods = if std::mem::take(has_gathered) || waiting > 0 { 0 } else { idle_periods + 1 };
-        *service_is_parked = idle_periods >= SERVICE_IDLE_PERIODS;
-        if *service_is_parked && !shared.stop.load(Acquire) {
+        *parked = (idle_periods >= SERVICE_IDLE_PERIODS).then(thread::current);
+        if parked.is_some() && !shared.stop.load(Acquire) {
             drop(streams);
             thread::park();
         }
