@@ -163,9 +163,13 @@ pub const INERT: &[Inert] = &[
             DCI_KA_FULL_HANDSHAKE DCT_FULL_HANDSHAKE",
     },
     Inert {
-        reason: "the plugins for GPUs size their own queues and caches",
-        prefixes: "CUDA_COPY_ CUDA_IPC_ GDR_COPY_ ROCM_COPY_ ROCM_IPC_ ROCM_GDR_",
-        names: "*",
+        reason: "the plugins for GPUs choose their own ways to copy, and size their own queues",
+        prefixes: "CUDA_COPY_ CUDA_IPC_ GDR_COPY_ ROCM_COPY_ ROCM_IPC_",
+        names: "MAX_SHORT MAX_BCOPY ALLOC FAILURE MAX_NUM_EPS BW LAT OVERHEAD MAX_POLL MAX_EVENTS MAX_STREAMS
+            SIGPOOL_MAX_ELEMS REG_WHOLE_ALLOC MAX_REG_RATIO MEM_REG_OVERHEAD MEM_REG_GROWTH SHARED_MD USE_PCIE RCACHE
+            RCACHE_MEM_PRIO RCACHE_OVERHEAD RCACHE_ADDR_ALIGN RCACHE_MAX_REGIONS RCACHE_MAX_SIZE RCACHE_MAX_UNRELEASED
+            RCACHE_PURGE_ON_FORK PREF_LOC ASYNC_MEM_TYPE RETAIN_PRIMARY_CTX ENABLE_FABRIC ENABLE_MNNVL ENABLE_GET_ZCOPY
+            ENABLE_ASYNC_ZCOPY MIN_ZCOPY D2H_THRESH H2D_THRESH",
     },
     Inert {
         reason: "its transport is not part of this release",

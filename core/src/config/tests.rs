@@ -206,6 +206,17 @@ fn a_value_that_the_original_lets_pass_is_a_warning_that_says_what_is_used() {
 }
 
 #[test]
+fn a_switch_that_is_left_to_the_library_keeps_its_default() {
+    for value in ["", "auto", "TRY"] {
+        let config = with("CM_USE_ALL_DEVICES", value).with("SINGLE_NET_DEVICE", value).unwrap();
+        assert!(
+            config.cm_use_all_devices && !config.single_net_device && config.warnings().is_empty(),
+            "{value}"
+        );
+    }
+}
+
+#[test]
 fn a_settings_own_name_beats_its_others() {
     assert_eq!(with("MAX_RNDV_LANES", "4").max_rndv_rails, 4);
     assert_eq!(with("MAX_RNDV_RAILS", "3").with("MAX_RNDV_LANES", "4").unwrap().max_rndv_rails, 3);

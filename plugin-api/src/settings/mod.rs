@@ -34,8 +34,8 @@ impl Assignment {
         if let Some(value) = S::parse(&self.value) {
             return Ok(Some(value));
         }
-        // An empty value is what a script leaves when its own variable is not set.
-        if self.value.is_empty() || self.value.eq_ignore_ascii_case("auto") {
+        // These leave the choice to the library. The first is what a script gives when its own variable is not set.
+        if ["", "auto", "try", "maybe"].iter().any(|word| self.value.eq_ignore_ascii_case(word)) {
             return Ok(None);
         }
         let refusal = self.refusal::<S>();
