@@ -82,19 +82,11 @@ impl ConnectionManager for TcpManager {
 
     fn reject(&mut self, connection: Handle) {
         let _ = self.answer(connection, Status::REJECTED, &[]);
-        self.reactor.lock().cancel(connection.0);
+        self.close(connection);
     }
 
     fn close(&mut self, handle: Handle) {
-        if self.reactor.lock().take::<Listener>(handle.0).is_none() {
-            return drop(self.reactor.lock().cancel(handle.0));
-        }
-        // Its clients should not have to wait for the worker's next call.
-        let is_its =
-            |event: &_| matches!(event, ConnectionEvent::Request { listener, .. } if *listener == handle);
-        while let Some(ConnectionEvent::Request { connection, .. }) = self.events.take_first(is_its) {
-            self.reject(connection);
-        }
+        self.reactor.lock().cancel(handle.0);
     }
 
     fn poll(&mut self) -> Option<ConnectionEvent> {

@@ -111,10 +111,10 @@ impl SocketOptions {
         self.apply(&socket, address).map(|()| socket)
     }
 
-    /// `peer` is any address at either end.
-    pub fn apply(&self, socket: &PrivateFd, peer: SocketAddr) -> Result<()> {
+    /// `end` is the address of either end.
+    pub fn apply(&self, socket: &PrivateFd, end: SocketAddr) -> Result<()> {
         // Loopback has no congestion, and a default such as BBR would pace it. Every kernel has Reno.
-        if peer.ip().to_canonical().is_loopback() {
+        if end.ip().to_canonical().is_loopback() {
             let _ = sockopt::set_tcp_congestion(socket, "reno");
         }
         sockopt::set_tcp_nodelay(socket, self.no_delay)?;

@@ -148,7 +148,9 @@ impl Race {
             if let Some(connection) = candidate.path.connection {
                 // The server closes it only if it has given up its side.
                 let socket = Request::take_connection(reactor, connection).ok_or(Status::CONNECTION_RESET)?;
-                self.options.apply(&socket, candidate.path.to).map_err(status_of)?;
+                options::local_address(&socket)
+                    .and_then(|own| self.options.apply(&socket, own))
+                    .map_err(status_of)?;
                 return Ok(Some((candidate, socket)));
             }
             match self.start(id, &reactor.poller, &candidate.path) {

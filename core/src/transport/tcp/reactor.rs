@@ -203,12 +203,8 @@ impl<T> Mailbox<T> {
     }
 
     pub fn take(&self) -> Option<T> {
-        self.take_first(|_| true)
-    }
-
-    pub fn take_first(&self, is_wanted: impl FnMut(&T) -> bool) -> Option<T> {
         let mut items = self.items.lock();
-        let item = items.iter().position(is_wanted).and_then(|index| items.remove(index))?;
+        let item = items.pop_front()?;
         if items.is_empty() {
             let _ = rustix::io::read(&self.doorbell, &mut [0; 8]);
         }
