@@ -107,3 +107,32 @@ fn the_log_goes_where_it_is_told() {
     let log = fs::read_to_string(folder.path().join("ucx_info.log")).unwrap();
     assert!(log.lines().count() == 1 && log.contains("UCX  WARN  $UCX_TSL"), "{log}");
 }
+
+#[test]
+fn a_full_log_starts_afresh_and_keeps_so_many_old_files() {
+    let (tree, folder) = (Tree::staged(), scratch());
+    for number in 0..5 {
+        let mut info = tool(&tree, "ucx_info -c");
+        info.env("UCX_LOG_FILE", format!("file:{}/log", folder.path().display()));
+        info.env("UCX_LOG_FILE_SIZE", "200").env("UCX_LOG_FILE_ROTATE", "2");
+        info.env("UCX_NUM_EPS", format!("{number}x")).succeed();
+    }
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 3);
+    for (file, number) in [("log", 4), ("log.1", 3), ("log.2", 2)] {
+        let log = fs::read_to_string(folder.path().join(file)).unwrap();
+        assert!(log.lines().count() == 1 && log.ends_with(&format!("; using {number}\n")), "{file}: {log}");
+    }
+}
+
+#[test]
+fn settings_other_than_the_list_of_transports_turn_things_off() {
+    let tree = Tree::staged();
+    let endpoint = |settings: &[(&str, &str)]| {
+        tool(&tree, "ucx_info -e -u t -P intra").envs(settings.iter().copied()).finish().success()
+    };
+    assert!(endpoint(&[]).stdout.contains("single-copy over cma"));
+    assert!(endpoint(&[("UCX_MODULES", "^cm*")]).stdout.contains("pipelined over posix"));
+    assert!(endpoint(&[("UCX_SHM_DEVICES", "")]).stdout.contains("eager over tcp/lo"));
+    assert!(endpoint(&[("UCX_NET_DEVICES", "lo,nic9")]).stderr.contains("nic9"));
+    assert_eq!(endpoint(&[("UCX_NET_DEVICES", "lo,nic9"), ("UCX_WARN_INVALID_CONFIG", "n")]).stderr, "");
+}

@@ -12,7 +12,7 @@ use ucx_plugin_api::{ConnectionEvent, Error, Handle, Introduction, PrivateFd, Re
 use super::acceptor::{self, Incoming};
 use super::options::{self, SocketOptions};
 use super::reactor::{Mailbox, Owner, Reactor, Step, Task, TaskId};
-use super::{LIVENESS_INTERVAL, SLOW_ANSWER, status_of};
+use super::{LIVENESS_INTERVAL, status_of, warn_if_overdue};
 use crate::transport::door::{Door, Magic};
 use crate::transport::poller::{EventFlags, Poller};
 use crate::transport::socket;
@@ -86,7 +86,7 @@ enum Stage {
     Connecting(Introduction),
     Asking {
         answer: Vec<u8>,
-        has_warned: bool,
+        asked_at: Instant,
     },
     /// Nothing more is due. The connection may become a lane; else only its end matters.
     Introduced,
@@ -129,22 +129,22 @@ impl Request {
     }
 
     fn step(&mut self, id: TaskId, poller: &Poller) -> Result<Step, Status> {
-        let (waited, mut bytes) = (self.began.elapsed(), [0; 1024]);
+        let mut bytes = [0; 1024];
         match &mut self.stage {
             Stage::Connecting(request) => {
                 match socket::send(&self.socket, &[IoSlice::new(&REQUEST), IoSlice::new(request)], None) {
                     Ok(_) => {
-                        self.stage = Stage::Asking { answer: Vec::new(), has_warned: false };
+                        self.stage = Stage::Asking { answer: Vec::new(), asked_at: Instant::now() };
                         poller.change(&self.socket, id, EventFlags::IN);
                     }
-                    Err(Errno::AGAIN) if waited < self.options.patience => {
+                    Err(Errno::AGAIN) if self.began.elapsed() < self.options.patience => {
                         return Ok(Step::WaitUntil(self.began + self.options.patience));
                     }
                     Err(Errno::AGAIN | Errno::TIMEDOUT) => return Err(Status::UNREACHABLE),
                     Err(error) => return Err(status_of(error)),
                 }
             }
-            Stage::Asking { answer, has_warned } => {
+            Stage::Asking { answer, asked_at } => {
                 let length = socket::read(&self.socket, &mut bytes).map_err(status_of)?;
                 answer.extend(&bytes[..length]);
                 if !answer.starts_with(&ANSWER) && !ANSWER.starts_with(answer) {
@@ -168,11 +168,8 @@ impl Request {
                     return Ok(Step::Wait);
                 } else if options::is_silent(&self.socket, self.options.silence) {
                     return Err(Status::UNREACHABLE);
-                } else if waited > SLOW_ANSWER.min(self.options.silence)
-                    && !std::mem::replace(has_warned, true)
-                {
-                    super::warn_of_silence(self.server, waited);
                 }
+                warn_if_overdue(self.server, *asked_at, &self.options);
             }
             Stage::Introduced => {
                 return socket::read(&self.socket, &mut bytes).map(|_| Step::Wait).map_err(status_of);

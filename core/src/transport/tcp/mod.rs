@@ -38,6 +38,7 @@ use self::address::TcpAddress;
 pub use self::device::Network;
 use self::lane::{Connection, Phase, TcpLane};
 pub use self::manager::TcpManager;
+use self::options::SocketOptions;
 use self::outbound::Outbound;
 use self::paths::Path;
 use self::proof::Key;
@@ -66,12 +67,14 @@ fn status_of(error: Errno) -> Status {
     Status::from(&std::io::Error::from(error))
 }
 
-/// A stopped peer, also behind a proxy, looks just like another program that says nothing.
-fn warn_of_silence(peer: SocketAddr, waited: Duration) {
-    log::warn_once(format!(
-        "{peer} has taken a connection and not answered for {} s: it is stopped, or is not this library; still waiting",
-        waited.as_secs()
-    ));
+/// For a connection that has had no answer. A stopped peer, also behind a proxy, looks just like another program
+/// that says nothing.
+fn warn_if_overdue(peer: SocketAddr, connected_at: Instant, options: &SocketOptions) {
+    if connected_at.elapsed() > SLOW_ANSWER.min(options.silence) {
+        log::warn_once(format!(
+            "{peer} has taken a connection and not answered: it is stopped, or is not this library; still waiting"
+        ));
+    }
 }
 
 struct Tcp {

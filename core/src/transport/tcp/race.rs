@@ -15,7 +15,7 @@ use super::outbound::Attachment;
 use super::paths::Path;
 use super::proof::{Challenge, Key, Proof};
 use super::reactor::{Mailbox, Owner, Reactor, Step, Task, TaskId};
-use super::{LIVENESS_INTERVAL, Mail, SLOW_ANSWER, status_of};
+use super::{LIVENESS_INTERVAL, Mail, status_of, warn_if_overdue};
 use crate::transport::poller::{EventFlags, Poller};
 use crate::transport::socket;
 
@@ -40,8 +40,13 @@ struct Candidate {
 struct Attempt {
     candidate: Candidate,
     socket: PrivateFd,
-    /// What has come of the proof. `None` until the connection is made and the challenge sent.
-    answer: Option<Vec<u8>>,
+    /// `None` until the connection is made and the challenge sent.
+    answer: Option<Answer>,
+}
+
+struct Answer {
+    asked_at: Instant,
+    heard: Vec<u8>,
 }
 
 enum Failure {
@@ -77,7 +82,6 @@ pub struct Race {
 
     failures: Vec<String>,
     was_refused: bool,
-    has_warned: bool,
 }
 
 impl Race {
@@ -106,7 +110,6 @@ impl Race {
             patience,
             failures: Vec::new(),
             was_refused: false,
-            has_warned: false,
         })
     }
 
@@ -206,17 +209,16 @@ impl Race {
 
     /// A connection that is made and unanswered is waited for without end: the peer may be stopped.
     fn check_hope(&mut self, now: Instant) -> Result<(), Status> {
-        let connected = self.attempts.iter().find(|attempt| attempt.answer.is_some());
-        let waited = now - self.began;
-        if let Some(attempt) = connected {
-            let is_late = waited > SLOW_ANSWER.min(self.options.silence) && self.dialler.is_essential;
-            if is_late && !std::mem::replace(&mut self.has_warned, true) {
-                super::warn_of_silence(attempt.candidate.path.to, waited);
+        let mut connected =
+            self.attempts.iter().filter_map(|attempt| Some((attempt, attempt.answer.as_ref()?)));
+        if let Some((attempt, answer)) = connected.next() {
+            if self.dialler.is_essential {
+                warn_if_overdue(attempt.candidate.path.to, answer.asked_at, &self.options);
             }
             return Ok(());
         }
         let is_exhausted = self.attempts.is_empty() && self.waiting.is_empty() && self.retrying.is_empty();
-        if !is_exhausted && waited < self.patience {
+        if !is_exhausted && now - self.began < self.patience {
             return Ok(());
         }
         let silent = self.attempts.iter().map(|attempt| format!("{}: no answer", attempt.candidate.path.to));
@@ -245,10 +247,10 @@ impl Attempt {
         (challenge, proof): (&Challenge, &Proof),
         options: &SocketOptions,
     ) -> Result<bool, Failure> {
-        let Some(answer) = &mut self.answer else {
+        let Some(Answer { heard: answer, .. }) = &mut self.answer else {
             // An empty socket takes all of it.
             match socket::write(&self.socket, challenge) {
-                Ok(_) => self.answer = Some(Vec::new()),
+                Ok(_) => self.answer = Some(Answer { asked_at: Instant::now(), heard: Vec::new() }),
                 Err(Errno::AGAIN | Errno::INTR) => return Ok(false),
                 Err(error) => return Err(Failure::Os(error)),
             }
