@@ -52,6 +52,8 @@ pub struct Ports {
     all: Vec<Port>,
     /// The ports that have lanes, other than shared memory and `self`.
     in_use: Vec<PortId>,
+    /// Whether a lane has been opened that the last `arm` knew nothing of.
+    pub has_new_lane: bool,
 }
 
 /// A sink that is told which transport is reporting.
@@ -88,7 +90,7 @@ impl Ports {
     /// Counts a lane that has been dialled or accepted.
     pub fn opened(&mut self, id: PortId) {
         let port = &mut self.all[id];
-        port.lanes += 1;
+        (port.lanes, self.has_new_lane) = (port.lanes + 1, true);
         if port.lanes == 1 && port.transport.is_some() && !port.resource.is_loopback() {
             self.in_use.push(id);
         }

@@ -122,6 +122,7 @@ impl Worker {
         let events =
             self.tick() + self.protocols.poll(&mut self.ports) + self.protocols.pump(&mut self.ports);
         self.ports.push();
+        self.ports.has_new_lane = false;
         if events > 0 {
             self.pace.note_work();
         }
@@ -161,6 +162,7 @@ impl Worker {
             .any(|port| self.ports.resource(port).is_loopback() && !self.ports.transport(port).arm());
         let protocols = &self.protocols;
         if has_closed_own_lane
+            || self.ports.has_new_lane
             || protocols.has_work()
             || protocols.has_news()
             || protocols.has_unreported_events

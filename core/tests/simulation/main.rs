@@ -154,20 +154,20 @@ fn past_the_budget_senders_wait_and_the_wanted_message_still_gets_through() {
 #[test]
 fn what_senders_have_kept_is_fetched_once_there_is_room() {
     for_each_pair(&ALL_MEDIA, 3, &[("UNEXPECTED_BUDGET", "100k")], |pair| {
-        let (data, mut sends) = (pair.noise(4000), Vec::new());
-        let mut send = |pair: &mut Pair, tag| {
+        let data = pair.noise(4000);
+        let send = |pair: &mut Pair, tag| {
             let send = pair.start(0, |worker, endpoint, done| {
                 worker.tag_send(endpoint, tag, false, data.0.into(), done)
             });
+            pair.until(|pair| pair.workers[1].probe(tag, !0, false).is_some());
             (0..20).for_each(|_| pair.jiggle());
-            *sends.push_mut(send)
+            send
         };
-        (0..60).for_each(|_| _ = send(pair, 1));
+        (10..70).for_each(|tag| _ = send(pair, tag));
         let last = send(pair, 2);
-        pair.until(|pair| pair.workers[1].probe(2, !0, false).is_some());
         assert_eq!(last.status(), Status::IN_PROGRESS);
-        for _ in 0..60 {
-            let (receive, got) = pair.receive(1, 1, 4000);
+        for tag in 10..70 {
+            let (receive, got) = pair.receive(1, tag, 4000);
             assert!(pair.wait(receive) == Status::OK && got.bytes() == data.bytes());
         }
         assert_eq!(pair.wait(last), Status::OK);

@@ -105,9 +105,18 @@ impl Tree {
     }
 
     pub fn conformance_suite_with(&self, name: &str, flags: &[&str]) -> PathBuf {
-        let files = fs::read_dir(workspace().join("tests/conformance")).expect("cannot list the suite");
+        self.compile_folder(name, "tests/conformance", flags)
+    }
+
+    /// The program built from `tests/model`.
+    pub fn model(&self) -> PathBuf {
+        self.compile_folder("model", "tests/model", &[])
+    }
+
+    fn compile_folder(&self, name: &str, folder: &str, flags: &[&str]) -> PathBuf {
+        let files = fs::read_dir(workspace().join(folder)).expect("cannot list the sources");
         let mut sources: Vec<PathBuf> =
-            files.map(|file| file.expect("cannot list the suite").path()).collect();
+            files.map(|file| file.expect("cannot list the sources").path()).collect();
         sources.retain(|path| path.extension().is_some_and(|extension| extension == "c"));
         sources.sort();
         self.compile(name, &sources, flags)

@@ -20,10 +20,10 @@ fn ends() -> [End; 2] {
 }
 
 /// A lane's `drop` uses atomics, which loom does not allow once it has found a fault.
-fn lane_pair(may_sleep: bool) -> [ManuallyDrop<ShmLane>; 2] {
+fn lane_pair(may_sleep: bool) -> [ManuallyDrop<Box<ShmLane>>; 2] {
     ends().map(|end| {
         let socket = PrivateFd::open(|| eventfd(0, EventfdFlags::CLOEXEC)).unwrap();
-        ManuallyDrop::new(ShmLane::new(socket, end, Token(0), may_sleep).unwrap())
+        ManuallyDrop::new(Box::new(ShmLane::new(socket, end, Token(0), may_sleep).unwrap()))
     })
 }
 
@@ -67,7 +67,7 @@ fn sleep(weakness: Option<Weakness>) {
     model(weakness, 20, || {
         let [mut near, far] = lane_pair(true);
         let (mut lanes, mut attention) = (ManuallyDrop::new(Slab::new()), Attention::new(true));
-        attention.add(lanes.insert(ManuallyDrop::into_inner(far)));
+        attention.add(lanes.insert(*ManuallyDrop::into_inner(far)));
         let sender = thread::spawn(move || {
             let frame = Frame { kind: 1, head: &[], body: &[] };
             (0..2).for_each(|_| assert!(near.outlet.write(frame, &[], &mut Allowance(0))));
@@ -92,7 +92,7 @@ fn ring(weakness: Option<Weakness>) {
         let (mut lanes, mut attention) = (ManuallyDrop::new(Slab::new()), Attention::new(false));
         let [mut near, others @ ..] = [(); 5].map(|()| {
             let [near, far] = lane_pair(false);
-            attention.add(lanes.insert(ManuallyDrop::into_inner(far)));
+            attention.add(lanes.insert(*ManuallyDrop::into_inner(far)));
             near
         });
         for _ in 0..2 {
