@@ -144,3 +144,52 @@ impl PinCache {
         Ok(pin)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::AtomicU64;
+    use std::sync::atomic::Ordering::Relaxed;
+
+    use ucx_plugin_api::{DeviceInfo, Scope, Status, Traits, Transport, WorkerInfo};
+
+    use super::*;
+
+    /// Numbers its registrations, which never go stale.
+    struct Paging(DeviceInfo, AtomicU64);
+
+    impl Device for Paging {
+        fn info(&self) -> &DeviceInfo {
+            &self.0
+        }
+
+        fn open(&self, _: WorkerInfo) -> Result<Box<dyn Transport>> {
+            Err(Status::UNSUPPORTED.into())
+        }
+
+        unsafe fn register(&self, _: *mut u8, _: usize, _: Access) -> Result<Registration> {
+            Ok(Registration { handle: self.1.fetch_add(1, Relaxed), remote_key: 0 })
+        }
+    }
+
+    #[test]
+    fn settings_bound_what_stays_registered() {
+        for (name, value, handles) in [
+            ("RCACHE_ENABLE", "try", [0, 1, 1, 0]),
+            ("RCACHE_ENABLE", "n", [0, 1, 2, 3]),
+            ("RCACHE_MAX_REGIONS", "1", [0, 1, 1, 2]),
+            ("IB_RCACHE_MAX_SIZE", "150", [0, 1, 1, 2]),
+        ] {
+            let traits = Traits { on_demand_paging: true, ..Traits::messages(Scope::Network, 1, 1) };
+            let info = DeviceInfo { transport: String::new(), name: String::new(), traits };
+            let device: Arc<dyn Device> = Arc::new(Paging(info, AtomicU64::new(0)));
+            let (cache, mut buffers) =
+                (PinCache::new(&Config::default().with(name, value).unwrap()), [[0u8; 100]; 2]);
+            let register = |buffer: usize| {
+                // SAFETY: nothing touches the bytes.
+                let span = unsafe { Span::new(buffers[buffer].as_mut_ptr(), 100) };
+                cache.pin(&device, 1, span, Access::default()).unwrap().registration.handle
+            };
+            assert_eq!([0, 1, 1, 0].map(register), handles, "{name}={value}");
+        }
+    }
+}

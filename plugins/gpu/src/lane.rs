@@ -86,7 +86,7 @@ impl<Q: Queue> Lane<Q> {
             staged_bytes: 0,
             gathered: Batch::default(),
             running: VecDeque::new(),
-            imports: Cache::new(options.ipc_cache_regions as usize, options.ipc_cache_size),
+            imports: Cache::new(options.cached_regions(), options.ipc_cache_size),
             detours: Detours::default(),
             staging: Staging::new(queue.staging(), options.staging_length()),
             queue,

@@ -16,7 +16,7 @@ pub use driver::{Driver, Handle, Mapping, Queue, Side, Step};
 pub use engine::Gpu;
 pub use library::Library;
 use ucx_plugin_api::settings;
-use ucx_plugin_api::settings::{Bool, Count, Size};
+use ucx_plugin_api::settings::{Advisory, Bool, Count, Size};
 
 settings! {
     struct Options {
@@ -25,6 +25,8 @@ settings! {
         /// Whether RDMA adapters get device memory as a dma-buf. If not, or if that fails, they need the
         /// vendor's peer memory module.
         dma_buf: Bool = "COPY_DMABUF", "y";
+        /// Whether allocations of other processes stay mapped beyond the one in use.
+        ipc_cache: Advisory<Bool> = "IPC_CACHE" | "IPC_CACHE_IPC_HANDLES", "y";
         /// How many allocations of other processes stay mapped, for each device.
         ipc_cache_regions: Count<u32> = "IPC_CACHE_MAX_REGIONS", "1024";
         /// How many bytes of them stay mapped. Memory that its owner frees is held until its mapping goes.
@@ -33,6 +35,10 @@ settings! {
 }
 
 impl Options {
+    fn cached_regions(&self) -> usize {
+        if self.ipc_cache { self.ipc_cache_regions as usize } else { 0 }
+    }
+
     fn staging_length(&self) -> usize {
         self.staging.clamp(4 * staging::BLOCK, 1 << 30).next_multiple_of(staging::BLOCK)
     }

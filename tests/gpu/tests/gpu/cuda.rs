@@ -237,14 +237,18 @@ fn an_rdma_adapter_reaches_device_memory_as_a_dma_buf() {
     let sources = ["tests/rdma/double/verbs.c", "tests/rdma/double/provider.c"];
     let verbs = compile("cc", "mlx5-double.so", &sources, &["-shared", "-fPIC", "-pthread"]);
     // Without a dma-buf the double refuses device memory, as an adapter does with no peer memory module.
-    for has_dma_buf in [true, false] {
+    for (setting, value, has_dma_buf) in [
+        ("UCX_CUDA_COPY_DMABUF", "try", true),
+        ("UCX_CUDA_COPY_DMABUF", "n", false),
+        ("UCX_IB_GPU_DIRECT_RDMA", "n", false),
+    ] {
         let (machine, folder) = (machine(), scratch());
         let fabric = folder.path().join("fabric");
         let mut adapter = Command::new(&adapter).arg(&fabric).arg("sound").start();
         adapter.line_after("ready");
         let mut suite = machine.suite("rc_x,cuda_copy", "cuda");
         suite.env("LD_PRELOAD", &verbs).env("MLX5_DOUBLE", fabric).env("UCX_NET_DEVICES", "mlx5_0:1");
-        suite.env("UCX_CUDA_COPY_DMABUF", has_dma_buf.to_string());
+        suite.env(setting, value);
         passes(suite.arg("gpu_reused_buffer"));
         assert_eq!(machine.count("load") + machine.count("store") == 0, has_dma_buf);
         passes(suite.args(["--max-size", "3000000", "gpu_*", "tag_expected", "rma_*_memory", "rma_fence"]));
