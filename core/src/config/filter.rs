@@ -159,6 +159,10 @@ impl DeviceFilter {
         self.0.wanted.is_some() && self.allows(device)
     }
 
+    pub fn allows_unnamed(&self) -> bool {
+        self.0.wanted.is_none()
+    }
+
     /// The items that the user asked for and that fit none of `devices`.
     pub fn missing(&self, devices: &[&str]) -> Vec<&str> {
         let wanted = self.0.wanted().iter().map(String::as_str);

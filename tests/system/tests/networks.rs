@@ -201,6 +201,15 @@ fn a_host_whose_address_is_on_loopback_is_reached_over_unnumbered_links() {
 }
 
 #[test]
+fn a_source_address_is_found_to_which_the_peer_has_a_way_back() {
+    let site = Site::new(1);
+    site.route(0).ip("route add blackhole 10.0.2.2");
+    site.client().ip("address add 10.0.2.3/24 dev eth0");
+    site.on_both("ip route add default via 10.0.$side.1");
+    assert_eq!(site.by_address(""), "eth0");
+}
+
+#[test]
 fn link_local_addresses_are_enough() {
     let site = Site::new(0);
     site.server().cable("eth0 fe80::1/64", site.client(), "eth0");

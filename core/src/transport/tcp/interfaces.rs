@@ -13,13 +13,11 @@ use super::routing::{KernelTable, RoutingTable};
 use crate::config::{Config, Family};
 
 const LOOPBACK: Traits = Traits::messages(Scope::Network, 5_000, 8_000_000_000);
-const LATENCY_NS: u32 = 10_000;
-/// For interfaces that state no speed, which are mostly virtual.
-const ASSUMED_MEGABITS: u64 = 1000;
+/// With the speed for interfaces that state none, which are mostly virtual.
+const CARD: Traits = Traits::messages(Scope::Network, 10_000, 125_000_000);
 /// More interfaces than this whose names start alike are taken for those of containers or guests.
 const MOST_CARDS: usize = 16;
 
-#[derive(Clone)]
 pub struct Interface {
     pub info: DeviceInfo,
     pub index: u32,
@@ -65,10 +63,9 @@ fn property(interface: &str, name: &str) -> std::path::PathBuf {
 
 fn traits_of(interface: &str) -> Traits {
     let number = |name| std::fs::read_to_string(property(interface, name)).ok()?.trim().parse().ok();
-    let megabits =
-        number("speed").filter(|&speed: &i32| speed > 0).map_or(ASSUMED_MEGABITS, |speed| speed as u64);
-    let numa_node = number("device/numa_node").unwrap_or(-1);
-    Traits { numa_node, ..Traits::messages(Scope::Network, LATENCY_NS, megabits * 125_000) }
+    let megabits = number("speed").filter(|&speed: &i32| speed > 0);
+    let bandwidth = megabits.map_or(CARD.bandwidth, |megabits| megabits as u64 * 125_000);
+    Traits { bandwidth, numa_node: number("device/numa_node").unwrap_or(-1), ..CARD }
 }
 
 impl Interfaces {
@@ -83,7 +80,7 @@ impl Interfaces {
                 let (name, filter) = (&entry.name, &config.net_devices);
                 let is_barred = || !config.tcp_bridge_enable && property(name, "bridge").exists();
                 let is_allowed = filter.names(name) || (filter.allows(name) && !is_barred());
-                let info = DeviceInfo { transport: "tcp".into(), name: name.clone(), traits: LOOPBACK };
+                let info = DeviceInfo { transport: "tcp".into(), name: name.clone(), traits: CARD };
                 let (index, networks, usable) = (entry.index.unwrap_or(0), Vec::new(), Vec::new());
                 all.push(Interface { info, index, networks, usable, is_allowed });
                 all.len() - 1
@@ -95,12 +92,11 @@ impl Interfaces {
                 interface.usable.push(network);
             }
         }
-        let mut interfaces = Self { all, allows_others: config.net_devices.allows("") };
+        let mut interfaces = Self { all, allows_others: config.net_devices.allows_unnamed() };
         interfaces.drop_needless_addresses(config);
         for interface in interfaces.all.iter_mut().filter(|interface| !interface.usable.is_empty()) {
-            if !interface.networks.iter().any(|network| network.addr().is_loopback()) {
-                interface.info.traits = traits_of(&interface.info.name);
-            }
+            let is_loopback = interface.networks.iter().any(|network| network.addr().is_loopback());
+            interface.info.traits = if is_loopback { LOOPBACK } else { traits_of(&interface.info.name) };
         }
         interfaces.rank();
         Ok(interfaces)

@@ -75,21 +75,24 @@ impl Planner<'_> {
 
     pub fn plan(&self, peer: &TcpAddress, table: &mut impl RoutingTable) -> Vec<Path> {
         let mut paths = Vec::new();
-        for (order, &to) in peer.ips.iter().filter(|&&to| self.may_reach_ip(peer, to)).enumerate() {
-            paths.extend(self.paths_to(peer, to, order < MOST_RULED, table));
+        for (order, &ip) in peer.ips.iter().filter(|&&ip| self.may_reach_ip(peer, ip)).enumerate() {
+            let to = SocketAddr::new(ip, peer.port);
+            if ip.is_ipv6() && is_link_local(ip) {
+                // Such an address could be on any link.
+                let links = self.sources(ip).take(MOST_RULED);
+                paths.extend(links.map(|(interface, _)| self.path(to, interface, None, Kind::Doubtful)));
+            } else if let Some(owner) = self.interfaces.owner(ip) {
+                paths.extend(self.local_path(to, owner, peer.host == self.host));
+            } else {
+                paths.extend(self.routed_paths(to, order < MOST_RULED, table));
+            }
         }
         // The default order of families only breaks ties, but nobody puts IPv6 first by accident.
         let prefers_v6 = self.config.tcp_af_prio.first() == Some(&Family::Inet6);
         paths.sort_by_cached_key(|path| {
-            let to = path.to.ip();
-            let class = (path.kind == Kind::Doubtful, prefers_v6 && to.is_ipv4(), path.kind);
-            (
-                class,
-                Reverse(self.bandwidth(path.interface)),
-                to.is_ipv6(),
-                path.has_gateway,
-                self.distance(path),
-            )
+            let class = (path.kind == Kind::Doubtful, prefers_v6 && path.to.is_ipv4(), path.kind);
+            let nearness = (path.has_gateway, path.has_gateway && !self.starts_alike(path));
+            (class, Reverse(self.bandwidth(path.interface)), path.to.is_ipv6(), nearness)
         });
         if let Some(connection) = peer.connection {
             self.add_connection(&mut paths, peer, connection);
@@ -102,116 +105,75 @@ impl Planner<'_> {
     }
 
     /// Routed addresses that start alike are likely to be on one network, as in RFC 6724.
-    fn distance(&self, path: &Path) -> u32 {
-        let distance = |from| match (from, path.to.ip()) {
-            (IpAddr::V4(from), IpAddr::V4(to)) => (from.to_bits() ^ to.to_bits()) >> 16,
-            (IpAddr::V6(from), IpAddr::V6(to)) => {
-                ((from.to_bits() ^ to.to_bits()) >> 72).min(u32::MAX.into()) as u32
-            }
-            _ => u32::MAX,
-        };
-        let own = self.interfaces.all[path.interface].usable.iter().map(IpNet::addr);
-        let nearest = own.map(distance).min().filter(|_| path.has_gateway);
-        // Beyond "alike", the peer's own order says more.
-        nearest.map_or(0, |distance| distance.min(1))
+    fn starts_alike(&self, path: &Path) -> bool {
+        let site = IpNet::new_assert(path.to.ip(), if path.to.is_ipv4() { 16 } else { 56 });
+        self.interfaces.all[path.interface].usable.iter().any(|own| site.contains(&own.addr()))
     }
 
-    fn paths_to(
-        &self,
-        peer: &TcpAddress,
-        to: IpAddr,
-        seeks_rules: bool,
-        table: &mut impl RoutingTable,
-    ) -> Vec<Path> {
-        let (all, binding) = (&self.interfaces.all, self.config.tcp_ep_bind_src_addr);
-        let path = |interface: usize, from: Option<IpAddr>, kind, has_gateway| {
-            let to = all[interface].socket_address(to, peer.port);
-            Path {
-                to,
-                from: from.filter(|_| binding != Attempt::No),
-                interface,
-                kind,
-                has_gateway,
-                connection: None,
-            }
-        };
-        let routed = |interface, from, route: Route| {
-            let kind = match () {
-                _ if is_link_local(to) => Kind::Doubtful,
-                _ if route.is_default => Kind::Default,
-                _ => Kind::Specific,
-            };
-            path(interface, from, kind, route.has_gateway)
-        };
-        let sources = self.sources(to);
-        let Some((first, first_network)) = sources.clone().min_by_key(|(_, own)| is_link_local(own.addr()))
-        else {
-            return Vec::new();
-        };
-        if to.is_ipv6() && is_link_local(to) {
-            // Such an address could be on any link.
-            return sources
-                .take(MOST_RULED)
-                .map(|(interface, _)| path(interface, None, Kind::Doubtful, false))
-                .collect();
+    fn path(&self, to: SocketAddr, interface: usize, from: Option<IpAddr>, kind: Kind) -> Path {
+        Path {
+            to: self.interfaces.all[interface].socket_address(to.ip(), to.port()),
+            from: from.filter(|_| self.config.tcp_ep_bind_src_addr != Attempt::No),
+            interface,
+            kind: if is_link_local(to.ip()) { Kind::Doubtful } else { kind },
+            has_gateway: false,
+            connection: None,
         }
-        if let Some(owner) = self.interfaces.owner(to) {
-            // Elsewhere, an address that we have too (docker0's, say) leads back here. But one host can go by two
-            // names, where a container hides the kernel's.
-            let kind = if peer.host == self.host { Kind::Local } else { Kind::Doubtful };
-            return vec![path(if all[owner].usable.is_empty() { first } else { owner }, None, kind, false)];
-        }
+    }
+
+    fn path_by(&self, route: Route, to: SocketAddr, interface: usize, from: Option<IpAddr>) -> Path {
+        let kind = if route.is_default { Kind::Default } else { Kind::Specific };
+        Path { has_gateway: route.has_gateway, ..self.path(to, interface, from, kind) }
+    }
+
+    /// For a peer elsewhere, an address that we have too (docker0's, say) leads back here. But one host can go by
+    /// two names, where a container hides the kernel's.
+    fn local_path(&self, to: SocketAddr, owner: usize, is_here: bool) -> Option<Path> {
+        let (interface, _) = self.sources(to.ip()).min_by_key(|&(interface, _)| interface != owner)?;
+        Some(self.path(to, interface, None, if is_here { Kind::Local } else { Kind::Doubtful }))
+    }
+
+    /// The path that the kernel takes by itself, and those that a source address opens.
+    fn routed_paths(&self, to: SocketAddr, seeks_rules: bool, table: &mut impl RoutingTable) -> Vec<Path> {
+        let (all, ip, binding) = (&self.interfaces.all, to.ip(), self.config.tcp_ep_bind_src_addr);
+        let usual = table.lookup(ip, None);
+        let is_usual = |interface: usize| usual.is_some_and(|route| route.interface == all[interface].index);
+        let fitness = |(_, own): &(usize, IpNet)| (!own.contains(&ip), is_link_local(own.addr()));
+        let usual_sources = self.sources(ip).filter(|&(interface, _)| is_usual(interface));
 
         let mut paths = Vec::new();
-        let usual = table.lookup(to, None);
-        let usual_source = usual.and_then(|route| {
-            let on_its_interface =
-                sources.clone().filter(|&(interface, _)| all[interface].index == route.interface);
-            on_its_interface.min_by_key(|(_, own)| (!own.contains(&to), is_link_local(own.addr())))
-        });
-        if let (Some(route), Some((interface, own))) = (usual, usual_source) {
-            paths.push(routed(interface, Some(own.addr()).filter(|_| binding == Attempt::Yes), route));
+        if let (Some(route), Some((interface, own))) = (usual, usual_sources.clone().min_by_key(fitness)) {
+            paths.push(self.path_by(
+                route,
+                to,
+                interface,
+                Some(own.addr()).filter(|_| binding == Attempt::Yes),
+            ));
         }
-        for (order, (interface, own)) in sources.enumerate().filter(|_| binding != Attempt::No) {
+        for (order, (interface, own)) in self.sources(ip).enumerate().filter(|_| binding != Attempt::No) {
             let from = Some(own.addr());
-            let is_usual_interface = usual_source.is_some_and(|(usual, _)| usual == interface);
-            if own.contains(&to) {
+            if own.contains(&ip) {
                 // Two cards on one subnet each carry their own lanes.
-                if !is_usual_interface {
-                    paths.push(path(
-                        interface,
-                        from,
-                        if is_link_local(to) { Kind::Doubtful } else { Kind::Specific },
-                        false,
-                    ));
-                }
+                paths.extend((!is_usual(interface)).then(|| self.path(to, interface, from, Kind::Specific)));
             } else if seeks_rules && order < MOST_RULED && !is_link_local(own.addr()) {
-                match table.lookup(to, from).filter(|route| route.interface == all[interface].index) {
-                    Some(route) if Some(route) != usual => paths.push(routed(interface, from, route)),
+                let route = table.lookup(ip, from).filter(|route| route.interface == all[interface].index);
+                if route != usual {
+                    paths.extend(route.map(|route| self.path_by(route, to, interface, from)));
+                } else if usual_sources.clone().nth(1).is_some() {
                     // The peer may have no way back to the address that the kernel picks.
-                    Some(_)
-                        if all[interface]
-                            .usable
-                            .iter()
-                            .filter(|own| family(own.addr()) == family(to))
-                            .count()
-                            > 1 =>
-                    {
-                        paths.push(path(interface, from, Kind::Doubtful, true));
-                    }
-                    _ => {}
+                    paths.push(self.path(to, interface, from, Kind::Doubtful));
                 }
             }
         }
-        if paths.is_empty() {
-            // Packets may leave by an interface that has no address, or that only the answers need not use.
-            let is_unnumbered =
-                |route: &Route| all.iter().all(|other| other.index != route.interface || other.is_allowed);
-            let from = Some(first_network.addr())
-                .filter(|_| binding == Attempt::Yes || !self.interfaces.allows_all());
-            paths.push(match usual.filter(is_unnumbered) {
-                Some(route) => routed(first, from, route),
-                None => path(first, from, Kind::Doubtful, true),
+        if let Some((interface, own)) = self.sources(ip).min_by_key(fitness).filter(|_| paths.is_empty()) {
+            // Packets would leave by an interface that has no address of its own, or that is not allowed.
+            let from = Some(own.addr()).filter(|_| binding == Attempt::Yes || !self.interfaces.allows_all());
+            paths.push(match (usual, (0..all.len()).find(|&other| is_usual(other))) {
+                (Some(route), None) => self.path_by(route, to, interface, from),
+                (Some(route), Some(way_out)) if all[way_out].is_allowed => {
+                    self.path_by(route, to, way_out, from)
+                }
+                _ => self.path(to, interface, from, Kind::Doubtful),
             });
         }
         paths

@@ -77,7 +77,8 @@ pub struct Race {
     attempts: Vec<Attempt>,
     /// When the next round starts, and with how many paths.
     round: (Instant, usize),
-    began: Instant,
+    /// When the latest path was started, and how long silence is borne from then.
+    last_start: Instant,
     patience: Duration,
 
     failures: Vec<String>,
@@ -92,7 +93,7 @@ impl Race {
         patience: Duration,
         dialler: Dialler,
     ) -> Result<Self, Error> {
-        let ((challenge, proof), began) = (key.challenge()?, Instant::now());
+        let ((challenge, proof), now) = (key.challenge()?, Instant::now());
         let candidates =
             paths.into_iter().enumerate().map(|(rank, path)| Candidate { path, rank, retries: RETRIES });
         Ok(Self {
@@ -105,8 +106,8 @@ impl Race {
             waiting: candidates.collect(),
             retrying: VecDeque::new(),
             attempts: Vec::new(),
-            round: (began, 1),
-            began,
+            round: (now, 1),
+            last_start: now,
             patience,
             failures: Vec::new(),
             was_refused: false,
@@ -159,18 +160,16 @@ impl Race {
             match self.start(id, &reactor.poller, &candidate.path) {
                 Ok(socket) => {
                     self.attempts.push(Attempt { candidate, socket, answer: None });
-                    starts = starts.saturating_sub(1);
+                    (starts, self.last_start) = (starts.saturating_sub(1), now);
                 }
                 Err(error @ (Errno::MFILE | Errno::NFILE | Errno::NOMEM | Errno::NOBUFS)) => {
-                    if self.attempts.is_empty() && self.dialler.is_essential {
+                    if !self.attempts.is_empty() {
+                        self.waiting.push_front(candidate);
+                        return Ok(None);
+                    } else if self.dialler.is_essential {
                         log!(Error, "{}", Error::os(format!("connect to {}", candidate.path.to), error));
                     }
-                    self.waiting.push_front(candidate);
-                    return if self.attempts.is_empty() {
-                        Err(status_of(error))
-                    } else {
-                        self.check_hope(now).map(|()| None)
-                    };
+                    return Err(status_of(error));
                 }
                 Err(error) => {
                     self.note_failure(Candidate { retries: 0, ..candidate }, Failure::Os(error), false)
@@ -189,8 +188,8 @@ impl Race {
         let may_pass = match failure {
             // A worker that many strangers have connected to drops whoever has been silent longest.
             Failure::Os(Errno::CONNRESET | Errno::PIPE) => was_connected,
-            // A good path is not given up while a worse one is waited for.
-            Failure::Os(Errno::TIMEDOUT | Errno::HOSTUNREACH) => !self.attempts.is_empty(),
+            // A crowd can make the neighbour's lookup fail, and a good path is not given up for a worse one.
+            Failure::Os(Errno::HOSTUNREACH) => !self.attempts.is_empty(),
             _ => false,
         };
         if may_pass && candidate.retries > 0 {
@@ -217,8 +216,8 @@ impl Race {
             }
             return Ok(());
         }
-        let is_exhausted = self.attempts.is_empty() && self.waiting.is_empty() && self.retrying.is_empty();
-        if !is_exhausted && now - self.began < self.patience {
+        let is_awaited = !self.attempts.is_empty() && now - self.last_start < self.patience;
+        if is_awaited || !self.waiting.is_empty() || !self.retrying.is_empty() {
             return Ok(());
         }
         let silent = self.attempts.iter().map(|attempt| format!("{}: no answer", attempt.candidate.path.to));
@@ -283,7 +282,7 @@ impl Task for Race {
                 path.to,
                 self.network.interfaces.all[path.interface].info.name
             );
-            if rank > 0 {
+            if rank > 0 && self.dialler.is_essential {
                 self.network.remember_winner(self.host, &path);
             }
             let socket = Arc::new(socket);
