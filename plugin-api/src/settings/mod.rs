@@ -3,8 +3,12 @@
 //!
 //! Names are written without their `UCX_`.
 
+mod field;
 mod syntax;
 
+#[doc(hidden)]
+pub use field::Field;
+use field::Grammar;
 pub use syntax::{Advisory, Attempt, Auto, Bool, Count, List, Number, Size, Syntax, Text, Time};
 
 use crate::{Error, Result, Status};
@@ -20,29 +24,12 @@ pub struct Assignment {
 
 impl Assignment {
     pub fn parse<S: Syntax>(&self) -> Result<S::Value> {
-        S::parse(&self.value).ok_or_else(|| self.refusal::<S>())
+        S::parse(&self.value).ok_or_else(|| self.refusal(&S::describe()))
     }
 
-    fn refusal<S: Syntax>(&self) -> Error {
+    fn refusal(&self, syntax: &str) -> Error {
         let Self { name, value, origin } = self;
-        let message = format!("{origin}: UCX_{name} is {value:?}, but must be {}", S::describe());
-        Error::new(Status::INVALID_PARAM, message)
-    }
-
-    /// Like `parse`, but what [`Syntax::mend`] can put right is only a warning. `None` leaves the default.
-    fn interpret<S: Syntax>(&self, warnings: &mut Vec<String>) -> Result<Option<S::Value>> {
-        if let Some(value) = S::parse(&self.value) {
-            return Ok(Some(value));
-        }
-        // These leave the choice to the library. The first is what a script gives when its own variable is not set.
-        if ["", "auto", "try", "maybe"].iter().any(|word| self.value.eq_ignore_ascii_case(word)) {
-            return Ok(None);
-        }
-        let refusal = self.refusal::<S>();
-        let Some(mended) = S::mend(&self.value) else { return Err(refusal) };
-        let value = S::parse(&mended);
-        warnings.push(format!("{refusal}; using {}", if value.is_some() { &mended } else { "the default" }));
-        Ok(value)
+        Error::new(Status::INVALID_PARAM, format!("{origin}: UCX_{name} is {value:?}, but must be {syntax}"))
     }
 }
 
@@ -73,22 +60,8 @@ impl Settings {
     /// The value of one setting, if it has any. A plugin reads the core's settings so, defaults included.
     pub fn get<S: Syntax>(&self, name: &str) -> Result<Option<S::Value>> {
         // Whoever declared the setting warns of its value.
-        self.interpret::<S>(&[""], &[name], &mut Vec::new())
-    }
-
-    /// The value under the first of `names` that has one. It is what [`settings!`](crate::settings!) calls.
-    #[doc(hidden)]
-    pub fn interpret<S: Syntax>(
-        &self,
-        prefixes: &[&str],
-        names: &[&str],
-        warnings: &mut Vec<String>,
-    ) -> Result<Option<S::Value>> {
-        match names.iter().enumerate().find_map(|(index, name)| Some((index, self.find(prefixes, name)?))) {
-            None => Ok(None),
-            Some((0, assignment)) => assignment.interpret::<S>(warnings),
-            Some((_, assignment)) => assignment.interpret::<Advisory<S>>(warnings),
-        }
+        let text = Grammar::of::<S>().interpret(self, &[""], &[name], &mut Vec::new())?;
+        Ok(text.and_then(|text| S::parse(&text)))
     }
 }
 
@@ -105,14 +78,6 @@ pub struct Declaration {
 }
 
 impl Declaration {
-    /// The prefixes and the name of a setting that may have several names. If it does, they are all prefixes.
-    #[doc(hidden)]
-    pub fn spell(prefixes: &[&str], names: &[&str]) -> (Vec<String>, String) {
-        let (endings, name) = if let [name] = names { (&[""][..], *name) } else { (names, "") };
-        let start = |ending| prefixes.iter().map(move |prefix| format!("{prefix}{ending}"));
-        (endings.iter().flat_map(start).collect(), name.into())
-    }
-
     /// Every name that sets it, the most specific first.
     pub fn names(&self) -> impl Iterator<Item = String> {
         self.prefixes.iter().map(|prefix| format!("{prefix}{}", self.name))
@@ -154,6 +119,12 @@ macro_rules! settings {
         }
 
         impl $group {
+            const FIELDS: &[$crate::settings::Field] = &[$($crate::settings::Field::new::<$syntax>(
+                &[$name $(, $alias)*],
+                $default,
+                concat!($($help),+),
+            )),*];
+
             /// Each setting's name, without a prefix, and its default.
             #[allow(dead_code)]
             pub const DEFAULTS: &[(&str, &str)] = &[$(($name, $default)),*];
@@ -174,28 +145,13 @@ macro_rules! settings {
                 settings: &$crate::settings::Settings,
                 prefixes: &[&str],
             ) -> $crate::Result<(Self, Vec<String>)> {
-                let mut warnings = Vec::new();
-                let read = Self {
-                    $($field: match settings.interpret::<$syntax>(prefixes, &[$name $(, $alias)*], &mut warnings)? {
-                        Some(value) => value,
-                        None => <$syntax as $crate::settings::Syntax>::parse($default)
-                            .expect(concat!("the default of ", $name, " follows its syntax")),
-                    },)*
-                };
-                Ok((read, warnings))
+                let (texts, warnings) = $crate::settings::Field::read_all(Self::FIELDS, settings, prefixes)?;
+                let mut texts = texts.iter();
+                Ok((Self { $($field: $crate::settings::Field::parse_next::<$syntax>(&mut texts),)* }, warnings))
             }
 
             pub fn declare(prefixes: &[&str]) -> Vec<$crate::settings::Declaration> {
-                vec![$({
-                    let (prefixes, name) = $crate::settings::Declaration::spell(prefixes, &[$name $(, $alias)*]);
-                    $crate::settings::Declaration {
-                        prefixes,
-                        name,
-                        default: $default.into(),
-                        syntax: <$syntax as $crate::settings::Syntax>::describe(),
-                        help: concat!($($help),+).trim().into(),
-                    }
-                }),*]
+                Self::FIELDS.iter().map(|field| field.declare(prefixes)).collect()
             }
         }
 

@@ -118,9 +118,13 @@ impl Reactor {
     fn turn(&mut self) {
         let now = Instant::now();
         let due = self.timers.iter().take_while(|(due, _)| *due <= now).map(|&(_, id)| id);
-        let mut ids: Vec<_> = self.poller.ready().into_iter().chain(due).collect();
-        ids.sort_unstable();
-        ids.dedup();
+        let mut ids: Vec<_> = due.collect();
+        // A task may have many sockets ready, and sees to them all at once.
+        for id in self.poller.ready() {
+            if !ids.contains(&id) {
+                ids.push(id);
+            }
+        }
         for id in ids {
             if let Some(entry) = self.remove(id) {
                 self.run(id, entry);
