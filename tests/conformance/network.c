@@ -37,21 +37,29 @@ static ucp_listener_h start_listening(rank_t *me, ucp_conn_request_h *request)
     return listener;
 }
 
-/* The client starts, so that the path is of its choosing. It then names the devices that it has used. */
+/* The client starts, so that the path is of its choosing, and goes on until it has as many devices as DEVICES says.
+ * It then names them. */
 static void exchange_and_report(rank_t *me)
 {
     ucp_transport_entry_t entries[4];
-    ucp_ep_attr_t attr = {.field_mask = UCP_EP_ATTR_FIELD_TRANSPORTS,
-                          .transports = {entries, COUNT(entries), sizeof(entries[0])}};
-    for (size_t size = 8; size <= 8 * MIB; size *= 1024) {
-        for (int sender = 1; sender >= 0; sender--) {
-            if (me->rank == sender)
-                send_pattern(me, EP, size, size);
-            else
-                receive_pattern(me, size, size);
+    ucp_ep_attr_t attr = {.field_mask = UCP_EP_ATTR_FIELD_TRANSPORTS};
+    for (bool is_enough = false; !is_enough;) {
+        for (size_t size = 8; size <= 8 * MIB; size *= 1024) {
+            for (int sender = 1; sender >= 0; sender--) {
+                if (me->rank == sender)
+                    send_pattern(me, EP, size, size);
+                else
+                    receive_pattern(me, size, size);
+            }
         }
+        attr.transports = (ucp_transports_t){entries, COUNT(entries), sizeof(entries[0])};
+        OK(ucp_ep_query(EP, &attr));
+        is_enough = (int)attr.transports.num_entries >= atoi(getenv("DEVICES") ?: "1");
+        if (me->rank == 1)
+            tell(me, 0, &is_enough, sizeof(is_enough));
+        else
+            hear(me, 1, &is_enough, sizeof(is_enough));
     }
-    OK(ucp_ep_query(EP, &attr));
     for (unsigned index = 0; me->rank == 1 && index < attr.transports.num_entries; index++)
         printf("device %s\n", entries[index].device_name);
 }

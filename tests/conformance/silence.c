@@ -27,14 +27,16 @@ static ucs_status_t send_and_sleep(rank_t *me)
     return sleep_on(me->worker, -1, ucp_tag_send_sync_nbx(EP, "x", 1, 1, &plain));
 }
 
-/* Sleeps, if there is nothing to do, until the request ends or the pause is over. */
-static void expect_it_to_wait(rank_t *me, void *request)
+/* Sleeps, if there is nothing to do, until two more checks have passed since something was logged. */
+static void outwait_the_warning(rank_t *me, FILE *log)
 {
     int fd;
     OK(ucp_worker_get_efd(me->worker, &fd));
-    for (time_t end = time(NULL) + PAUSE_SECONDS; time(NULL) < end; poll(&(struct pollfd){fd, POLLIN, 0}, 1, 500))
+    for (time_t silent_at = time(NULL); time(NULL) < silent_at + 3; poll(&(struct pollfd){fd, POLLIN, 0}, 1, 200)) {
         arm(me->worker);
-    STATUS(ucp_request_check_status(request), UCS_INPROGRESS);
+        if (lseek(fileno(log), 0, SEEK_END) == 0)
+            silent_at = time(NULL);
+    }
 }
 
 /* Nothing tells such a stranger from a stopped peer, so the wait goes on, but not in silence. */
@@ -45,7 +47,8 @@ static void expect_a_warning_and_patience(rank_t *me)
     int usual = dup(STDERR_FILENO);
     CHECK(dup2(fileno(log), STDERR_FILENO) >= 0);
     void *request = ucp_tag_send_nbx(EP, "confidential", 12, 1, &plain);
-    expect_it_to_wait(me, request);
+    outwait_the_warning(me, log);
+    STATUS(ucp_request_check_status(request), UCS_INPROGRESS);
     CHECK(dup2(usual, STDERR_FILENO) >= 0 && pread(fileno(log), said, sizeof(said) - 1, 0) > 0);
     CHECK(strstr(said, "it is stopped, or is not this library") && strchr(said, '\n')[1] == '\0');
     OK(force_close(me, &EP));

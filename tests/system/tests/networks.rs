@@ -104,7 +104,7 @@ fn a_firewalled_card_is_passed_over_and_a_live_one_takes_its_place_as_a_rail() {
     assert_eq!(site.by_listener("", ["0.0.0.0", "10.1.0.1"]), "eth1");
     site.run("network_first_message_leaves_by_itself", "", ["", ""]);
     site.link(2);
-    assert_eq!(site.by_address(""), "eth1 eth2");
+    assert_eq!(site.by_address("DEVICES=2"), "eth1 eth2");
 }
 
 #[test]
@@ -116,7 +116,7 @@ fn settings_choose_the_cards_of_a_listeners_client() {
     assert!(site.server().traffic("eth1") < 100_000);
     assert_eq!(through_eth1("UCX_CM_USE_ALL_DEVICES=n"), "eth1");
     assert_eq!(through_eth1("UCX_SINGLE_NET_DEVICE=y"), "eth1");
-    assert_eq!(through_eth1("UCX_NET_DEVICES=eth[0-1]"), "eth1 eth0");
+    assert_eq!(through_eth1("UCX_NET_DEVICES=eth[0-1] DEVICES=2"), "eth1 eth0");
 }
 
 #[test]
