@@ -1,14 +1,15 @@
 #!/bin/bash
 # All that is checked on Soft-RoCE, in one boot of scripts/rdma-vm. The test that starts it sets TREE to a staged
-# tree, and CHECKS, SUITE, MPI_JOB and COSTS to the programs to run.
+# tree, and CHECKS, SUITE, MODEL, MPI_JOB and COSTS to the programs to run.
 set -uo pipefail
 export LD_LIBRARY_PATH=$TREE/lib UCX_NET_DEVICES=rxe0:1
 failed=0
+: "${MODEL_SECONDS:=0}" "${MODEL_SEED:=0}"
 
 # expect STATUS TEXT COMMAND...: the command ends with this status, having printed this text.
 expect() {
     local output status=0
-    output=$(timeout 500 "${@:3}" 2>&1) || status=$?
+    output=$(timeout $((500 + MODEL_SECONDS)) "${@:3}" 2>&1) || status=$?
     if [ "$status" = "$1" ] && [[ $output == *"$2"* ]]; then
         echo "ok after ${SECONDS}s: ${*:3}"
     else
@@ -36,6 +37,8 @@ for transport in rc_verbs ud_verbs; do
     expect 0 "ok $transport a_stopped" "$CHECKS" lanes $transport
     expect 0 "cases pass" env UCX_SOCKADDR_TLS_PRIORITY=rdmacm "$SUITE" --host 192.0.2.1 --max-size $((1 << 20)) \
         "${cases[@]}"
+    expect 0 "programs pass" "$MODEL" --programs 3 --max-size 200000 --timeout 300 --seed "$MODEL_SEED" \
+        --seconds $((MODEL_SECONDS / 2))
     expect 0 "rank 1 of 2 is right" env UCX_TLS=$transport,self "${mpirun[@]}" "$MPI_JOB" "$TREE/lib"
 
     expect 0 "" env UCX_IB_GID_INDEX=0 UCX_IB_PATH_MTU=256 "$CHECKS" open $transport

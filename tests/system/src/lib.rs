@@ -1,5 +1,6 @@
 //! What several of these tests need.
 
+pub mod model;
 mod rebuild;
 
 use std::collections::BTreeSet;

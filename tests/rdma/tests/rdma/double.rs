@@ -2,7 +2,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use testkit::{Process, Run, TempDir, Tree, compile, scratch};
-use ucx_system_tests::{conformance, passes};
+use ucx_system_tests::{conformance, model, passes};
 
 use crate::{CHECKS, QUICK_TIMERS};
 
@@ -82,6 +82,16 @@ fn ud_mlx5_conforms_on_a_lossy_fabric() {
 #[test]
 fn dc_mlx5_conforms() {
     check_conformance("dc_x", "sound", &[]);
+}
+
+#[test]
+fn random_programs_agree_with_the_model() {
+    for (transports, mood) in [("rc_x", "sound"), ("dc_x", "sound"), ("ud_x", "lossy")] {
+        let double = Double::start(mood);
+        let mut programs = model::command(&Tree::staged(), transports);
+        model::passes(double.plug(&mut programs).args(["--programs", "6", "--max-size", "200000"]));
+        double.stop();
+    }
 }
 
 #[test]
