@@ -116,7 +116,7 @@ impl Context {
         let gpu = match backing {
             Backing::Lent(span) => {
                 // SAFETY: the caller's contract.
-                self.locate(span).map(|(gpu, at)| unsafe { GpuRegion::lent(gpu, at, span.len()) })
+                self.locate(span)?.map(|(gpu, at)| unsafe { GpuRegion::lent(gpu, at, span.len()) })
             }
             Backing::OnGpu { length, kind } => {
                 Some(GpuRegion::allocate(self.plugins.gpu_for(kind)?, kind, length)?)

@@ -92,6 +92,32 @@ pub struct Progress {
     pub failed: Ticket,
 }
 
+/// The first and the last of some copies.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Copies(Option<(Ticket, Ticket)>);
+
+impl Copies {
+    #[inline]
+    pub fn add(&mut self, ticket: Ticket) {
+        if ticket != Ticket::default() {
+            self.0.get_or_insert((ticket, ticket)).1 = ticket;
+        }
+    }
+
+    /// How they have ended, if they have.
+    #[inline]
+    pub fn outcome(self, Progress { ended, failed }: Progress) -> Option<Result<(), Status>> {
+        let Some((first, last)) = self.0 else { return Some(Ok(())) };
+        (ended >= last).then_some(if failed < first { Ok(()) } else { Err(Status::IO_ERROR) })
+    }
+}
+
+impl From<Ticket> for Copies {
+    fn from(ticket: Ticket) -> Self {
+        Self(Some((ticket, ticket)))
+    }
+}
+
 /// Pinned host memory, which holds a copy of device memory once the ticket has ended.
 #[derive(Clone, Copy, Debug, Layout)]
 #[repr(C)]
@@ -101,8 +127,13 @@ pub struct Staged {
     pub length: usize,
 }
 
-/// What another process on the host needs to reach an allocation. The core passes it on unread, to any host.
-pub type Export = [u64; 14];
+/// What another process on the host needs to reach a range of memory. The core passes it on unread, to any host.
+pub type Export = [u64; 17];
+
+/// Names a copy that needs the help of a peer's process, and so does not end in the order of tickets.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Layout)]
+#[repr(transparent)]
+pub struct Relay(pub u64);
 
 /// Device memory as a file that other drivers can import.
 #[derive(Debug)]
@@ -130,8 +161,14 @@ pub trait Accelerator: Send + Sync {
     /// Describes each device, or says why there is none.
     fn start(&self) -> Result<Vec<String>>;
 
-    /// `None` for anything that the processor treats as ordinary memory, pinned or not.
+    /// `None` for anything that the processor treats as ordinary memory, pinned or not. Once it has returned, all
+    /// transfers of that memory come after the synchronous copies and fills that the program has made before them.
     fn identify(&self, address: u64) -> Option<Allocation>;
+
+    /// Whether an allocation with an id has not been freed.
+    fn still_holds(&self, allocation: &Allocation) -> bool {
+        self.identify(allocation.base).is_some_and(|found| found.id == allocation.id)
+    }
 
     /// Allocates on the calling thread's device, or else on the first.
     fn allocate(&self, kind: MemoryKind, length: usize) -> Result<Allocation>;
@@ -156,11 +193,18 @@ pub trait Accelerator: Send + Sync {
     /// Takes back what `read_ahead` has lent. It must not be read again.
     fn recycle(&self, staged: &Staged);
 
-    fn export(&self, _allocation: &Allocation) -> Option<Export> {
+    /// Lets peers on the host read and write a range.
+    ///
+    /// # Safety
+    /// The range stays valid until `withdraw`.
+    unsafe fn export(&self, _at: &Location, _length: usize) -> Option<Export> {
         None
     }
 
-    /// Like `copy`, with one side at `remote` in a peer's exported allocation. After an error nothing has
+    /// Returns once this process has ended its copies of that range on behalf of peers.
+    fn withdraw(&self, _export: &Export) {}
+
+    /// Like `copy`, with one side at `remote` in a peer's export, which it maps. After an error nothing has
     /// been copied, and the core sends the bytes another way. The export may be damaged, or another vendor's.
     ///
     /// # Safety
@@ -174,6 +218,32 @@ pub trait Accelerator: Send + Sync {
         _length: usize,
     ) -> Result<Ticket, Status> {
         Err(Status::UNSUPPORTED)
+    }
+
+    /// Like `copy_with_peer`, for memory that only its owner can map or copy. That takes no call by the owner's
+    /// program, but it waits for as long as that process is stopped.
+    ///
+    /// # Safety
+    /// The local side stays valid until `end_relay`, and the peer has offered its bytes.
+    unsafe fn relay(
+        &self,
+        _direction: Direction,
+        _local: &Location,
+        _export: &Export,
+        _remote: u64,
+        _length: usize,
+    ) -> Result<Relay, Status> {
+        Err(Status::UNSUPPORTED)
+    }
+
+    /// Whether it was under way at the last poll.
+    fn is_relaying(&self, _relay: Relay) -> bool {
+        false
+    }
+
+    /// Tells how it has ended, or cancels it. This waits for the device, but never for the peer.
+    fn end_relay(&self, _relay: Relay) -> Status {
+        Status::NO_ELEM
     }
 
     /// Pins host memory, so that copies with peers need no staging. It starts nothing, and may refuse.

@@ -1,6 +1,7 @@
 //! What the core and its plugins share.
 
 mod accelerator;
+pub mod attachment;
 mod connection;
 mod credentials;
 mod device;
@@ -19,8 +20,8 @@ pub mod table;
 mod transport;
 
 pub use accelerator::{
-    Accelerator, AcceleratorInfo, Allocation, CpuCopy, DmaBuf, Export, Location, MemoryKind, Progress,
-    Staged, Ticket,
+    Accelerator, AcceleratorInfo, Allocation, Copies, CpuCopy, DmaBuf, Export, Location, MemoryKind,
+    Progress, Relay, Staged, Ticket,
 };
 pub use connection::{ConnectionEvent, ConnectionManager, Detached, Handle, Introduction};
 pub use credentials::Credentials;
@@ -28,7 +29,7 @@ pub use device::{Access, Device, DeviceInfo, Registration, Scope, Traits, Worker
 pub use error::{Error, Result};
 pub use fork::{Generation, KeptFromChildren, PrivateFd};
 pub use plugin::{Plugin, Snapshot};
-pub use service::spawn_service;
+pub use service::{Periodic, spawn_driver_service, spawn_service};
 pub use side_channel::SideChannel;
 pub use single_copy::{Attachment, Direction, Naming, PeerCopy, SingleCopy, Touch};
 pub use status::Status;

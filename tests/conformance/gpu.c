@@ -173,3 +173,39 @@ CASE(gpu_reset_between_messages, .apart = true)
         barrier(me);
     }
 }
+
+/* The sender's copy brings the message, and the receiver's wipes its buffer. Each queues behind a long one. */
+CASE(gpu_transfers_follow_synchronous_copies)
+{
+    const size_t sizes[] = {64, MIB}, long_one = 16 * MIB;
+    void (*copy_and_go_on)(void *, const void *, size_t) = memory->copy_and_go_on ?: memory->copy;
+    unsigned char *work = blank(2 * long_one);
+    for (int round = 0; round < 6; round++) {
+        size_t size = capped(sizes[round % 2]);
+        unsigned char *data = blank(size), *source = me->rank == 1 ? filled(size, round) : blank(size);
+        barrier(me);
+        copy_and_go_on(work, work + long_one, long_one);
+        copy_and_go_on(data, source, size);
+        DONE(me->rank == 1 ? ucp_tag_send_nbx(EP, data, size, 1, &plain)
+                           : ucp_tag_recv_nbx(me->worker, data, size, 1, EXACT, &plain));
+        VERIFY(data, size, round);
+        release(data), release(source);
+    }
+    release(work);
+}
+
+CASE(gpu_other_memory_behind_the_same_addresses)
+{
+    const size_t length = 6 * MIB;
+    unsigned char *data = memory->allocate(length);
+    for (int round = 0; round < 6; round++) {
+        if (memory->remap)
+            memory->remap(data + round % 3 * 2 * MIB, 2 * MIB);
+        if (me->rank == 1)
+            fill(data, length, round);
+        DONE(me->rank == 1 ? ucp_tag_send_nbx(EP, data, length, 1, &plain)
+                           : ucp_tag_recv_nbx(me->worker, data, length, 1, EXACT, &plain));
+        VERIFY(data, length, round);
+    }
+    memory->free(data, length);
+}

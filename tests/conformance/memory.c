@@ -5,7 +5,7 @@
 #include "suite.h"
 
 const memory_t *memory;
-static const memory_t *kinds[16];
+static const memory_t *kinds[32];
 
 void add_memory(const memory_t *added)
 {
@@ -41,7 +41,7 @@ static void host_copy(void *to, const void *from, size_t length)
     memcpy(to, from, length);
 }
 
-const memory_t host_memory = {"host", UCS_MEMORY_TYPE_HOST, malloc, host_free, host_copy, NULL};
+const memory_t host_memory = {"host", UCS_MEMORY_TYPE_HOST, malloc, host_free, .copy = host_copy};
 
 __attribute__((constructor)) static void add_host_memory(void)
 {

@@ -41,6 +41,12 @@ static void reset(void)
     retained = NULL;
 }
 
+static void copy_and_go_on(void *to, const void *from, size_t length)
+{
+    IN_CONTEXT;
+    CUDA(cuMemcpy, to, from, length);
+}
+
 static void copy_any(void *to, const void *from, size_t length)
 {
     IN_CONTEXT;
@@ -79,21 +85,26 @@ static size_t in_granules(size_t length)
     return (length + GRANULE - 1) / GRANULE * GRANULE;
 }
 
-/* One range of addresses, with a physical allocation for each granule. */
-static void *allocate_virtual(size_t length)
+/* A physical allocation for each granule. Other processes can map those of cuda-vmm only. */
+static void map_granules(char *start, size_t length)
 {
-    IN_CONTEXT;
-    const int properties[8] = {1, 0, ON_DEVICE, device()}, access[3] = {ON_DEVICE, device(), 3};
-    char *start;
-    CUDA(cuMemAddressReserve, &start, in_granules(length), 0L, NULL, 0L);
+    const int properties[8] = {1, strcmp(memory->name, "cuda-vmm") == 0, ON_DEVICE, device()};
     for (size_t offset = 0; offset < length; offset += GRANULE) {
         uint64_t handle;
         CUDA(cuMemCreate, &handle, (size_t)GRANULE, properties, 0L);
         CUDA(cuMemMap, start + offset, (size_t)GRANULE, 0L, handle, 0L);
         CUDA(cuMemRelease, handle);
     }
-    CUDA(cuMemSetAccess, start, in_granules(length), access, 1L);
-    return start;
+    CUDA(cuMemSetAccess, start, in_granules(length), (int[]){ON_DEVICE, device(), 3}, 1L);
+}
+
+ALLOCATOR(allocate_virtual, CUDA(cuMemAddressReserve, &start, in_granules(length), 0L, NULL, 0L); map_granules(start, length))
+
+static void remap(void *start, size_t length)
+{
+    IN_CONTEXT;
+    CUDA(cuMemUnmap, start, in_granules(length));
+    map_granules(start, length);
 }
 
 static void free_virtual(void *start, size_t length)
@@ -106,12 +117,13 @@ static void free_virtual(void *start, size_t length)
 __attribute__((constructor)) static void add_cuda_memory(void)
 {
     static const memory_t kinds[] = {
-        {"cuda", UCS_MEMORY_TYPE_CUDA, allocate_plain, free_plain, copy_any, reset},
-        {"cuda-last", UCS_MEMORY_TYPE_CUDA, allocate_plain, free_plain, copy_any, reset},
-        {"cuda-managed", UCS_MEMORY_TYPE_CUDA_MANAGED, allocate_managed, free_plain, copy_any, reset},
-        {"cuda-pinned", UCS_MEMORY_TYPE_HOST, allocate_pinned, free_pinned, copy_any, reset},
-        {"cuda-async", UCS_MEMORY_TYPE_CUDA, allocate_ordered, free_plain, copy_any, NULL},
-        {"cuda-vmm", UCS_MEMORY_TYPE_CUDA, allocate_virtual, free_virtual, copy_any, NULL}};
+        {"cuda", UCS_MEMORY_TYPE_CUDA, allocate_plain, free_plain, copy_any, reset, copy_and_go_on, NULL},
+        {"cuda-last", UCS_MEMORY_TYPE_CUDA, allocate_plain, free_plain, copy_any, reset, copy_and_go_on, NULL},
+        {"cuda-managed", UCS_MEMORY_TYPE_CUDA_MANAGED, allocate_managed, free_plain, copy_any, reset, copy_and_go_on, NULL},
+        {"cuda-pinned", UCS_MEMORY_TYPE_HOST, allocate_pinned, free_pinned, copy_any, reset, copy_and_go_on, NULL},
+        {"cuda-async", UCS_MEMORY_TYPE_CUDA, allocate_ordered, free_plain, copy_any, NULL, copy_and_go_on, NULL},
+        {"cuda-vmm", UCS_MEMORY_TYPE_CUDA, allocate_virtual, free_virtual, copy_any, NULL, copy_and_go_on, remap},
+        {"cuda-vmm-private", UCS_MEMORY_TYPE_CUDA, allocate_virtual, free_virtual, copy_any, NULL, copy_and_go_on, remap}};
     for (size_t index = 0; index < COUNT(kinds); index++)
         add_memory(&kinds[index]);
 }

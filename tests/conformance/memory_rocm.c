@@ -98,13 +98,55 @@ static void copy_any(void *to, const void *from, size_t length)
     HSA(hsa_memory_copy, to, from, length);
 }
 
+static size_t in_granules(size_t length)
+{
+    return (length + 2 * MIB - 1) & -(2 * MIB);
+}
+
+/* What hipMemMap gives. */
+static void *on_virtual(size_t length)
+{
+    void *made;
+    uint64_t handle;
+    start();
+    HSA(hsa_amd_vmem_address_reserve, &made, in_granules(length), 0L, 0L);
+    HSA(hsa_amd_vmem_handle_create, pools[0], in_granules(length), 1, 0L, &handle);
+    HSA(hsa_amd_vmem_map, made, in_granules(length), 0L, handle, 0L);
+    HSA(hsa_amd_vmem_handle_release, handle);
+    HSA(hsa_amd_vmem_set_access, made, in_granules(length), (uint64_t[]){3, gpus[0]}, 1L);
+    return made;
+}
+
+static void free_virtual(void *made, size_t length)
+{
+    HSA(hsa_amd_vmem_unmap, made, in_granules(length));
+    HSA(hsa_amd_vmem_address_free, made, in_granules(length));
+}
+
+#define HIP(function, ...) EQUAL(((int (*)())vendor_function("libamdhip64.so", #function))(__VA_ARGS__), 0)
+
+static void hip_copy_and_go_on(void *to, const void *from, size_t length)
+{
+    start();
+    HIP(hipMemcpy, to, from, length, 4);
+}
+
+static void hip_copy(void *to, const void *from, size_t length)
+{
+    hip_copy_and_go_on(to, from, length);
+    HIP(hipDeviceSynchronize);
+}
+
 __attribute__((constructor)) static void add_rocm_memory(void)
 {
-    static const memory_t kinds[] = {{"rocm", UCS_MEMORY_TYPE_ROCM, on_first, free_any, copy_any, reset},
-                                     {"rocm-last", UCS_MEMORY_TYPE_ROCM, on_last, free_any, copy_any, reset},
-                                     {"rocm-each", UCS_MEMORY_TYPE_ROCM, on_each_in_turn, free_any, copy_any, reset},
-                                     {"rocm-managed", UCS_MEMORY_TYPE_ROCM_MANAGED, on_host, free_any, copy_any, reset},
-                                     {"rocm-pinned", UCS_MEMORY_TYPE_HOST, on_host, free_any, copy_any, reset}};
+    static const memory_t kinds[] = {
+        {"rocm", UCS_MEMORY_TYPE_ROCM, on_first, free_any, copy_any, .reset = reset},
+        {"rocm-last", UCS_MEMORY_TYPE_ROCM, on_last, free_any, copy_any, .reset = reset},
+        {"rocm-each", UCS_MEMORY_TYPE_ROCM, on_each_in_turn, free_any, copy_any, .reset = reset},
+        {"rocm-managed", UCS_MEMORY_TYPE_ROCM_MANAGED, on_host, free_any, copy_any, .reset = reset},
+        {"rocm-pinned", UCS_MEMORY_TYPE_HOST, on_host, free_any, copy_any, .reset = reset},
+        {"rocm-vmm", UCS_MEMORY_TYPE_ROCM, on_virtual, free_virtual, .copy = copy_any},
+        {"rocm-hip", UCS_MEMORY_TYPE_ROCM, on_first, free_any, hip_copy, .copy_and_go_on = hip_copy_and_go_on}};
     for (size_t index = 0; index < COUNT(kinds); index++)
         add_memory(&kinds[index]);
 }

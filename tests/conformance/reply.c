@@ -79,6 +79,7 @@ CASE(reply_endpoints_hold_no_descriptor_and_still_work, .apart = true, .stricter
         DONE(ucp_ep_close_nbx(ep, &plain));
         UNTIL(desk.answers > call);
     }
+    barrier(me);
     for (int late = 0; late < 2 * calls; late += 2) {
         if (me->rank == 0) {
             answer(desk.kept[late / 2], calls + late);

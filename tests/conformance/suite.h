@@ -127,6 +127,9 @@ typedef struct {
     void (*free)(void *start, size_t length);
     void (*copy)(void *to, const void *from, size_t length); /* either side may be on the host */
     void (*reset)(void);                                     /* may be NULL; frees all that the device has */
+    /* May be NULL. The runtime's synchronous copy, with no wait behind it. */
+    void (*copy_and_go_on)(void *to, const void *from, size_t length);
+    void (*remap)(void *start, size_t length); /* may be NULL; puts other memory behind the addresses */
 } memory_t;
 extern const memory_t *memory, host_memory;
 void add_memory(const memory_t *added);

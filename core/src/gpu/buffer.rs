@@ -5,9 +5,9 @@ use std::ops::Range;
 use std::slice;
 use std::sync::Arc;
 
-use ucx_plugin_api::{Access, Device, Direction, Export, Location, Staged, Status};
+use ucx_plugin_api::{Access, Copies, Device, Direction, Export, Location, Relay, Staged, Status};
 
-use super::{Copies, Gpu};
+use super::{Gpu, Permit};
 use crate::buffer::Span;
 use crate::memory::Pin;
 
@@ -25,11 +25,21 @@ struct Part {
     end: usize,
 }
 
+/// How a peer's memory may be reached.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Way {
+    /// Only through a mapping, so that the copy ends whatever the peer does.
+    Mapped,
+    Any,
+}
+
 /// Dropping it waits for its copies, so no copy outlasts an operation.
 pub(crate) struct GpuBuffer {
     pub gpu: Arc<Gpu>,
     parts: Vec<Part>,
     copies: Copies,
+    relays: Vec<Relay>,
+    export: Option<Box<Export>>,
     /// Pinned copies of consecutive ranges, each with its offset.
     ahead: VecDeque<(usize, Staged)>,
 }
@@ -56,7 +66,14 @@ impl GpuBuffer {
             Part { at, start, end }
         };
         let parts = ranges.into_iter().filter(|&(_, length)| length > 0).map(part).collect();
-        Self { gpu, parts, copies: Copies::default(), ahead: VecDeque::new() }
+        Self {
+            gpu,
+            parts,
+            copies: Copies::default(),
+            relays: Vec::new(),
+            export: None,
+            ahead: VecDeque::new(),
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -73,8 +90,17 @@ impl GpuBuffer {
         self.whole().map(|at| unsafe { Span::new(at.pointer(), self.len()) })
     }
 
-    pub fn export(&self) -> Option<Export> {
-        self.gpu.export(self.whole()?)
+    pub fn is_shareable(&self) -> bool {
+        self.gpu.permit == Permit::Sharing && self.whole().is_some_and(|at| !at.is_host())
+    }
+
+    /// Lets peers on the host reach the buffer for as long as it lives.
+    pub fn export(&mut self) -> Option<Export> {
+        if self.export.is_none() && self.is_shareable() {
+            // SAFETY: `drop` withdraws it.
+            self.export = unsafe { self.gpu.accelerator.export(self.whole()?, self.len()) }.map(Box::new);
+        }
+        self.export.as_deref().copied()
     }
 
     /// Registers the first `length` bytes with an RDMA device.
@@ -101,6 +127,12 @@ impl GpuBuffer {
     /// Whether copies were under way at the last poll.
     pub fn is_copying(&self) -> bool {
         self.gpu.outcome(self.copies).is_none()
+            || self.relays.iter().rev().any(|&relay| self.gpu.accelerator.is_relaying(relay))
+    }
+
+    /// Whether its copies may have to wait for a peer.
+    pub fn is_relayed(&self) -> bool {
+        !self.relays.is_empty()
     }
 
     /// Tells when the copies so far have ended, wherever the buffer has gone by then.
@@ -108,9 +140,13 @@ impl GpuBuffer {
         Receipt { gpu: self.gpu.clone(), copies: self.copies }
     }
 
-    /// Waits for the copies so far.
+    /// Waits for the copies so far, but cancels those that wait for a peer.
     pub fn settle(&mut self) -> Result<(), Status> {
-        self.gpu.wait(std::mem::take(&mut self.copies))
+        let copied = self.gpu.wait(std::mem::take(&mut self.copies));
+        self.relays
+            .drain(..)
+            .map(|relay| self.gpu.accelerator.end_relay(relay).check())
+            .fold(copied, Result::and)
     }
 
     /// Starts to store what fits.
@@ -173,7 +209,7 @@ impl GpuBuffer {
                 into.resize(filled + end - offset, 0);
                 return self.read_now(offset, &mut into[filled..]);
             };
-            self.gpu.wait(Copies(Some((staged.ticket, staged.ticket))))?;
+            self.gpu.wait(staged.ticket.into())?;
             // SAFETY: the pinned memory is lent to us, and its copy has ended.
             let bytes = unsafe { slice::from_raw_parts(staged.address as *const u8, staged.length) };
             into.extend_from_slice(&bytes[offset - start..bytes.len().min(end - start)]);
@@ -193,14 +229,23 @@ impl GpuBuffer {
         direction: Direction,
         (export, remote): (&Export, u64),
         range: Range<usize>,
+        way: Way,
     ) -> Result<(), Status> {
-        let accelerator = self.gpu.may_share.then_some(&self.gpu.accelerator).ok_or(Status::UNSUPPORTED)?;
+        let accelerator = (self.gpu.permit == Permit::Sharing)
+            .then_some(&self.gpu.accelerator)
+            .ok_or(Status::UNSUPPORTED)?;
         let started =
             Self::runs(&self.parts, range.start, range.len()).try_for_each(|(local, done, length)| {
                 let remote = remote.wrapping_add(done as u64);
                 // SAFETY: the run is within the buffer, `self` waits for the copy, and the export is the peer's offer.
-                let ticket = unsafe { accelerator.copy_with_peer(direction, &local, export, remote, length) };
-                ticket.map(|ticket| self.copies.add(ticket))
+                unsafe {
+                    match accelerator.copy_with_peer(direction, &local, export, remote, length) {
+                        Err(_) if way == Way::Any => accelerator
+                            .relay(direction, &local, export, remote, length)
+                            .map(|relay| self.relays.push(relay)),
+                        started => started.map(|ticket| self.copies.add(ticket)),
+                    }
+                }
             });
         started.inspect_err(|_| _ = self.settle())
     }
@@ -214,5 +259,6 @@ impl Drop for GpuBuffer {
     fn drop(&mut self) {
         let _ = self.settle();
         self.forget_ahead();
+        self.export.iter().for_each(|export| self.gpu.accelerator.withdraw(export));
     }
 }

@@ -6,23 +6,33 @@ mod region;
 mod search;
 pub(crate) mod watch;
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use parking_lot::Mutex;
-use ucx_plugin_api::{Accelerator, CpuCopy, Export, Location, Status, Ticket};
+use ucx_plugin_api::{Accelerator, Copies, CpuCopy, Location, Progress, Status, Ticket};
 
-pub(crate) use self::buffer::{GpuBuffer, Receipt};
+pub(crate) use self::buffer::{GpuBuffer, Receipt, Way};
 pub(crate) use self::pins::HostPin;
 pub(crate) use self::region::{GpuKey, GpuRegion};
+
+/// What `UCX_TLS` allows.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Permit {
+    /// The memory is only recognised, so that it gets an error and not a fault.
+    Nothing,
+    Copies,
+    /// Processes may also reach each other's memory.
+    Sharing,
+}
 
 /// One vendor's GPUs, as a context uses them.
 pub(crate) struct Gpu {
     pins: pins::Pins,
     cpu_copies: Vec<Box<dyn CpuCopy>>,
-    accelerator: Box<dyn Accelerator>,
-    /// Whether `UCX_TLS` lets processes reach each other's memory.
-    may_share: bool,
+    accelerator: Arc<dyn Accelerator>,
+    pub permit: Permit,
     /// What the last poll has found.
     ended: AtomicU64,
     failed: AtomicU64,
@@ -30,26 +40,10 @@ pub(crate) struct Gpu {
     atomics: Mutex<()>,
 }
 
-/// The first and the last of some copies.
-#[derive(Clone, Copy, Default)]
-struct Copies(Option<(Ticket, Ticket)>);
-
-impl Copies {
-    fn add(&mut self, ticket: Ticket) {
-        if ticket != Ticket::default() {
-            self.0.get_or_insert((ticket, ticket)).1 = ticket;
-        }
-    }
-}
-
 impl Gpu {
-    pub fn new(
-        accelerator: Box<dyn Accelerator>,
-        cpu_copies: Vec<Box<dyn CpuCopy>>,
-        may_share: bool,
-    ) -> Self {
+    pub fn new(accelerator: Box<dyn Accelerator>, cpu_copies: Vec<Box<dyn CpuCopy>>, permit: Permit) -> Self {
         let (pins, ended, failed, atomics) = Default::default();
-        Self { pins, cpu_copies, accelerator, may_share, ended, failed, atomics }
+        Self { pins, cpu_copies, accelerator: accelerator.into(), permit, ended, failed, atomics }
     }
 
     pub fn accelerator(&self) -> &dyn Accelerator {
@@ -64,9 +58,8 @@ impl Gpu {
 
     /// How the copies have ended, as far as the last poll has found.
     fn outcome(&self, copies: Copies) -> Option<Result<(), Status>> {
-        let Some((Ticket(first), Ticket(last))) = copies.0 else { return Some(Ok(())) };
-        let outcome = || if self.failed.load(Acquire) < first { Ok(()) } else { Err(Status::IO_ERROR) };
-        (self.ended.load(Acquire) >= last).then(outcome)
+        let ended = Ticket(self.ended.load(Acquire));
+        copies.outcome(Progress { ended, failed: Ticket(self.failed.load(Acquire)) })
     }
 
     fn wait(&self, copies: Copies) -> Result<(), Status> {
@@ -92,9 +85,5 @@ impl Gpu {
             }
         }
         Ok(Ticket::default())
-    }
-
-    fn export(&self, at: &Location) -> Option<Export> {
-        self.may_share.then(|| self.accelerator.export(&at.allocation))?
     }
 }

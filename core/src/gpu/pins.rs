@@ -2,16 +2,18 @@
 //! memory registered with a GPU.
 
 use std::os::fd::AsFd;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use parking_lot::Mutex;
-use ucx_plugin_api::{Access, Allocation, Device, Location, Result, Status, log};
+use ucx_plugin_api::{Access, Allocation, Device, Location, Periodic, Result, Status, log};
 
 use super::Gpu;
 use crate::buffer::Span;
 use crate::memory::Pin;
 
 const CACHED: usize = 128;
+const SWEEP_INTERVAL: Duration = Duration::from_millis(100);
 /// Registering takes about as long as copying this many bytes through the host.
 const WORTH_REGISTERING_ONCE: usize = 4 << 20;
 
@@ -46,9 +48,14 @@ struct Entry {
     pin: Option<Arc<Pin>>,
 }
 
-/// The most recently used last. An allocation's id proves that a registration is still of the same pages.
+/// An allocation's id proves that a registration is still of the same pages.
 #[derive(Default)]
-pub struct Pins(Mutex<Vec<Entry>>);
+pub struct Pins {
+    /// A registration keeps freed memory allocated, so this looks for such.
+    sweeper: OnceLock<Option<Periodic>>,
+    /// The most recently used last.
+    entries: Arc<Mutex<Vec<Entry>>>,
+}
 
 impl Gpu {
     pub(super) fn register(
@@ -78,6 +85,18 @@ impl Gpu {
         Some(Pin::adopt(device, domain, span, access, registered.inspect_err(complain).ok()?))
     }
 
+    fn start_sweeper(&self) -> Option<Periodic> {
+        let (entries, accelerator) = (self.pins.entries.clone(), self.accelerator.clone());
+        let sweep = move || {
+            let allocations: Vec<_> = entries.lock().iter().map(|entry| entry.allocation).collect();
+            for freed in allocations.iter().filter(|allocation| !accelerator.still_holds(allocation)) {
+                entries.lock().retain(|entry| entry.allocation.id != freed.id);
+            }
+        };
+        let complain = |error: &_| log!(Warn, "no thread to deregister freed GPU memory: {error}");
+        Periodic::start("ucx-gpu-pins", SWEEP_INTERVAL, sweep).inspect_err(complain).ok()
+    }
+
     pub(super) fn pin(
         &self,
         device: &Arc<dyn Device>,
@@ -89,7 +108,8 @@ impl Gpu {
         if allocation.id == 0 {
             return (length >= WORTH_REGISTERING_ONCE).then(register)?;
         }
-        let entries = &mut *self.pins.0.lock();
+        self.pins.sweeper.get_or_init(|| self.start_sweeper());
+        let entries = &mut *self.pins.entries.lock();
         let is_apart = |old: &Allocation| {
             old.base + old.length <= allocation.base || allocation.base + allocation.length <= old.base
         };
@@ -102,7 +122,15 @@ impl Gpu {
         };
         let entry = match entries.iter().rposition(answers) {
             Some(index) => entries.remove(index),
-            None => Entry { allocation, domain, pin: register() },
+            None => {
+                // The adapter's window on the device may be too small for all of it.
+                let whole = (&Location { address: allocation.base, allocation }, allocation.length as usize);
+                Entry {
+                    allocation,
+                    domain,
+                    pin: self.register(device, domain, whole, access).or_else(register),
+                }
+            }
         };
         entries.drain(..entries.len().saturating_sub(CACHED - 1));
         entries.push_mut(entry).pin.clone()

@@ -24,8 +24,8 @@ impl GpuRegion {
     /// The memory stays valid until `revoke`.
     pub unsafe fn lent(gpu: &Arc<Gpu>, at: Location, length: usize) -> Self {
         // SAFETY: the caller's contract.
-        let buffer = Mutex::new(Some(unsafe { GpuBuffer::new(gpu.clone(), [(at, length)]) }));
-        Self { at, is_owned: false, export: gpu.export(&at), buffer }
+        let mut buffer = unsafe { GpuBuffer::new(gpu.clone(), [(at, length)]) };
+        Self { at, is_owned: false, export: buffer.export(), buffer: Mutex::new(Some(buffer)) }
     }
 
     pub fn allocate(gpu: &Arc<Gpu>, kind: MemoryKind, length: usize) -> Result<Self> {

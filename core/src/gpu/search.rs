@@ -3,9 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use ucx_plugin_api::{Allocation, Direction, Export, Location, MemoryKind, Result, fail};
+use ucx_plugin_api::{Allocation, Direction, Error, Export, Location, MemoryKind, Result, Status};
 
-use super::{Gpu, GpuBuffer};
+use super::{Gpu, GpuBuffer, Permit, Way};
 use crate::buffer::{Buffer, Span};
 use crate::context::Context;
 
@@ -18,14 +18,19 @@ impl Context {
         if kind == MemoryKind::Host { Ok(()) } else { self.plugins().gpu_for(kind).map(drop) }
     }
 
-    pub(crate) fn locate(&self, span: Span) -> Option<(&Arc<Gpu>, Location)> {
-        if span.is_empty() {
-            return None;
-        }
+    /// `None` for memory that the processor may touch.
+    pub(crate) fn locate(&self, span: Span) -> Result<Option<(&Arc<Gpu>, Location)>> {
         let address = span.address();
-        let identify =
-            |gpu: &Gpu| gpu.accelerator.identify(address).map(|allocation| Location { address, allocation });
-        self.plugins().gpus_in_use().find_map(|gpu| Some((gpu, identify(gpu)?)))
+        let mut gpus = self.plugins().gpus_in_use().filter(|_| !span.is_empty());
+        let Some((gpu, allocation)) = gpus.find_map(|gpu| Some((gpu, gpu.accelerator.identify(address)?)))
+        else {
+            return Ok(None);
+        };
+        match gpu.permit {
+            Permit::Nothing if allocation.kind == gpu.accelerator.info().kinds[1] => Ok(None),
+            Permit::Nothing => self.check_kind(allocation.kind).map(|()| None),
+            _ => Ok(Some((gpu, Location { address, allocation }))),
+        }
     }
 
     /// Has a GPU start to copy a range of any buffer to or from a peer's exported memory, if one can. A host
@@ -36,8 +41,10 @@ impl Context {
         direction: Direction,
         peer: (&Export, u64),
         range: Range<usize>,
+        way: Way,
     ) -> bool {
-        let start = |buffer: &mut GpuBuffer| buffer.copy_with_peer(direction, peer, range.clone()).is_ok();
+        let start =
+            |buffer: &mut GpuBuffer| buffer.copy_with_peer(direction, peer, range.clone(), way).is_ok();
         let Some(span) = buffer.contiguous() else { return buffer.gpu_mut().is_some_and(start) };
         // SAFETY: it takes the span's place.
         let wrap = |gpu: &Arc<Gpu>| unsafe {
@@ -56,28 +63,32 @@ impl Context {
     pub fn gpu_buffer(&self, spans: impl Iterator<Item = Span> + Clone) -> Result<Option<Buffer>> {
         let needs_copies = |span: Span| {
             let is_host_like = |at: &Allocation| at.is_coherent && span.len() <= LONGEST_COHERENT;
-            self.locate(span).filter(|(_, at)| !is_host_like(&at.allocation))
+            self.locate(span).map(|found| found.filter(|(_, at)| !is_host_like(&at.allocation))).transpose()
         };
-        let Some((first, (gpu, at))) =
-            spans.clone().enumerate().find_map(|(index, span)| Some((index, needs_copies(span)?)))
-        else {
-            return Ok(None);
-        };
-        let mut is_mixed = false;
+        let first = spans.clone().enumerate().find_map(|(index, span)| Some((index, needs_copies(span)?)));
+        let Some((first, found)) = first else { return Ok(None) };
+        let ((gpu, at), mut outcome) = (found?, Ok(()));
         let range = |(index, span): (usize, Span)| {
             let found = if index == first {
-                Some((gpu, at))
+                Some(Ok((gpu, at)))
             } else {
                 (index > first).then(|| needs_copies(span)).flatten()
             };
-            is_mixed |= found.is_some_and(|(other, _)| !Arc::ptr_eq(gpu, other));
-            (found.map_or(Location::host(span.start()), |(_, at)| at), span.len())
+            match found {
+                Some(Ok((same, at))) if Arc::ptr_eq(gpu, same) => return (at, span.len()),
+                Some(Ok(_)) => {
+                    outcome = Err(Error::new(
+                        Status::UNSUPPORTED,
+                        "one buffer has parts on the GPUs of two vendors",
+                    ))
+                }
+                Some(Err(error)) => outcome = Err(error),
+                None => {}
+            }
+            (Location::host(span.start()), span.len())
         };
         // SAFETY: the ranges are those of the spans.
         let buffer = unsafe { GpuBuffer::new(gpu.clone(), spans.enumerate().map(range)) };
-        if is_mixed {
-            fail!(UNSUPPORTED, "one buffer has parts on the GPUs of two vendors");
-        }
-        Ok(Some(buffer.into()))
+        outcome.map(|()| Some(buffer.into()))
     }
 }

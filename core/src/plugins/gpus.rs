@@ -9,8 +9,7 @@ use ucx_plugin_api::{Error, MemoryKind, Result, Status, fail};
 
 use super::known::{KNOWN, Part};
 use super::{Plugins, Slot, elf};
-use crate::gpu::Gpu;
-use crate::gpu::watch;
+use crate::gpu::{Gpu, Permit, watch};
 
 struct Runtime {
     plugin: &'static str,
@@ -71,13 +70,10 @@ impl Plugins {
     fn candidates(&self) -> &[Candidate] {
         let candidate = |(index, slot): (usize, &Slot)| {
             let candidate = Candidate { slot: index, runtime: Runtime::of(slot), gpu: OnceLock::new() };
-            let Some(known) = slot.known else {
+            if slot.known.is_none() {
                 return self.open_gpu(&candidate).is_some().then_some(candidate);
-            };
-            let runtime = candidate.runtime?;
-            if !known.transports.iter().any(|name| self.config.tls.allows(name)) {
-                return None;
             }
+            let runtime = candidate.runtime?;
             if !((slot.chosen && slot.path.is_some()) || runtime.may_run()) {
                 slot.set_idle(Error::new(Status::NO_DEVICE, "this machine has no device for it"));
                 return None;
@@ -98,7 +94,11 @@ impl Plugins {
             let settings = config.for_plugins();
             let accelerator =
                 self.slots[candidate.slot].ask(level, |plugin| plugin.accelerator(&settings))?;
-            let may_share = config.tls.allows(&accelerator.info().ipc_name);
+            let permit = match accelerator.info() {
+                info if config.tls.allows(&info.ipc_name) => Permit::Sharing,
+                info if config.tls.allows(&info.copy_name) => Permit::Copies,
+                _ => Permit::Nothing,
+            };
             // Another vendor's would load that vendor's runtime.
             let is_related = |slot: &&Slot| {
                 slot.known.is_none() || slot.name.starts_with(&self.slots[candidate.slot].name)
@@ -107,12 +107,21 @@ impl Plugins {
                 .offering(Part::CpuCopy)
                 .filter(is_related)
                 .filter_map(|slot| slot.ask(level, |plugin| plugin.cpu_copy(&settings)));
-            (may_share || config.tls.allows(&accelerator.info().copy_name)).then(|| {
-                let cpu_copies = cpu_copies.filter(|copier| config.tls.allows(copier.name())).collect();
-                Arc::new(Gpu::new(accelerator, cpu_copies, may_share))
-            })
+            let cpu_copies = cpu_copies.filter(|copier| config.tls.allows(copier.name())).collect();
+            Some(Arc::new(Gpu::new(accelerator, cpu_copies, permit)))
         };
         candidate.gpu.get_or_init(open).as_ref()
+    }
+
+    /// The candidates whose memory `UCX_TLS` lets the context use.
+    fn permitted(&self) -> impl Iterator<Item = &Candidate> {
+        self.candidates().iter().filter(|candidate| {
+            match (candidate.gpu.get(), self.slots[candidate.slot].known) {
+                (Some(Some(gpu)), _) => gpu.permit != Permit::Nothing,
+                (_, known) => known
+                    .is_some_and(|known| known.transports.iter().any(|name| self.config.tls.allows(name))),
+            }
+        })
     }
 
     /// Whether any buffer could ever lie on a GPU that a plugin drives.
@@ -149,7 +158,7 @@ impl Plugins {
             Some(gpu) => gpu.as_ref().map(|gpu| gpu.accelerator().info().kinds),
             None => candidate.runtime.map(|runtime| runtime.kinds),
         };
-        [MemoryKind::Host].into_iter().chain(self.candidates().iter().filter_map(kinds).flatten())
+        [MemoryKind::Host].into_iter().chain(self.permitted().filter_map(kinds).flatten())
     }
 
     /// The names in `UCX_TLS` of the ways in which our plugins would copy a GPU's memory.
@@ -162,8 +171,7 @@ impl Plugins {
     pub(crate) fn gpu_for(&self, kind: MemoryKind) -> Result<&Arc<Gpu>> {
         let may_have =
             |candidate: &&Candidate| candidate.runtime.is_none_or(|runtime| runtime.kinds.contains(&kind));
-        let mut gpus =
-            self.candidates().iter().filter(may_have).filter_map(|candidate| self.open_gpu(candidate));
+        let mut gpus = self.permitted().filter(may_have).filter_map(|candidate| self.open_gpu(candidate));
         if let Some(gpu) = gpus.find(|gpu| gpu.accelerator().info().kinds.contains(&kind)) {
             return Ok(gpu);
         }
@@ -191,7 +199,6 @@ impl Plugins {
         };
         let (level, settings) = (self.config.log_level, self.config.for_plugins());
         let opens = |slot: &Slot| slot.ask(level, |plugin| plugin.cpu_copy(&settings)).is_some();
-        self.candidates().iter().any(drives)
-            || self.offering(Part::CpuCopy).any(|slot| is_named(slot) && opens(slot))
+        self.permitted().any(drives) || self.offering(Part::CpuCopy).any(|slot| is_named(slot) && opens(slot))
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use ucx_plugin_api::{Direction, Status};
+use ucx_plugin_api::Status;
 
 use super::copy_model::Timing;
 use super::endpoint::Reply;
@@ -146,8 +146,7 @@ impl Protocols {
         let order = if fetch.buffer.is_sequential() { 0 } else { ANY_ORDER };
         self.seek_rails(ports, self.links[main].endpoint);
         let export = keys.take_export();
-        if export
-            .is_some_and(|export| self.start_peer_copy(main, id, Direction::FromPeer, (&export, address)))
+        if export.is_some_and(|export| self.read_gpu_offer(main, id, offer, (&export, address)))
             || (address != 0 && self.start_device_read(id, address, &keys))
         {
             return self.fetches[id].done = Some(offer);

@@ -14,7 +14,7 @@ use super::link::{Outflow, Then};
 use super::rma::RemoteAccess;
 use super::{EndpointId, FetchId, LinkId, OfferId, Protocols, to_word};
 use crate::buffer::Buffer;
-use crate::gpu::{Gpu, GpuBuffer, Receipt};
+use crate::gpu::{Gpu, GpuBuffer, Receipt, Way};
 use crate::memory::{DeviceKeys, RemoteKey, Right};
 use crate::request::Completion;
 use crate::transport::Ports;
@@ -43,10 +43,18 @@ enum Waiting {
     Send(Receipt),
 }
 
+struct Relayed {
+    fetch: FetchId,
+    /// Asks for the bytes as messages, should the peer's process be unable to help.
+    retry: Option<Header>,
+}
+
 /// While any of this is set, the null endpoint is among the busy ones, so that other workers test nothing.
 #[derive(Default)]
 pub struct Copying {
     waiting: VecDeque<Waiting>,
+    /// Fetches that also wait for a peer's process, which may be stopped. Each link's end in order.
+    relayed: Vec<(LinkId, VecDeque<Relayed>)>,
     gpus: Vec<Arc<Gpu>>,
     /// Whether a message has been sent from a GPU since the last progress.
     has_sent: bool,
@@ -54,7 +62,7 @@ pub struct Copying {
 
 impl Copying {
     pub fn is_idle(&self) -> bool {
-        self.waiting.is_empty()
+        self.waiting.is_empty() && self.relayed.is_empty()
     }
 }
 
@@ -86,6 +94,18 @@ impl Protocols {
                 Waiting::Send(_) => {}
             }
         }
+        for index in 0..self.copying.relayed.len() {
+            while let (link, fetches) = &mut self.copying.relayed[index]
+                && let Some(relayed) = fetches.pop_front_if(|relayed| {
+                    self.fetches.get(relayed.fetch).is_none_or(|fetch| !fetch.buffer.is_copying())
+                })
+            {
+                let link = *link;
+                self.end_relayed(ports, relayed, link);
+                has_moved = true;
+            }
+        }
+        self.copying.relayed.retain(|(_, fetches)| !fetches.is_empty());
         if self.copying.is_idle() {
             self.copying.gpus.clear();
         }
@@ -132,7 +152,9 @@ impl Protocols {
     #[cold]
     pub(super) fn prepare_gpu_send(&mut self, id: EndpointId, buffer: &mut GpuBuffer) {
         let endpoint = &self.endpoints[id];
-        if endpoint.main.is_none_or(|main| buffer.len() > self.links[main].eager_limit) {
+        if endpoint.main.is_none_or(|main| {
+            buffer.len() > self.links[main].eager_limit || self.is_for_peers_gpu(main, buffer)
+        }) {
             return;
         }
         if std::mem::replace(&mut self.copying.has_sent, true) || !endpoint.outbox.is_empty() {
@@ -144,23 +166,64 @@ impl Protocols {
     }
 
     /// Has a GPU do a fetch, if it can reach the peer's memory.
-    #[cold]
-    pub(super) fn start_peer_copy(
+    fn start_peer_copy(
         &mut self,
         main: LinkId,
         id: FetchId,
         direction: Direction,
         peer: (&Export, u64),
+        (way, retry): (Way, Option<Header>),
     ) -> bool {
         let fetch = &mut self.fetches[id];
-        let is_started = self.context.copy_with_peer(&mut fetch.buffer, direction, peer, 0..fetch.expected);
+        let is_started =
+            self.context.copy_with_peer(&mut fetch.buffer, direction, peer, 0..fetch.expected, way);
         // The sender of an offer may yet be asked to confirm it.
         fetch.is_device_work = is_started && direction == Direction::ToPeer;
-        if let Some(gpu) = fetch.buffer.gpu().filter(|_| is_started).map(|buffer| buffer.gpu.clone()) {
-            self.poll_soon(&gpu);
-            self.copying.waiting.push_back(Waiting::Fetch(id, main));
+        let Some(buffer) = fetch.buffer.gpu().filter(|_| is_started) else { return false };
+        let (gpu, is_relayed) = (buffer.gpu.clone(), buffer.is_relayed());
+        self.poll_soon(&gpu);
+        match self.copying.relayed.iter_mut().find(|(link, _)| *link == main) {
+            _ if !is_relayed => self.copying.waiting.push_back(Waiting::Fetch(id, main)),
+            Some((_, fetches)) => fetches.push_back(Relayed { fetch: id, retry }),
+            None => self.copying.relayed.push((main, [Relayed { fetch: id, retry }].into())),
         }
-        is_started
+        true
+    }
+
+    /// Reads an offer. For host memory, messages are quicker than the help of the sender's process.
+    #[cold]
+    pub(super) fn read_gpu_offer(
+        &mut self,
+        main: LinkId,
+        id: FetchId,
+        offer: u64,
+        peer: (&Export, u64),
+    ) -> bool {
+        let (fetch, length) = (to_word(id), self.fetches[id].expected as u64);
+        let way = if self.fetches[id].buffer.gpu().is_some() { Way::Any } else { Way::Mapped };
+        let retry = Header::Accept {
+            offer,
+            fetch,
+            offset: 0,
+            length,
+            base: UNSHARED,
+            destination: 0,
+            flags: ANY_ORDER,
+        };
+        self.start_peer_copy(main, id, Direction::FromPeer, peer, (way, Some(retry)))
+    }
+
+    fn end_relayed(&mut self, ports: &mut Ports, Relayed { fetch: id, retry }: Relayed, link: LinkId) {
+        let Some(fetch) = self.fetches.get_mut(id) else { return };
+        match (fetch.buffer.settle(), retry) {
+            (Ok(()), _) => self.end_peer_copy(ports, id, link),
+            (Err(status), None) => self.end_fetch(id, status),
+            (Err(_), Some(header)) => {
+                fetch.done = None;
+                let endpoint = fetch.endpoint;
+                self.reply(endpoint, header);
+            }
+        }
     }
 
     /// A sender that has closed its lane has taken its buffer back, perhaps while it was being read. Shared
@@ -184,9 +247,10 @@ impl Protocols {
     /// Asks for an offer that this side's GPU cannot read, and lets the sender's GPU write it.
     #[cold]
     pub(super) fn invite_to_gpu(&mut self, ports: &mut Ports, main: LinkId, id: FetchId, offer: u64) -> bool {
-        let fetch = &self.fetches[id];
-        let is_worth_it = fetch.expected >= WORTH_INVITING && self.neighbour(ports, main).is_some();
-        let buffer = fetch.buffer.gpu().filter(|_| is_worth_it);
+        let is_worth_it =
+            self.fetches[id].expected >= WORTH_INVITING && self.neighbour(ports, main).is_some();
+        let fetch = &mut self.fetches[id];
+        let buffer = fetch.buffer.gpu_mut().filter(|_| is_worth_it);
         let Some((export, into)) = buffer.and_then(|buffer| buffer.export().zip(buffer.addresses())) else {
             return false;
         };
@@ -220,11 +284,16 @@ impl Protocols {
         let piece = left.start..left.end.min(left.start + INVITED_PIECE);
         let (peer, buffer) = (self.neighbour(ports, main)?, &mut self.offers.get_mut(id)?.buffer);
         let to = (&invitation.export, invitation.destination.wrapping_add(piece.start as u64));
-        let write =
-            |_: &mut _| match self.context.copy_with_peer(buffer, Direction::ToPeer, to, piece.clone()) {
-                true => buffer.settle(),
-                false => Err(Status::UNREACHABLE),
-            };
+        let write = |_: &mut _| match self.context.copy_with_peer(
+            buffer,
+            Direction::ToPeer,
+            to,
+            piece.clone(),
+            Way::Mapped,
+        ) {
+            true => buffer.settle(),
+            false => Err(Status::UNREACHABLE),
+        };
         peer.while_open(write).ok().map(|()| piece.len())
     }
 
@@ -244,9 +313,20 @@ impl Protocols {
             RemoteAccess::Atomic(_) => return false,
         };
         if let Some(region) = &key.gpu {
+            let (fetch, length) = (to_word(id), self.fetches[id].expected as u64);
+            let get = Header::Get {
+                region: key.region,
+                address,
+                fetch,
+                offset: 0,
+                length,
+                base: UNSHARED,
+                destination: 0,
+            };
+            let way = (Way::Any, (direction == Direction::FromPeer).then_some(get));
             return region
                 .export()
-                .is_some_and(|export| self.start_peer_copy(main, id, direction, (export, address)));
+                .is_some_and(|export| self.start_peer_copy(main, id, direction, (export, address), way));
         }
         let Some(buffer) = self.fetches[id].buffer.gpu_mut().filter(|_| key.is_safe_to_lend()) else {
             return false;

@@ -422,14 +422,14 @@ impl Protocols {
         ports: &mut Ports,
         main: LinkId,
         envelope: Envelope,
-        buffer: Buffer,
+        mut buffer: Buffer,
         completion: Completion,
     ) {
         let (id, length, span) = (self.links[main].endpoint, buffer.len() as u64, buffer.contiguous());
         self.seek_rails(ports, id);
         let mut pins = self.pin_for_peer(id, &buffer);
         let readable = span.filter(|&span| !pins.is_empty() || self.expose(ports, main, span, &mut pins));
-        let export = buffer.gpu().and_then(|buffer| buffer.export());
+        let export = buffer.gpu_mut().and_then(|buffer| buffer.export());
         let on_gpu = || buffer.gpu()?.addresses().filter(|_| export.is_some() || !pins.is_empty());
         let address = readable.or_else(on_gpu).map_or(0, |span| span.address());
         let keys = ((pins.len() + export.map_or(0, |export| export.len())) * DeviceKeys::ENTRY) as u64;

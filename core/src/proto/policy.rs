@@ -10,6 +10,7 @@ use super::outbound::Envelope;
 use super::push::PACKED_PIECE;
 use super::{LinkId, Protocols};
 use crate::buffer::Buffer;
+use crate::gpu::GpuBuffer;
 use crate::transport::Ports;
 use crate::transport::shm::FRAGMENT;
 
@@ -103,11 +104,20 @@ impl Protocols {
         buffer.len() <= limit
     }
 
+    /// Whether the message is best offered, so that a neighbour's GPU can copy it in a batch.
+    pub(super) fn is_for_peers_gpu(&self, main: LinkId, buffer: &GpuBuffer) -> bool {
+        buffer.len() > FRAGMENT
+            && buffer.is_shareable()
+            && self.resources[self.links[main].wire.port].device.is_none()
+    }
+
     fn is_quicker_eagerly(&self, ports: &mut Ports, main: LinkId, mode: SendMode, buffer: &Buffer) -> bool {
         let is_ring = self.resources[self.links[main].wire.port].device.is_none();
+        let is_for_peers_gpu = buffer.gpu().is_some_and(|buffer| self.is_for_peers_gpu(main, buffer));
         let mut fits = || self.may_go_piecewise(ports, main, buffer.len());
         match buffer.contiguous() {
             _ if !is_ring => true,
+            _ if is_for_peers_gpu => false,
             // What does not fit in the ring would need this worker's further calls, but an offer does not.
             Some(_) => self.context.single_copy().is_none() || fits(),
             // A rendezvous too packs one piece while the receiver unpacks another.

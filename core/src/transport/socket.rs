@@ -1,15 +1,11 @@
 //! The socket calls that the built-in transports share.
 
-use std::io::{IoSlice, IoSliceMut};
-use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::AsFd;
 
 use rustix::io::{Errno, Result};
-use rustix::net::{
-    self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags,
-    SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
-};
-use ucx_plugin_api::{PrivateFd, sparing_stdio};
+use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
+use ucx_plugin_api::PrivateFd;
+pub use ucx_plugin_api::attachment::{receive, send};
 
 use super::descriptors;
 
@@ -31,43 +27,8 @@ pub fn listen(socket: PrivateFd, address: &impl net::addr::SocketAddrArg) -> Res
 }
 
 /// Never raises SIGPIPE.
-pub fn send(socket: impl AsFd, parts: &[IoSlice<'_>], attachment: Option<BorrowedFd<'_>>) -> Result<usize> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let mut control = SendAncillaryBuffer::new(&mut space);
-    if attachment.is_some() {
-        control.push(SendAncillaryMessage::ScmRights(attachment.as_slice()));
-    }
-    net::sendmsg(socket, parts, &mut control, SendFlags::NOSIGNAL)
-}
-
-/// Never raises SIGPIPE.
 pub fn write(socket: impl AsFd, bytes: &[u8]) -> Result<usize> {
     net::send(socket, bytes, SendFlags::NOSIGNAL)
-}
-
-pub struct Received {
-    pub length: usize,
-    pub attachment: Option<OwnedFd>,
-    /// A descriptor came, and this process had no room for it.
-    pub attachment_lost: bool,
-}
-
-/// The end of the stream is `ECONNRESET`.
-pub fn receive(socket: impl AsFd, into: &mut [u8], flags: RecvFlags) -> Result<Received> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let mut control = RecvAncillaryBuffer::new(&mut space);
-    let message = sparing_stdio(|| {
-        net::recvmsg(socket, &mut [IoSliceMut::new(into)], &mut control, flags | RecvFlags::CMSG_CLOEXEC)
-    })?;
-    let attachment = control.drain().find_map(|message| match message {
-        RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
-        _ => None,
-    });
-    let attachment_lost = attachment.is_none() && message.flags.contains(ReturnFlags::CTRUNC);
-    match message.bytes {
-        0 => Err(Errno::CONNRESET),
-        length => Ok(Received { length, attachment, attachment_lost }),
-    }
 }
 
 /// Returns zero when there is nothing to read. The end of the stream is `ECONNRESET`.

@@ -8,7 +8,7 @@ use crate::layout::Layout;
 use crate::settings::Settings;
 use crate::{
     Accelerator, AcceleratorInfo, Allocation, CpuCopy, Direction, DmaBuf, Export, Location, MemoryKind,
-    Plugin, Progress, Result, Staged, Status, Ticket,
+    Plugin, Progress, Relay, Result, Staged, Status, Ticket,
 };
 
 /// After a panic nobody waits for a copy any longer, and nobody trusts one.
@@ -47,6 +47,9 @@ table! {
         fn identify(&gpu, address: u64, found: &mut Allocation) -> bool, else false, {
             gpu.identify(address).map(|allocation| *found = allocation).is_some()
         }
+        fn still_holds(&gpu, allocation: &Allocation) -> bool, else false, {
+            gpu.still_holds(allocation)
+        }
         fn allocate(&gpu, kind: MemoryKind, length: usize, made: &mut Allocation, why: Explain)
             -> Status, else PANICKED, {
             why.status(gpu.allocate(kind, length).map(|allocation| *made = allocation))
@@ -64,14 +67,29 @@ table! {
         fn recycle(&gpu, staged: &Staged) {
             gpu.recycle(staged)
         }
-        fn export(&gpu, allocation: &Allocation, made: &mut Export) -> bool, else false, {
-            gpu.export(allocation).map(|export| *made = export).is_some()
+        fn export(&gpu, at: &Location, length: usize, made: &mut Export) -> bool, else false, {
+            gpu.export(at, length).map(|export| *made = export).is_some()
+        }
+        fn withdraw(&gpu, export: &Export) {
+            gpu.withdraw(export)
         }
         fn copy_with_peer(
             &gpu, direction: Direction, local: &Location, export: &Export, remote: u64, length: usize,
             made: &mut Ticket
         ) -> Status, else PANICKED, {
             gpu.copy_with_peer(direction, local, export, remote, length).map(|ticket| *made = ticket).into()
+        }
+        fn relay(
+            &gpu, direction: Direction, local: &Location, export: &Export, remote: u64, length: usize,
+            made: &mut Relay
+        ) -> Status, else PANICKED, {
+            gpu.relay(direction, local, export, remote, length).map(|relay| *made = relay).into()
+        }
+        fn is_relaying(&gpu, relay: Relay) -> bool, else false, {
+            gpu.is_relaying(relay)
+        }
+        fn end_relay(&gpu, relay: Relay) -> Status, else PANICKED, {
+            gpu.end_relay(relay)
         }
         fn pin_host(&gpu, address: u64, length: usize) -> bool, else false, {
             gpu.pin_host(address, length)
@@ -150,6 +168,10 @@ impl Accelerator for AcceleratorProxy {
         call!(self.identify(address, &mut found)).then_some(found)
     }
 
+    fn still_holds(&self, allocation: &Allocation) -> bool {
+        call!(self.still_holds(allocation))
+    }
+
     fn allocate(&self, kind: MemoryKind, length: usize) -> Result<Allocation> {
         let mut made = Allocation::default();
         explained(|why| call!(self.allocate(kind, length, &mut made, why))).map(|()| made)
@@ -173,9 +195,13 @@ impl Accelerator for AcceleratorProxy {
         call!(self.recycle(staged))
     }
 
-    fn export(&self, allocation: &Allocation) -> Option<Export> {
+    unsafe fn export(&self, at: &Location, length: usize) -> Option<Export> {
         let mut made = Export::default();
-        call!(self.export(allocation, &mut made)).then_some(made)
+        call!(self.export(at, length, &mut made)).then_some(made)
+    }
+
+    fn withdraw(&self, export: &Export) {
+        call!(self.withdraw(export))
     }
 
     unsafe fn copy_with_peer(
@@ -188,6 +214,26 @@ impl Accelerator for AcceleratorProxy {
     ) -> Result<Ticket, Status> {
         let mut made = Ticket::default();
         call!(self.copy_with_peer(direction, local, export, remote, length, &mut made)).check().map(|()| made)
+    }
+
+    unsafe fn relay(
+        &self,
+        direction: Direction,
+        local: &Location,
+        export: &Export,
+        remote: u64,
+        length: usize,
+    ) -> Result<Relay, Status> {
+        let mut made = Relay::default();
+        call!(self.relay(direction, local, export, remote, length, &mut made)).check().map(|()| made)
+    }
+
+    fn is_relaying(&self, relay: Relay) -> bool {
+        call!(self.is_relaying(relay))
+    }
+
+    fn end_relay(&self, relay: Relay) -> Status {
+        call!(self.end_relay(relay))
     }
 
     unsafe fn pin_host(&self, address: u64, length: usize) -> bool {

@@ -116,6 +116,20 @@ impl Calls {
         self.attributes(address).is_some_and(|found| found.id == id)
     }
 
+    /// The context that the calling thread uses.
+    pub fn current_context(&self) -> Option<u64> {
+        let mut context = 0;
+        // SAFETY: it writes one handle.
+        unsafe { (self.cuCtxGetCurrent)(&mut context) };
+        (context != 0).then_some(context)
+    }
+
+    pub fn current_device(&self) -> Option<c_int> {
+        let mut device = 0;
+        // SAFETY: it writes one integer.
+        (unsafe { (self.cuCtxGetDevice)(&mut device) } == sys::SUCCESS).then_some(device)
+    }
+
     pub fn enter(&'static self, context: u64) -> Result<Scope> {
         let mut capture_mode = sys::STREAM_CAPTURE_MODE_RELAXED;
         // SAFETY: contexts come from the driver, and are used only while memory of theirs exists.

@@ -5,12 +5,12 @@ use std::ffi::{CStr, c_int};
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::sync::{Mutex, PoisonError};
 
-use ucx_gpu::{Driver, Handle};
-use ucx_plugin_api::{Allocation, DmaBuf, Error, Location, MemoryKind, Result, Status, log};
+use ucx_gpu::{Chunk, Driver, Handle};
+use ucx_plugin_api::{Allocation, DmaBuf, Error, Location, MemoryKind, Result, Status, log, sparing_stdio};
 
 use crate::api::{Api, call};
 use crate::stream::Stream;
-use crate::sys;
+use crate::{order, sys};
 
 pub struct CudaDriver(pub Api);
 
@@ -21,18 +21,12 @@ impl CudaDriver {
         unsafe { call!(self.0, cuDeviceGet(&mut device, ordinal)) }.map(|()| device)
     }
 
-    fn current_device(&self) -> Option<c_int> {
-        let mut device = 0;
-        // SAFETY: it writes one integer.
-        (unsafe { (self.0.cuCtxGetDevice)(&mut device) } == sys::SUCCESS).then_some(device)
-    }
-
     /// A context on a device: the thread's own if it is there, since another would take device memory.
     fn context_on(&self, ordinal: c_int) -> Result<u64> {
         static RETAINED: Mutex<BTreeMap<c_int, u64>> = Mutex::new(BTreeMap::new());
         let device = self.device(ordinal)?;
         let mut retained = RETAINED.lock().unwrap_or_else(PoisonError::into_inner);
-        let own = self.current_context().filter(|_| self.current_device() == Some(device));
+        let own = self.current_context().filter(|_| self.0.current_device() == Some(device));
         if let Some(context) = own.or_else(|| retained.get(&device).copied()) {
             return Ok(context);
         }
@@ -82,8 +76,7 @@ impl Driver for CudaDriver {
             return None;
         }
         if found.is_synchronous == 0 && found.context != 0 {
-            // Otherwise the application's cudaMemcpy could return while its bytes are still on their way.
-            // SAFETY: it reads one flag.
+            // SAFETY: it reads one flag, which `order` explains.
             unsafe { (self.0.cuPointerSetAttribute)(&1, sys::POINTER_ATTRIBUTE_SYNC_MEMOPS, address) };
         }
         // A range without a context is a reservation, whose parts can be mapped anew one by one. If no
@@ -95,6 +88,16 @@ impl Driver for CudaDriver {
         let (kind, base, length) = (Self::KINDS[usize::from(is_managed)], found.base, found.length);
         let is_coherent = is_managed && self.shares_managed_memory(found.ordinal);
         Some(Allocation { kind, is_coherent, context, id, base, length })
+    }
+
+    fn follow_program(&self, at: &Location, may_wait: bool) {
+        if at.allocation.id == 0 {
+            order::follow_contexts(self.0, at.allocation.context, may_wait);
+        }
+    }
+
+    fn still_holds(&self, base: u64, id: u64) -> bool {
+        self.0.still_holds(base, id)
     }
 
     fn is_pinned(&self, address: u64, length: usize) -> bool {
@@ -123,14 +126,12 @@ impl Driver for CudaDriver {
     }
 
     fn current_context(&self) -> Option<u64> {
-        let mut context = 0;
-        // SAFETY: it writes one handle.
-        unsafe { (self.0.cuCtxGetCurrent)(&mut context) };
-        (context != 0).then_some(context)
+        self.0.current_context()
     }
 
-    fn allocate(&self, kind: MemoryKind, length: usize) -> Result<u64> {
-        let _scope = self.0.enter(self.current_context().map_or_else(|| self.context_on(0), Ok)?)?;
+    fn allocate(&self, context: Option<u64>, kind: MemoryKind, length: usize) -> Result<u64> {
+        let context = context.or_else(|| self.current_context());
+        let _scope = self.0.enter(context.map_or_else(|| self.context_on(0), Ok)?)?;
         let mut address = 0;
         // SAFETY: each writes one address.
         unsafe {
@@ -153,8 +154,8 @@ impl Driver for CudaDriver {
         }
     }
 
-    fn open_queue(&self, context: u64, staging_length: usize) -> Result<Stream> {
-        Stream::new(self.0, context, staging_length)
+    fn open_queue(&self, context: u64, staging_length: usize, may_use_kernel: bool) -> Result<Stream> {
+        Stream::new(self.0, context, staging_length, may_use_kernel)
     }
 
     fn export(&self, allocation: &Allocation) -> Result<Handle> {
@@ -163,10 +164,46 @@ impl Driver for CudaDriver {
         unsafe { call!(self.0, cuIpcGetMemHandle(&mut handle, allocation.base)) }.map(|()| handle.0)
     }
 
+    fn retain_chunk(&self, context: u64, address: u64) -> Option<Chunk> {
+        let (api, mut handle, mut base, mut length) = (self.0, 0, 0, 0);
+        let mut properties = sys::ChunkProperties::default();
+        // SAFETY: each writes what it is given places for, and the handle is retained while it is used.
+        unsafe {
+            // The context is looked at only once the memory is known to be there.
+            ((api.cuMemRetainAllocationHandle)(&mut handle, address) == sys::SUCCESS).then_some(())?;
+            (api.cuMemGetAllocationPropertiesFromHandle)(&mut properties, handle);
+            let is_shareable = properties.handle_types & sys::MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR != 0
+                && properties.place.kind == sys::MEM_LOCATION_TYPE_DEVICE
+                && api
+                    .enter(context)
+                    .and_then(|_scope| call!(api, cuMemGetAddressRange_v2(&mut base, &mut length, address)))
+                    .is_ok()
+                && address.wrapping_sub(base) < length as u64;
+            if !is_shareable {
+                (api.cuMemRelease)(handle);
+            }
+            is_shareable.then_some(Chunk { context, handle, base, length: length as u64 })
+        }
+    }
+
+    unsafe fn release_chunk(&self, chunk: &Chunk) {
+        // SAFETY: the caller's contract.
+        unsafe { (self.0.cuMemRelease)(chunk.handle) };
+    }
+
+    unsafe fn export_chunk(&self, chunk: &Chunk) -> Result<OwnedFd> {
+        let (mut file, kind) = (-1, sys::MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+        // SAFETY: the caller's contract. It writes one descriptor, which is then ours.
+        sparing_stdio(|| unsafe {
+            call!(self.0, cuMemExportToShareableHandle(&mut file, chunk.handle, kind, 0))
+                .map(|()| OwnedFd::from_raw_fd(file))
+        })
+    }
+
     fn device_identity(&self, context: u64) -> u64 {
         let mut uuid = [0; 2];
         if let Ok(_scope) = self.0.enter(context)
-            && let Some(device) = self.current_device()
+            && let Some(device) = self.0.current_device()
         {
             // SAFETY: it writes sixteen bytes.
             unsafe { (self.0.cuDeviceGetUuid)(&mut uuid, device) };

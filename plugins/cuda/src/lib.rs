@@ -2,6 +2,9 @@
 
 mod api;
 mod driver;
+mod gather;
+mod import;
+mod order;
 mod stream;
 mod sys;
 

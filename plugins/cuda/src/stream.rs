@@ -1,18 +1,23 @@
 //! A context's copies: one stream, with an event behind each batch.
 
 use std::collections::VecDeque;
+use std::os::fd::OwnedFd;
 
-use ucx_gpu::{Handle, Mapping, Queue, Side, Step};
-use ucx_plugin_api::{Result, Status};
+use ucx_gpu::{Handle, Queue, Step};
+use ucx_plugin_api::{Result, Status, log};
 
 use crate::api::{Api, call};
-use crate::sys::{self, Copy2d, CopyAttributes, IpcHandle, Rows};
+use crate::gather::Gather;
+use crate::import::Imported;
+use crate::sys::{self, Copy2d, CopyAttributes, Rows};
 
 /// The driver gives shorter copies to the device to its compute engine, where they wait for a turn if another
 /// process uses the GPU. The same bytes as two rows go to a copy engine, which does not.
 const COMPUTE_COPY: usize = 32 << 10;
 /// From this many copies on, one call for all of them saves more than such a turn may cost.
 const WORTH_BATCHING: usize = 16;
+/// A longer copy takes the device longer than its call takes the processor.
+const LONGEST_GATHERED: usize = 4 << 20;
 
 pub struct Stream {
     api: Api,
@@ -23,6 +28,8 @@ pub struct Stream {
     staging_id: u64,
     running: VecDeque<u64>,
     spare_events: Vec<u64>,
+    /// `None` until a batch has called for the kernel, and then whether it could be had.
+    gather: Option<Option<Gather>>,
 }
 
 fn needs_compute(step: &Step) -> bool {
@@ -30,15 +37,53 @@ fn needs_compute(step: &Step) -> bool {
 }
 
 impl Stream {
-    pub fn new(api: Api, context: u64, staging_length: usize) -> Result<Self> {
+    pub fn new(api: Api, context: u64, staging_length: usize, may_use_kernel: bool) -> Result<Self> {
         let (_scope, mut staging) = (api.enter(context)?, 0);
         // SAFETY: it writes one address.
         unsafe { call!(api, cuMemHostAlloc(&mut staging, staging_length, sys::MEMHOSTALLOC_PORTABLE)) }?;
         let staging_id = api.attributes(staging).ok_or(Status::IO_ERROR)?.id;
         let (running, spare_events) = Default::default();
-        let mut made = Self { api, context, stream: 0, staging, staging_id, running, spare_events };
-        // SAFETY: it writes one handle.
-        unsafe { call!(api, cuStreamCreate(&mut made.stream, sys::STREAM_NON_BLOCKING)) }.map(|()| made)
+        let (gather, mut highest) = ((!may_use_kernel).then_some(None), 0);
+        let mut made = Self { api, context, stream: 0, staging, staging_id, running, spare_events, gather };
+        // SAFETY: they write priorities and one handle. With the highest, a copy gets ahead of the program's kernels.
+        unsafe {
+            (api.cuCtxGetStreamPriorityRange)(&mut 0, &mut highest);
+            call!(api, cuStreamCreateWithPriority(&mut made.stream, sys::STREAM_NON_BLOCKING, highest))
+                .map(|()| made)
+        }
+    }
+
+    fn gather(&mut self) -> Option<&mut Gather> {
+        let load = || {
+            let loaded = self.api.enter(self.context).and_then(|_scope| Gather::load(self.api));
+            loaded
+                .inspect_err(|error| log!(Diag, "{error}; the driver does each copy within the device"))
+                .ok()
+        };
+        self.gather.get_or_insert_with(load).as_mut()
+    }
+
+    /// # Safety
+    /// As for [`Queue::submit`].
+    unsafe fn launch(&mut self, steps: &[Step]) -> Result<()> {
+        let (api, stream, here, is_idle) =
+            (self.api, self.stream, Some(self.context), self.running.is_empty());
+        let is_within = |step: &Step| {
+            [step.to.context, step.from.context] == [here; 2] && step.length <= LONGEST_GATHERED
+        };
+        // SAFETY: the caller's contract. A context's kernels reach its memory and its mappings.
+        unsafe {
+            if steps.iter().filter(|step| is_within(step)).count() >= WORTH_BATCHING
+                && let Some(gather) = self.gather()
+            {
+                let (within, others): (Vec<_>, Vec<_>) = steps.iter().copied().partition(is_within);
+                if is_idle {
+                    gather.rewind();
+                }
+                return gather.launch(api, stream, &within).and_then(|()| self.copy_all(&others));
+            }
+            self.copy_all(steps)
+        }
     }
 
     /// # Safety
@@ -108,11 +153,15 @@ impl Queue for Stream {
         self.api.still_holds(self.staging, self.staging_id)
     }
 
-    unsafe fn submit(&mut self, steps: &[Step]) -> Result<()> {
+    fn can_gather(&mut self) -> bool {
+        self.gather().is_some()
+    }
+
+    unsafe fn submit(&mut self, steps: &[Step], _follows: bool) -> Result<()> {
         let _scope = self.api.enter(self.context)?;
         // SAFETY: the caller's contract.
         unsafe {
-            let started = self.copy_all(steps).and_then(|()| self.record());
+            let started = self.launch(steps).and_then(|()| self.record());
             started.inspect_err(|_| _ = (self.api.cuStreamSynchronize)(self.stream))
         }
     }
@@ -128,14 +177,11 @@ impl Queue for Stream {
     }
 
     fn import(&mut self, handle: &Handle, _length: u64) -> Result<Imported> {
-        let (api, context, mut address) = (self.api, self.context, 0);
-        let (_scope, open) =
-            (api.enter(context)?, api.cuIpcOpenMemHandle_v2.unwrap_or(api.cuIpcOpenMemHandle));
-        // SAFETY: it writes one address, and checks the handle.
-        let code = unsafe { open(&mut address, IpcHandle(*handle), sys::IPC_MEM_LAZY_ENABLE_PEER_ACCESS) };
-        api.check("cuIpcOpenMemHandle", code)?;
-        let found = api.attributes(address).ok_or(Status::IO_ERROR)?;
-        Ok(Imported { api, context, address, id: found.id, length: found.base + found.length - address })
+        Imported::plain(self.api, self.context, handle)
+    }
+
+    fn import_chunk(&mut self, file: OwnedFd, length: u64) -> Result<Imported> {
+        Imported::chunk(self.api, self.context, file, length)
     }
 }
 
@@ -145,39 +191,11 @@ impl Drop for Stream {
         // SAFETY: all of these are this context's, and nothing uses them any longer.
         unsafe {
             self.spare_events.iter().for_each(|&event| _ = (self.api.cuEventDestroy_v2)(event));
+            self.gather.take().flatten().into_iter().for_each(|gather| gather.destroy(self.api));
             if self.stream != 0 {
                 (self.api.cuStreamDestroy_v2)(self.stream);
             }
             (self.api.cuMemFreeHost)(self.staging);
-        }
-    }
-}
-
-pub struct Imported {
-    api: Api,
-    context: u64,
-    address: u64,
-    id: u64,
-    length: u64,
-}
-
-impl Mapping for Imported {
-    fn start(&self) -> Side {
-        Side { address: self.address, context: Some(self.context) }
-    }
-
-    fn length(&self) -> u64 {
-        self.length
-    }
-}
-
-impl Drop for Imported {
-    fn drop(&mut self) {
-        if self.api.still_holds(self.address, self.id)
-            && let Ok(_scope) = self.api.enter(self.context)
-        {
-            // SAFETY: `import` opened it in this context, and no copy uses it any longer.
-            unsafe { (self.api.cuIpcCloseMemHandle)(self.address) };
         }
     }
 }

@@ -22,6 +22,13 @@ pub const MEMORYTYPE_DEVICE: c_uint = 2;
 pub const MEMORYTYPE_UNIFIED: c_uint = 4;
 
 pub const DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS: c_int = 89;
+pub const CTX_SYNC_MEMOPS: c_uint = 0x80;
+pub const STREAM_LEGACY: u64 = 1;
+pub const STREAM_PER_THREAD: u64 = 2;
+pub const STREAM_CAPTURE_STATUS_NONE: c_uint = 0;
+pub const MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR: c_uint = 1;
+pub const MEM_LOCATION_TYPE_DEVICE: c_uint = 1;
+pub const MEM_ACCESS_FLAGS_PROT_READWRITE: c_uint = 3;
 pub const MEMHOSTREGISTER_PORTABLE: c_uint = 1;
 pub const MEM_ATTACH_GLOBAL: c_uint = 1;
 pub const MEMHOSTALLOC_PORTABLE: c_uint = 1;
@@ -68,6 +75,32 @@ pub struct CopyAttributes {
     pub flags: c_uint,
 }
 
+/// `CUmemLocation`.
+#[derive(Default)]
+#[repr(C)]
+pub struct Place {
+    pub kind: c_uint,
+    pub id: c_int,
+}
+
+/// `CUmemAllocationProp`.
+#[derive(Default)]
+#[repr(C)]
+pub struct ChunkProperties {
+    pub kind: c_uint,
+    pub handle_types: c_uint,
+    pub place: Place,
+    pub windows_data: u64,
+    pub flags: u64,
+}
+
+/// `CUmemAccessDesc`.
+#[repr(C)]
+pub struct Access {
+    pub place: Place,
+    pub flags: c_uint,
+}
+
 ucx_gpu::functions! {
     pub struct Calls -> Code {
         required {
@@ -82,6 +115,8 @@ ucx_gpu::functions! {
             cuDevicePrimaryCtxRetain(*mut u64, c_int);
             cuCtxGetCurrent(*mut u64);
             cuCtxGetDevice(*mut c_int);
+            cuCtxGetFlags(*mut c_uint);
+            cuCtxGetStreamPriorityRange(*mut c_int, *mut c_int);
             cuCtxPushCurrent_v2(u64);
             cuCtxPopCurrent_v2(*mut u64);
             cuThreadExchangeStreamCaptureMode(*mut c_uint);
@@ -94,7 +129,26 @@ ucx_gpu::functions! {
             cuMemFreeHost(u64);
             cuMemHostRegister_v2(u64, usize, c_uint);
             cuMemHostUnregister(u64);
-            cuStreamCreate(*mut u64, c_uint);
+            cuMemGetAddressRange_v2(*mut u64, *mut usize, u64);
+            cuMemRetainAllocationHandle(*mut u64, u64);
+            cuMemGetAllocationPropertiesFromHandle(*mut ChunkProperties, u64);
+            cuMemExportToShareableHandle(*mut c_int, u64, c_uint, u64);
+            cuMemImportFromShareableHandle(*mut u64, usize, c_uint);
+            cuMemRelease(u64);
+            cuMemAddressReserve(*mut u64, usize, usize, u64, u64);
+            cuMemAddressFree(u64, usize);
+            cuMemMap(u64, usize, usize, u64, u64);
+            cuMemSetAccess(u64, usize, *const Access, usize);
+            cuMemUnmap(u64, usize);
+            cuModuleLoadData(*mut u64, *const c_char);
+            cuModuleGetFunction(*mut u64, u64, *const c_char);
+            cuModuleUnload(u64);
+            cuLaunchKernel(
+                u64, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, u64, *const *const u64, *const c_void
+            );
+            cuStreamCreateWithPriority(*mut u64, c_uint, c_int);
+            cuStreamIsCapturing(u64, *mut c_uint);
+            cuStreamQuery(u64);
             cuStreamSynchronize(u64);
             cuStreamDestroy_v2(u64);
             cuEventCreate(*mut u64, c_uint);
@@ -108,6 +162,7 @@ ucx_gpu::functions! {
             cuIpcCloseMemHandle(u64);
         }
         optional {
+            cuCtxSetFlags(c_uint);
             cuIpcOpenMemHandle_v2(*mut u64, IpcHandle, c_uint);
             cuMemGetHandleForAddressRange(*mut c_int, u64, usize, c_uint, u64);
             cuMemcpyBatchAsync_v2(

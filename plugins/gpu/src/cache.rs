@@ -42,6 +42,40 @@ impl<V> Cache<V> {
         &mut entry.value
     }
 
+    /// The entry whose allocation holds an address, with its base.
+    pub fn find(&mut self, owner: u64, address: u64) -> Option<(u64, &V)> {
+        let (&(_, base), entry) = self.entries.range_mut((owner, 0)..=(owner, address)).next_back()?;
+        (address - base < entry.length).then(|| {
+            self.uses += 1;
+            entry.last_use = self.uses;
+            (base, &entry.value)
+        })
+    }
+
+    /// The base and the id of an owner's entries, from an address on.
+    pub fn list(&self, owner: u64, from: u64) -> impl Iterator<Item = [u64; 2]> {
+        self.entries.range((owner, from)..=(owner, u64::MAX)).map(|(&(_, base), entry)| [base, entry.id])
+    }
+
+    /// A time for `take_unused`.
+    pub fn now(&self) -> u64 {
+        self.uses
+    }
+
+    /// Takes out an owner's entries that have not been used since then.
+    pub fn take_unused(&mut self, owner: u64, since: u64) -> Vec<V> {
+        let unused =
+            self.entries.extract_if((owner, 0)..=(owner, u64::MAX), |_, entry| entry.last_use <= since);
+        unused
+            .inspect(|(_, entry)| self.bytes -= u128::from(entry.length))
+            .map(|(_, entry)| entry.value)
+            .collect()
+    }
+
+    pub fn take(&mut self, owner: u64, [base, id]: [u64; 2]) -> Option<V> {
+        (self.entries.get(&(owner, base))?.id == id).then(|| self.remove((owner, base)))?
+    }
+
     pub fn clear(&mut self) {
         self.entries.clear();
         self.bytes = 0;
@@ -62,8 +96,10 @@ impl<V> Cache<V> {
         }
     }
 
-    fn remove(&mut self, key: (u64, u64)) {
-        self.bytes -= self.entries.remove(&key).map_or(0, |entry| entry.length.into());
+    fn remove(&mut self, key: (u64, u64)) -> Option<V> {
+        let entry = self.entries.remove(&key)?;
+        self.bytes -= u128::from(entry.length);
+        Some(entry.value)
     }
 }
 

@@ -6,9 +6,10 @@ use std::time::Duration;
 
 /// Past this length, crossing the bus twice takes as long as a turn.
 pub const LONGEST: usize = 2 << 20;
-/// Up to this length, copies that come in a crowd always go that way: the driver batches them there, and not
-/// within the device.
+/// Up to this length, copies that come in a crowd go that way: the driver batches them there, and not within the device.
 pub const LONGEST_IN_A_CROWD: usize = 4 << 10;
+/// For this many, one launch of a kernel is worth a turn.
+pub const WORTH_A_TURN: usize = 64;
 /// Several times a copy's latency, and well below a turn.
 const SLOW: Duration = Duration::from_micros(60);
 /// Makes the cost of trying the direct way again negligible.

@@ -9,19 +9,22 @@ use std::{mem, ptr};
 use ucx_plugin_api::{Allocation, Error, Result, Staged, Status, Ticket, log};
 
 use crate::cache::Cache;
+use crate::crowd::{self, Crowd};
 use crate::detour::{self, Detours};
-use crate::driver::{Handle, Mapping, Queue, Side, Step};
+use crate::driver::{Driver, Queue, Side, Step};
 use crate::staging::{BLOCK, Staging};
 
-/// A batch leaves without a poll at this many steps or staged bytes, so that the device works while more gather.
+/// A batch leaves without a poll at this many staged steps or bytes, so that the device works while more gather.
 const FULL_STEPS: usize = 64;
 const FULL_BYTES: usize = BLOCK / 2;
+/// Below this length, asking whether memory is pinned saves less than it costs.
+const WORTH_ASKING: usize = 16 << 10;
 
 /// What is left to do when a batch has ended.
 enum Duty<M> {
     GiveBack(u64),
     Deliver { staged: u64, to: u64, length: usize },
-    Keep(#[expect(dead_code, reason = "dropping it may unmap")] Arc<M>),
+    Keep(Arc<M>),
 }
 
 struct Batch<M> {
@@ -44,30 +47,37 @@ pub struct Lane<Q: Queue> {
     /// The latest copy that has failed.
     pub failed: Ticket,
     steps: Vec<Step>,
-    /// What has to be in the staging before `steps` begin.
-    first_legs: Vec<Step>,
-    staged_bytes: usize,
+    /// Those between two processes' memory on this device.
+    shared_steps: Vec<Step>,
+    /// How many copies have gathered, merged or not; how many of them are staged, and their bytes.
+    count: usize,
+    staged: (usize, usize),
+    crowd: Crowd,
     gathered: Batch<Q::Mapping>,
     running: VecDeque<Batch<Q::Mapping>>,
     /// An allocation that cannot be mapped is remembered as such.
-    imports: Cache<Result<Arc<Q::Mapping>>>,
+    pub imports: Cache<Result<Arc<Q::Mapping>>>,
     detours: Detours,
     pub staging: Staging,
     // Dropped after the mappings.
     queue: Q,
 }
 
-fn pinned(address: u64) -> Side {
-    Side { address, context: None }
-}
-
 fn pointer(address: u64) -> *mut u8 {
     ptr::with_exposed_provenance_mut(address as usize)
 }
 
-impl Side {
-    pub(crate) fn plus(self, offset: usize) -> Self {
-        Self { address: self.address + offset as u64, ..self }
+/// Makes neighbours one step.
+fn append(steps: &mut Vec<Step>, step: Step) {
+    let is_whole = step.to.base != 0 && step.from.base != 0;
+    match steps.last_mut() {
+        Some(last)
+            if is_whole
+                && (last.to.plus(last.length), last.from.plus(last.length)) == (step.to, step.from) =>
+        {
+            last.length += step.length
+        }
+        _ => steps.push(step),
     }
 }
 
@@ -82,8 +92,10 @@ impl<Q: Queue> Lane<Q> {
             device,
             failed: Ticket::default(),
             steps: Vec::new(),
-            first_legs: Vec::new(),
-            staged_bytes: 0,
+            shared_steps: Vec::new(),
+            count: 0,
+            staged: (0, 0),
+            crowd: Crowd::default(),
             gathered: Batch::default(),
             running: VecDeque::new(),
             imports: Cache::new(options.cached_regions(), options.ipc_cache_size),
@@ -105,7 +117,9 @@ impl<Q: Queue> Lane<Q> {
 
     /// Starts what has gathered, and finishes what has ended.
     pub fn poll(&mut self) {
-        self.submit();
+        if self.crowd.may_leave(self.count) {
+            self.submit();
+        }
         while !self.running.is_empty()
             && let Some(outcome) = self.queue.take_oldest()
             && let Some(batch) = self.running.pop_front()
@@ -114,10 +128,26 @@ impl<Q: Queue> Lane<Q> {
         }
     }
 
+    /// Either side may be pageable host memory. `far_device` is that of a side that another process uses too.
+    ///
     /// # Safety
     /// Both sides stay valid until the ticket has ended.
-    pub unsafe fn copy(&mut self, ticket: Ticket, step: Step) {
-        self.add(ticket, step, None);
+    pub unsafe fn copy(&mut self, driver: &impl Driver, ticket: Ticket, step: Step, far_device: Option<u64>) {
+        let Step { to, from, length } = step;
+        let is_pinned = |side: Side| length >= WORTH_ASKING && driver.is_pinned(side.address, length);
+        // SAFETY: the caller's contract.
+        unsafe {
+            match (to.context, from.context) {
+                (None, None) => ptr::copy(pointer(from.address), pointer(to.address), length),
+                (_, None) if !is_pinned(from) => self.store(ticket, to, from.address, length),
+                (None, _) if !is_pinned(to) => self.load(ticket, to.address, from, length),
+                (Some(_), Some(_)) if far_device == Some(self.device) => {
+                    append(&mut self.shared_steps, step);
+                    self.account(ticket, (0, 0));
+                }
+                _ => self.add(ticket, step, None),
+            }
+        }
     }
 
     /// # Safety
@@ -137,22 +167,24 @@ impl<Q: Queue> Lane<Q> {
             match self.steps.last_mut().filter(|_| end.is_some()) {
                 Some(last) => {
                     last.length += length;
-                    self.account(ticket, length);
+                    self.account(ticket, (0, length));
                 }
-                None => {
-                    self.add(ticket, Step { to, from: pinned(staged), length }, Some(Duty::GiveBack(staged)))
-                }
+                None => self.add(
+                    ticket,
+                    Step { to, from: Side::host(staged), length },
+                    Some(Duty::GiveBack(staged)),
+                ),
             }
         }
     }
 
     /// # Safety
     /// Both sides stay valid until the ticket has ended.
-    pub unsafe fn load(&mut self, ticket: Ticket, to: u64, from: Side, length: usize) {
+    unsafe fn load(&mut self, ticket: Ticket, to: u64, from: Side, length: usize) {
         for (offset, length) in pieces(length) {
             let staged = self.wait_for_staging(length);
             let duty = Duty::Deliver { staged, to: to + offset as u64, length };
-            self.add(ticket, Step { to: pinned(staged), from: from.plus(offset), length }, Some(duty));
+            self.add(ticket, Step { to: Side::host(staged), from: from.plus(offset), length }, Some(duty));
         }
     }
 
@@ -161,41 +193,21 @@ impl<Q: Queue> Lane<Q> {
     pub unsafe fn read_ahead(&mut self, ticket: Ticket, from: Side, length: usize) -> Option<Staged> {
         let length = length.min(BLOCK);
         let address = self.staging.lend(length)?;
-        self.add(ticket, Step { to: pinned(address), from, length }, Some(Duty::GiveBack(address)));
+        self.add(ticket, Step { to: Side::host(address), from, length }, Some(Duty::GiveBack(address)));
         Some(Staged { ticket, address, length })
     }
 
-    /// Like `copy`, between two processes' memory on this lane's device.
-    ///
-    /// # Safety
-    /// As for `copy`.
-    pub unsafe fn copy_on_shared_device(&mut self, ticket: Ticket, step: Step) {
-        let is_lone = self.oldest().is_none() && step.length <= detour::LONGEST;
-        if !(if is_lone { self.detours.take() } else { step.length <= detour::LONGEST_IN_A_CROWD }) {
-            self.gathered.trial = is_lone.then(Instant::now);
-            return self.add(ticket, step, None);
-        }
-        for (offset, length) in pieces(step.length) {
-            let staged = self.wait_for_staging(length);
-            self.first_legs.push(Step { to: pinned(staged), from: step.from.plus(offset), length });
-            let step = Step { to: step.to.plus(offset), from: pinned(staged), length };
-            self.add(ticket, step, Some(Duty::GiveBack(staged)));
-        }
-    }
-
-    /// A peer's allocation, mapped here.
+    /// A peer's allocation, which `open` maps unless that has been tried before.
     pub fn import(
         &mut self,
-        peer: u64,
+        owner: u64,
         allocation: &Allocation,
-        handle: &Handle,
+        mut open: impl FnMut(&mut Q) -> Result<Q::Mapping>,
     ) -> Result<Arc<Q::Mapping>, Status> {
-        let import = |lane: &mut Self| {
-            let open = || {
-                let mapping = lane.queue.import(handle, allocation.length).map(Arc::new);
-                mapping.inspect_err(|error| log!(Diag, "{error}; that memory goes through the host"))
-            };
-            lane.imports.get(peer, allocation, open).as_ref().cloned().map_err(|error| error.status)
+        let mut import = |lane: &mut Self| {
+            let complain = |error: &_| log!(Diag, "{error}; that memory is not mapped");
+            let open = || open(&mut lane.queue).map(Arc::new).inspect_err(complain);
+            lane.imports.get(owner, allocation, open).as_ref().cloned().map_err(|error| error.status)
         };
         import(self).or_else(|status| {
             if status != Status::NO_MEMORY {
@@ -209,26 +221,58 @@ impl<Q: Queue> Lane<Q> {
 
     /// Keeps a mapping until every copy so far has ended.
     pub fn keep(&mut self, mapping: Arc<Q::Mapping>) {
-        let last = if self.steps.is_empty() { self.running.back_mut() } else { Some(&mut self.gathered) };
-        last.into_iter().for_each(|batch| batch.duties.push(Duty::Keep(mapping.clone())));
+        let last = if self.count == 0 { self.running.back_mut() } else { Some(&mut self.gathered) };
+        if let Some(Batch { duties, .. }) = last
+            && !matches!(duties.last(), Some(Duty::Keep(kept)) if Arc::ptr_eq(kept, &mapping))
+        {
+            duties.push(Duty::Keep(mapping));
+        }
     }
 
     fn add(&mut self, ticket: Ticket, step: Step, duty: Option<Duty<Q::Mapping>>) {
-        if !self.steps.is_empty() {
-            self.gathered.trial = None;
-        }
-        self.steps.push(step);
-        let staged_bytes = if duty.is_some() { step.length } else { 0 };
+        append(&mut self.steps, step);
+        let staged = if duty.is_some() { (1, step.length) } else { (0, 0) };
         self.gathered.duties.extend(duty);
-        self.account(ticket, staged_bytes);
+        self.account(ticket, staged);
     }
 
-    fn account(&mut self, ticket: Ticket, staged_bytes: usize) {
+    fn account(&mut self, ticket: Ticket, (steps, bytes): (usize, usize)) {
         self.gathered.tickets.get_or_insert((ticket, ticket)).1 = ticket;
-        self.staged_bytes += staged_bytes;
-        if self.staged_bytes >= FULL_BYTES || self.steps.len() >= FULL_STEPS {
+        (self.count, self.staged) = (self.count + 1, (self.staged.0 + steps, self.staged.1 + bytes));
+        if self.staged.0 >= FULL_STEPS || self.staged.1 >= FULL_BYTES || self.count >= crowd::FULL {
             self.submit();
         }
+    }
+
+    /// Adds the shared steps to the others, by way of the staging where that pays. Returns what has to be there first.
+    fn route_shared_steps(&mut self) -> Vec<Step> {
+        let is_lone = self.count == 1 && self.running.is_empty();
+        let longest = match self.shared_steps[..] {
+            [step] if is_lone && step.length <= detour::LONGEST => {
+                self.gathered.trial = (!self.detours.take()).then(Instant::now);
+                if self.gathered.trial.is_some() { 0 } else { step.length }
+            }
+            _ if self.shared_steps.len() >= detour::WORTH_A_TURN && self.queue.can_gather() => 0,
+            _ => detour::LONGEST_IN_A_CROWD,
+        };
+        let mut first_legs = Vec::new();
+        for mut step in self.shared_steps.drain(..) {
+            while (1..=longest).contains(&step.length)
+                && let length = step.length.min(BLOCK)
+                && let Some(staged) = self.staging.take(length)
+            {
+                first_legs.push(Step { to: Side::host(staged), from: step.from, length });
+                self.steps.push(Step { to: step.to, from: Side::host(staged), length });
+                self.gathered.duties.push(Duty::GiveBack(staged));
+                step = Step {
+                    to: step.to.plus(length),
+                    from: step.from.plus(length),
+                    length: step.length - length,
+                };
+            }
+            self.steps.extend((step.length > 0).then_some(step));
+        }
+        first_legs
     }
 
     /// Half of the staging is never lent, so it comes back when the device has done its work.
@@ -242,22 +286,22 @@ impl<Q: Queue> Lane<Q> {
     }
 
     fn submit(&mut self) {
-        if self.steps.is_empty() {
+        if self.count == 0 {
             return;
         }
-        let mut outcome = Ok(());
-        if !self.first_legs.is_empty() {
+        let (first_legs, mut outcome) = (self.route_shared_steps(), Ok(()));
+        if !first_legs.is_empty() {
             // SAFETY: as below; the next batch holds what this one needs.
-            outcome = unsafe { self.queue.submit(&self.first_legs) };
+            outcome = unsafe { self.queue.submit(&first_legs, false) };
             self.running.extend(
                 outcome.is_ok().then(|| Batch { tickets: self.gathered.tickets, ..Batch::default() }),
             );
-            self.first_legs.clear();
         }
         // SAFETY: whoever added a step has vouched for its memory, and the duties hold staging and mappings.
-        let outcome = outcome.and_then(|()| unsafe { self.queue.submit(&self.steps) });
+        let outcome =
+            outcome.and_then(|()| unsafe { self.queue.submit(&self.steps, !first_legs.is_empty()) });
         self.steps.clear();
-        self.staged_bytes = 0;
+        (self.count, self.staged) = (0, (0, 0));
         let batch = mem::take(&mut self.gathered);
         match outcome {
             Ok(()) => self.running.push_back(batch),
@@ -301,9 +345,4 @@ impl<Q: Queue> Drop for Lane<Q> {
             self.poll();
         }
     }
-}
-
-/// Where a range of a peer's allocation lies in its mapping, if all of it does.
-pub fn locate(mapping: &impl Mapping, offset: u64, length: usize) -> Option<Side> {
-    (offset.checked_add(length as u64)? <= mapping.length()).then(|| mapping.start().plus(offset as usize))
 }

@@ -2,17 +2,22 @@
 //! [`Gpu`] of it.
 
 mod cache;
+mod crowd;
+mod default_stream;
 mod detour;
 mod direct;
 mod driver;
 mod engine;
 mod lane;
+mod lanes;
 mod library;
+mod sharing;
 mod staging;
 
 pub use cache::Cache;
+pub use default_stream::await_default_stream;
 pub use direct::{Aperture, Direct};
-pub use driver::{Driver, Handle, Mapping, Queue, Side, Step};
+pub use driver::{Chunk, Driver, Handle, Mapping, Queue, Side, Step};
 pub use engine::Gpu;
 pub use library::Library;
 use ucx_plugin_api::settings;
@@ -25,12 +30,19 @@ settings! {
         /// Whether RDMA adapters get device memory as a dma-buf. If not, or if that fails, they need the
         /// vendor's peer memory module.
         dma_buf: Bool = "COPY_DMABUF", "y";
+        /// Whether many copies within a device go as one launch of a kernel.
+        kernel: Bool = "COPY_KERNEL", "y";
+        /// Whether a transfer waits for the default stream, where the runtime has no other way to put it behind the
+        /// program's synchronous copies and fills. With `n` the program must synchronise after those.
+        await_default_stream: Bool = "COPY_AWAIT_DEFAULT_STREAM", "y";
+        /// The most device memory through which a context copies with one peer whose own cannot be mapped.
+        ipc_staging: Size = "IPC_STAGING_SIZE", "64M";
         /// Whether allocations of other processes stay mapped beyond the one in use.
         ipc_cache: Advisory<Bool> = "IPC_CACHE" | "IPC_CACHE_IPC_HANDLES", "y";
         /// How many allocations of other processes stay mapped, for each device.
-        ipc_cache_regions: Count<u32> = "IPC_CACHE_MAX_REGIONS", "1024";
-        /// How many bytes of them stay mapped. Memory that its owner frees is held until its mapping goes.
-        ipc_cache_size: Size = "IPC_CACHE_MAX_SIZE", "16G";
+        ipc_cache_regions: Count<u32> = "IPC_CACHE_MAX_REGIONS", "65536";
+        /// How many bytes of them stay mapped.
+        ipc_cache_size: Size = "IPC_CACHE_MAX_SIZE", "inf";
     }
 }
 

@@ -23,6 +23,13 @@ impl Library {
         Ok(Self { name, library: ManuallyDrop::new(library) })
     }
 
+    /// The library, if the process has it already.
+    pub fn if_loaded(name: &'static str) -> Option<Self> {
+        // SAFETY: nothing is loaded, so nothing runs.
+        let library = unsafe { unix::Library::open(Some(name), RTLD_NOW | libc::RTLD_NOLOAD) }.ok()?;
+        Some(Self { name, library: ManuallyDrop::new(library) })
+    }
+
     /// # Safety
     /// `F` is the function's type.
     pub unsafe fn function<F: Copy>(&self, name: &str) -> Result<F> {

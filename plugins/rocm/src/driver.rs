@@ -11,6 +11,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use ucx_gpu::{Driver, Handle};
 use ucx_plugin_api::{Allocation, DmaBuf, Location, MemoryKind, Result};
 
+use crate::hip::Hip;
 use crate::queue::HsaQueue;
 use crate::runtime::{Gpu, Machine, Runtime};
 use crate::sys::*;
@@ -59,6 +60,35 @@ impl HsaDriver {
         ids.last
     }
 
+    /// Memory that `hipMemMap` has mapped, which some runtimes know only by this question. A buffer may span
+    /// mappings, so its extent is left open.
+    fn virtual_memory(&self, address: u64) -> Option<Allocation> {
+        let get_access = self.runtime.calls.hsa_amd_vmem_get_access?;
+        let ask = |agent| {
+            let mut access = NO_ACCESS;
+            // SAFETY: it writes one enumeration. It counts the first address past a mapping as within, but no odd one.
+            (unsafe { get_access(address | 1, &mut access, agent) }, access)
+        };
+        // The runtime looks for the mapping before it looks at the agent, so host memory takes one call.
+        (ask(0).0 != HSA_STATUS_ERROR_INVALID_ALLOCATION).then_some(())?;
+        let has_access = |agent| matches!(ask(agent), (HSA_STATUS_SUCCESS, access) if access != NO_ACCESS);
+        let machine = self.runtime.machine().ok()?;
+        let mut agents = [self.usual_gpu(machine)].into_iter().chain(&machine.gpus).map(|gpu| gpu.agent);
+        agents.find(|&agent| has_access(agent)).map(|agent| self.open_ended(agent, address))
+    }
+
+    fn open_ended(&self, context: Agent, base: Address) -> Allocation {
+        self.last_used.store(context, Relaxed);
+        Allocation {
+            kind: MemoryKind::Rocm,
+            is_coherent: false,
+            context,
+            id: 0,
+            base,
+            length: u64::MAX - base,
+        }
+    }
+
     fn usual_gpu<'a>(&self, machine: &'a Machine) -> &'a Gpu {
         machine.gpu(self.last_used.load(Relaxed)).unwrap_or(&machine.gpus[0])
     }
@@ -92,6 +122,7 @@ impl Driver for HsaDriver {
         let is_from_pool = match info.kind {
             HSA_EXT_POINTER_TYPE_HSA => true,
             HSA_EXT_POINTER_TYPE_GRAPHICS | HSA_EXT_POINTER_TYPE_IPC | VIRTUAL_MEMORY_POINTER => false,
+            HSA_EXT_POINTER_TYPE_UNKNOWN => return self.virtual_memory(address),
             _ => return None,
         };
         let machine = self.runtime.machine().ok()?;
@@ -105,9 +136,25 @@ impl Driver for HsaDriver {
             let context = self.usual_gpu(machine).agent;
             return Some(Allocation { kind, is_coherent: true, context, id, base, length });
         }
+        if info.kind == VIRTUAL_MEMORY_POINTER {
+            return Some(self.open_ended(owner, address));
+        }
         self.last_used.store(owner, Relaxed);
         let id = if is_from_pool { self.id(base, MemoryKind::Rocm) } else { 0 };
         Some(Allocation { kind: MemoryKind::Rocm, is_coherent: false, context: owner, id, base, length })
+    }
+
+    fn follow_program(&self, at: &Location, may_wait: bool) {
+        if may_wait
+            && at.allocation.kind == MemoryKind::Rocm
+            && let Some(hip) = Hip::loaded()
+        {
+            hip.await_default_stream(at.address);
+        }
+    }
+
+    fn still_holds(&self, base: u64, id: u64) -> bool {
+        ids().live.get(&base).is_some_and(|live| live.0 == id)
     }
 
     /// Locked memory is left out: devices may see it at another address.
@@ -127,10 +174,11 @@ impl Driver for HsaDriver {
         Some(self.usual_gpu(machine).agent)
     }
 
-    fn allocate(&self, kind: MemoryKind, length: usize) -> Result<u64> {
+    fn allocate(&self, context: Option<u64>, kind: MemoryKind, length: usize) -> Result<u64> {
         let machine = self.runtime.machine()?;
         if kind == MemoryKind::Rocm {
-            return self.runtime.allocate(self.usual_gpu(machine).pool, length, &[]);
+            let gpu = context.and_then(|agent| machine.gpu(agent)).unwrap_or(self.usual_gpu(machine));
+            return self.runtime.allocate(gpu.pool, length, &[]);
         }
         let gpus: Vec<_> = machine.gpus.iter().map(|gpu| gpu.agent).collect();
         self.runtime.allocate(machine.host_pool, length, &gpus).inspect(|&base| _ = self.id(base, kind))
@@ -141,7 +189,7 @@ impl Driver for HsaDriver {
         unsafe { self.runtime.free(allocation.base) }
     }
 
-    fn open_queue(&self, context: u64, staging_length: usize) -> Result<HsaQueue> {
+    fn open_queue(&self, context: u64, staging_length: usize, _may_use_kernel: bool) -> Result<HsaQueue> {
         HsaQueue::new(self.runtime, context, staging_length)
     }
 

@@ -3,6 +3,7 @@
 
 mod direct;
 mod driver;
+mod hip;
 mod queue;
 mod runtime;
 mod sys;

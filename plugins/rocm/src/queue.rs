@@ -13,7 +13,12 @@ use crate::sys::*;
 const RUNNING: i64 = 1;
 
 /// Where the platform lacks atomics, engines store a signal's next value, so copies cannot share one.
-type Batch = Vec<(Step, Signal)>;
+#[derive(Default)]
+struct Batch {
+    /// Those that have not been seen to end.
+    signals: Vec<Signal>,
+    has_failed: bool,
+}
 
 pub struct HsaQueue {
     runtime: &'static Runtime,
@@ -22,14 +27,6 @@ pub struct HsaQueue {
     staging: Address,
     batches: VecDeque<Batch>,
     spare_signals: Vec<Signal>,
-}
-
-/// Whether the order of two copies matters.
-fn conflict(one: &Step, other: &Step) -> bool {
-    let meet = |a: Side, b: Side| {
-        a.address < b.address + other.length as u64 && b.address < a.address + one.length as u64
-    };
-    meet(one.to, other.to) || meet(one.to, other.from) || meet(one.from, other.to)
 }
 
 impl HsaQueue {
@@ -77,9 +74,6 @@ impl HsaQueue {
     /// As for [`Queue::submit`].
     unsafe fn start(&mut self, step: Step, batch: &mut Batch) -> Result<()> {
         let Step { to, from, length } = step;
-        let earlier = self.batches.iter().flatten();
-        earlier.filter(|(earlier, _)| conflict(earlier, &step)).for_each(|&(_, signal)| self.wait(signal));
-
         let (runtime, cpu) = (self.runtime, self.machine.cpu);
         if !self.connect(to, from) {
             // SAFETY: the caller's contract. The runtime takes this copy through the host, and waits for it.
@@ -92,12 +86,8 @@ impl HsaQueue {
         let code =
             unsafe { copy(to.address, agent(to), from.address, agent(from), length, 0, ptr::null(), signal) };
         runtime.check("start a copy", code).inspect_err(|_| self.spare_signals.push(signal))?;
-        batch.push((step, signal));
+        batch.signals.push(signal);
         Ok(())
-    }
-
-    fn recycle(&mut self, batch: Batch) {
-        self.spare_signals.extend(batch.into_iter().map(|(_, signal)| signal));
     }
 }
 
@@ -112,34 +102,29 @@ impl Queue for HsaQueue {
         true
     }
 
-    unsafe fn submit(&mut self, steps: &[Step]) -> Result<()> {
-        let mut batch = Batch::with_capacity(steps.len());
+    unsafe fn submit(&mut self, steps: &[Step], follows: bool) -> Result<()> {
+        let last = self.batches.back().filter(|_| follows);
+        last.iter().flat_map(|batch| &batch.signals).for_each(|&signal| self.wait(signal));
+        let mut batch = Batch::default();
         // SAFETY: the caller's contract.
         let started = steps.iter().try_for_each(|&step| unsafe { self.start(step, &mut batch) });
         if started.is_ok() {
             self.batches.push_back(batch);
         } else {
-            batch.iter().for_each(|&(_, signal)| self.wait(signal));
-            self.recycle(batch);
+            batch.signals.iter().for_each(|&signal| self.wait(signal));
+            self.spare_signals.extend(batch.signals);
         }
         started
     }
 
     fn take_oldest(&mut self) -> Option<Result<()>> {
-        let mut has_failed = false;
-        for &(_, signal) in self.batches.front()?.iter().rev() {
-            match self.value(signal) {
-                RUNNING => return None,
-                value => has_failed |= value != 0,
-            }
+        while let Some(&signal) = self.batches.front()?.signals.last() {
+            let value = Some(self.value(signal)).filter(|&value| value != RUNNING)?;
+            self.batches[0].has_failed |= value != 0;
+            self.spare_signals.extend(self.batches[0].signals.pop());
         }
-        let batch = self.batches.pop_front()?;
-        self.recycle(batch);
-        Some(if has_failed {
-            Err(Error::new(Status::IO_ERROR, "a ROCm device has failed a copy"))
-        } else {
-            Ok(())
-        })
+        let failure = || Err(Error::new(Status::IO_ERROR, "a ROCm device has failed a copy"));
+        self.batches.pop_front().map(|batch| if batch.has_failed { failure() } else { Ok(()) })
     }
 
     fn import(&mut self, handle: &Handle, length: u64) -> Result<Import> {
@@ -149,7 +134,8 @@ impl Queue for HsaQueue {
             (runtime.calls.hsa_amd_ipc_memory_attach)(&handle, length as usize, 1, &self.agent, &mut address)
         };
         runtime.check("map a peer's device memory", code)?;
-        let import = Import { runtime, start: Side { address, context: Some(self.agent) }, length };
+        let import =
+            Import { runtime, start: Side { address, context: Some(self.agent), base: address }, length };
         // The runtime takes the length on trust, and a copy past the real end would abort the process.
         let last = runtime.pointer_info(address.wrapping_add(length).wrapping_sub(1));
         if last.is_none_or(|last| last.kind == HSA_EXT_POINTER_TYPE_UNKNOWN || last.base != address) {

@@ -16,6 +16,7 @@ pub type IpcHandle = [u32; 8];
 pub type Visit = unsafe extern "C" fn(u64, *mut c_void) -> Code;
 
 pub const HSA_STATUS_SUCCESS: Code = 0;
+pub const HSA_STATUS_ERROR_INVALID_ALLOCATION: Code = 0x1003;
 pub const HSA_STATUS_ERROR_OUT_OF_RESOURCES: Code = 0x1008;
 
 pub const HSA_AGENT_INFO_NAME: u32 = 0;
@@ -40,6 +41,8 @@ pub const HSA_EXT_POINTER_TYPE_GRAPHICS: u32 = 3;
 pub const HSA_EXT_POINTER_TYPE_IPC: u32 = 4;
 /// Memory that is mapped with the calls for virtual memory. Runtimes that lack the value do not report it.
 pub const VIRTUAL_MEMORY_POINTER: u32 = 6;
+/// `HSA_ACCESS_PERMISSION_NONE`, since ROCm 6.0.
+pub const NO_ACCESS: u32 = 0;
 
 #[derive(Default)]
 #[repr(C)]
@@ -82,6 +85,7 @@ functions! {
         }
         optional {
             hsa_amd_portable_export_dmabuf(Address, usize, *mut i32, *mut u64);
+            hsa_amd_vmem_get_access(Address, *mut u32, Agent);
         }
     }
 }

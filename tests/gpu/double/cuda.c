@@ -4,29 +4,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
-#include "device.h"
-
-enum {
-    SUCCESS = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NOT_INITIALIZED = 3, NO_DEVICE = 100, INVALID_DEVICE = 101,
-    INVALID_CONTEXT = 201, INVALID_HANDLE = 400, NOT_READY = 600, ILLEGAL_ADDRESS = 700, NOT_SUPPORTED = 801,
-};
-enum { DEVICES = 2, SYNC_MEMOPS = 1, FROM_POOL = 2, ON_SECOND_DEVICE = 4, UNIFIED = 4 };
-
-typedef struct {
-    int device;
-    unsigned life; /* counts how often it has been destroyed */
-    bool is_active;
-} context_t;
-
-/* A stream, or an event. */
-typedef struct object {
-    context_t *context;
-    unsigned life;
-    queue_t queue;
-    struct object *stream;
-    uint64_t ticket;
-} object_t;
+#include "cuda.h"
 
 typedef struct {
     size_t x, y;
@@ -45,19 +25,24 @@ typedef struct {
     char padding[64 - sizeof(handle_t)];
 } ipc_handle_t;
 
-static bool is_started, is_forked;
+bool is_started;
+static bool is_forked;
 static context_t primaries[DEVICES] = {{.device = 0}, {.device = 1}};
-static __thread context_t *stack[16];
-static __thread int depth;
+__thread context_t *stack[16];
+__thread int depth;
 static __thread unsigned capture_mode;
 
-#define STARTED LOCKED; if (!is_started) return NOT_INITIALIZED
-#define CURRENT (depth ? stack[depth - 1] : NULL)
-#define IN_CONTEXT STARTED; if (!CURRENT || !CURRENT->is_active) return INVALID_CONTEXT
-#define ON(device) STARTED; if ((unsigned)(device) >= DEVICES) return INVALID_DEVICE
-#define WITH(object) IN_CONTEXT; if (!is_current(object)) return INVALID_HANDLE
+void charge_launch(void)
+{
+    struct timespec start, now;
+    log_event("launch");
+    clock_gettime(CLOCK_MONOTONIC, &start);
+    do
+        clock_gettime(CLOCK_MONOTONIC, &now);
+    while (now.tv_sec == start.tv_sec && now.tv_nsec < start.tv_nsec + 2000);
+}
 
-static bool is_current(const object_t *object)
+bool is_current(const object_t *object)
 {
     if (object->life != object->context->life)
         misuse("a stream or an event has outlived its context");
@@ -143,7 +128,9 @@ int cuDevicePrimaryCtxRetain(context_t **context, int device)
 
 static void destroy(context_t *context)
 {
+    drain_queue(&context->legacy);
     deallocate_all(context);
+    context->flags = 0;
     context->life++;
     context->is_active = false;
 }
@@ -181,6 +168,20 @@ int cuCtxGetDevice(int *device)
 {
     IN_CONTEXT;
     *device = CURRENT->device;
+    return SUCCESS;
+}
+
+int cuCtxGetFlags(unsigned *flags)
+{
+    IN_CONTEXT;
+    *flags = CURRENT->flags;
+    return SUCCESS;
+}
+
+int cuCtxGetStreamPriorityRange(int *least, int *greatest)
+{
+    IN_CONTEXT;
+    *least = 0, *greatest = -5;
     return SUCCESS;
 }
 
@@ -240,7 +241,10 @@ int cuPointerSetAttribute(const unsigned *value, int attribute, uintptr_t addres
     allocation_t *found = find(address, 1);
     if (!found || attribute != 6)
         return INVALID_VALUE;
+    if (found->mark & FROM_POOL)
+        return NOT_SUPPORTED;
     found->mark |= *value ? SYNC_MEMOPS : 0;
+    drain_queue(&((context_t *)found->owner)->legacy);
     return SUCCESS;
 }
 
@@ -258,6 +262,7 @@ static int take_back(uintptr_t address, unsigned kinds)
     allocation_t *found = find(address, 1);
     if (!found || found->base != address || !(kinds >> found->kind & 1))
         return INVALID_VALUE;
+    drain_queue(&CURRENT->legacy);
     deallocate(found);
     return SUCCESS;
 }
@@ -325,6 +330,25 @@ int cuStreamCreate(object_t **stream, unsigned flags)
     return create(stream, flags, 1);
 }
 
+int cuStreamCreateWithPriority(object_t **stream, unsigned flags, int priority)
+{
+    return priority > 0 ? INVALID_VALUE : cuStreamCreate(stream, flags);
+}
+
+/* These two take only the legacy stream, 1, and the thread's, 2. */
+int cuStreamIsCapturing(uintptr_t stream, unsigned *status)
+{
+    IN_CONTEXT;
+    *status = 0;
+    return stream == 1 || stream == 2 ? SUCCESS : INVALID_HANDLE;
+}
+
+int cuStreamQuery(uintptr_t stream)
+{
+    IN_CONTEXT;
+    return stream == 2 || poll_queue(&CURRENT->legacy, CURRENT->legacy.queued) ? SUCCESS : NOT_READY;
+}
+
 int cuEventCreate(object_t **event, unsigned flags)
 {
     return create(event, flags, 2);
@@ -342,8 +366,10 @@ int cuEventDestroy_v2(object_t *event) __attribute__((alias("cuStreamDestroy_v2"
 
 int cuStreamSynchronize(object_t *stream)
 {
-    if (!stream)
-        return SUCCESS;
+    if (!stream) {
+        IN_CONTEXT;
+        return drain_queue(&CURRENT->legacy), SUCCESS;
+    }
     WITH(stream);
     drain_queue(&stream->queue);
     return stream->queue.has_failed ? ILLEGAL_ADDRESS : SUCCESS;
@@ -365,21 +391,29 @@ int cuEventQuery(object_t *event)
     return event->stream && event->stream->queue.has_failed ? ILLEGAL_ADDRESS : SUCCESS;
 }
 
+/* Within a device it returns before its work is done, unless the context or a side has the flag against that. */
 int cuMemcpy(uintptr_t to, uintptr_t from, size_t length)
 {
     IN_CONTEXT;
+    const allocation_t *target = find(to, length), *source = find(from, length);
+    if (target && source && target->kind == ON_DEVICE && source->kind == ON_DEVICE &&
+        !((target->mark | source->mark) & SYNC_MEMOPS) && !(CURRENT->flags & 0x80))
+        return copy_later(&CURRENT->legacy, to, from, length), SUCCESS;
+    drain_queue(&CURRENT->legacy);
     return copy_now(to, from, length) ? SUCCESS : INVALID_VALUE;
 }
 
 int cuMemcpyAsync(uintptr_t to, uintptr_t from, size_t length, object_t *stream)
 {
     WITH(stream);
+    charge_launch();
     return copy_later(&stream->queue, to, from, length) ? SUCCESS : INVALID_VALUE;
 }
 
 int cuMemcpy2DAsync_v2(const copy_2d_t *copy, object_t *stream)
 {
     WITH(stream);
+    charge_launch();
     const rows_t *to = &copy->to, *from = &copy->from;
     bool is_valid = to->type == UNIFIED && from->type == UNIFIED && to->pitch >= to->x + copy->width &&
                     from->pitch >= from->x + copy->width;
@@ -409,6 +443,13 @@ int cuIpcCloseMemHandle(uintptr_t address)
 }
 
 #ifdef NEWEST
+/* Nothing says that it waits for what is pending. */
+int cuCtxSetFlags(unsigned flags)
+{
+    IN_CONTEXT;
+    return flags > 0xff ? INVALID_VALUE : (CURRENT->flags = flags, SUCCESS);
+}
+
 int cuIpcOpenMemHandle_v2(uintptr_t *address, ipc_handle_t handle, unsigned flags)
     __attribute__((alias("cuIpcOpenMemHandle")));
 
@@ -418,14 +459,18 @@ int cuMemGetHandleForAddressRange(int *file, uintptr_t address, size_t length, u
     return type == 1 && !flags && (*file = export_dma_buf(address, length)) >= 0 ? SUCCESS : INVALID_VALUE;
 }
 
-/* The copies of a batch have no order, so these go backwards. */
+/* The copies of a batch have no order, so these go backwards. Each within a device is a launch of its own. */
 int cuMemcpyBatchAsync_v2(const uintptr_t *to, const uintptr_t *from, const size_t *lengths, size_t count,
                           const unsigned (*attributes)[6], const size_t *firsts, size_t groups, object_t *stream)
 {
     WITH(stream);
     bool is_valid = count && groups == 1 && firsts[0] == 0 && attributes[0][0] == 1;
-    while (is_valid && count--)
+    charge_launch();
+    while (is_valid && count--) {
         is_valid = copy_later(&stream->queue, to[count], from[count], lengths[count]);
+        if (is_valid && find(to[count], 1)->kind != PINNED && find(from[count], 1)->kind != PINNED)
+            charge_launch();
+    }
     return is_valid ? SUCCESS : INVALID_VALUE;
 }
 #endif

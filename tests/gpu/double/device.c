@@ -16,6 +16,7 @@ struct late_copy {
     uint64_t to_id, from_id;
     size_t length;
     struct late_copy *next;
+    const uint64_t *entry;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -198,11 +199,16 @@ bool copy_later(queue_t *queue, uintptr_t to, uintptr_t from, size_t length)
               : target->kind == PINNED                             ? "load"
                                                                    : "device-copy");
     struct late_copy *copy = malloc(sizeof(*copy));
-    *copy = (struct late_copy){to, from, target->id, source->id, length, NULL};
+    *copy = (struct late_copy){to, from, target->id, source->id, length, NULL, NULL};
     *(queue->first ? &queue->last->next : &queue->first) = copy;
     queue->last = copy;
     queue->queued++;
     return true;
+}
+
+bool copy_listed(queue_t *queue, const uint64_t entry[3])
+{
+    return copy_later(queue, entry[0], entry[1], entry[2]) && (queue->last->entry = entry);
 }
 
 static void run_until(queue_t *queue, uint64_t ticket)
@@ -212,6 +218,8 @@ static void run_until(queue_t *queue, uint64_t ticket)
         allocation_t *target = find(copy->to, copy->length), *source = find(copy->from, copy->length);
         if (!target || !source || target->id != copy->to_id || source->id != copy->from_id)
             misuse("memory was freed or unmapped under a copy");
+        if (copy->entry && memcmp(copy->entry, (uint64_t[]){copy->to, copy->from, copy->length}, 24) != 0)
+            misuse("a list was changed under its kernel");
         queue->has_failed |= has_fault("failing-copies");
         if (!queue->has_failed)
             memmove(shadow_of(target, copy->to), shadow_of(source, copy->from), copy->length);

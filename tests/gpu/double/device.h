@@ -66,6 +66,8 @@ typedef struct {
 
 /* False unless each side lies within one allocation: the device cannot reach pageable memory. */
 bool copy_later(queue_t *queue, uintptr_t to, uintptr_t from, size_t length);
+/* The same for an entry of to, from and length, which must not change until the copy is done. */
+bool copy_listed(queue_t *queue, const uint64_t entry[3]);
 /* Whether the first `ticket` copies are done. They are done only when this has been asked a few times. */
 bool poll_queue(queue_t *queue, uint64_t ticket);
 void drain_queue(queue_t *queue);

@@ -16,6 +16,7 @@ enum { CPU = 1, FIRST_GPU, LAST_GPU };
 /* A pool's handle is its agent's, times POOLS, plus one of these. */
 enum { GROUP, FINE, COARSE, POOLS };
 #define BIT(agent) (1u << (agent))
+#define VIRTUAL BIT(LAST_GPU + 1)
 #define OWNER(allocation) ((uintptr_t)(allocation)->owner)
 
 typedef struct {
@@ -213,7 +214,8 @@ hsa_status_t hsa_amd_pointer_info(const void *address, hsa_amd_pointer_info_t *i
         return HSA_STATUS_ERROR_INVALID_ARGUMENT;
     allocation_t *found = find((uintptr_t)address, 1);
     *info = (hsa_amd_pointer_info_t){.size = sizeof(*info), .type = HSA_EXT_POINTER_TYPE_UNKNOWN};
-    if (!found)
+    /* Like ROCm 6.2, it does not know virtual memory here. */
+    if (!found || found->mark & VIRTUAL)
         return HSA_STATUS_SUCCESS;
     /* Runtimes that share memory as dma-bufs take imports for graphics memory. */
     info->type = found->kind != IMPORTED ? HSA_EXT_POINTER_TYPE_HSA
@@ -352,4 +354,61 @@ hsa_status_t hsa_amd_portable_export_dmabuf(const void *address, size_t size, in
     *offset = (uintptr_t)address - allocation->base;
     *file = export_dma_buf(allocation->base, (allocation->length + 4095) & ~4095ul);
     return *file < 0 ? HSA_STATUS_ERROR_INVALID_ALLOCATION : HSA_STATUS_SUCCESS;
+}
+
+/* Virtual memory, new in ROCm 6.0. A reservation has its memory from the start, and each mapping is a whole one. */
+hsa_status_t hsa_amd_vmem_address_reserve(void **value, size_t size, uint64_t wanted, uint64_t flags)
+{
+    STARTED;
+    allocation_t *made = wanted || flags ? NULL : allocate(ON_DEVICE, size, (void *)FIRST_GPU);
+    if (!made)
+        return HSA_STATUS_ERROR_OUT_OF_RESOURCES;
+    made->mark = VIRTUAL;
+    ANSWER(void *, (void *)made->base);
+}
+
+hsa_status_t hsa_amd_vmem_address_free(void *address, size_t size)
+{
+    STARTED;
+    deallocate(find((uintptr_t)address, size));
+    return HSA_STATUS_SUCCESS;
+}
+
+hsa_status_t hsa_amd_vmem_handle_create(hsa_amd_memory_pool_t pool, size_t size, int type, uint64_t flags, uint64_t *value)
+{
+    ANSWER(uint64_t, type == 1 && !flags ? pool.handle + size : 0);
+}
+
+hsa_status_t hsa_amd_vmem_handle_release(uint64_t handle)
+{
+    return handle ? HSA_STATUS_SUCCESS : HSA_STATUS_ERROR_INVALID_ALLOCATION;
+}
+
+hsa_status_t hsa_amd_vmem_unmap(void *address, size_t size)
+{
+    STARTED;
+    return find((uintptr_t)address, size) ? HSA_STATUS_SUCCESS : HSA_STATUS_ERROR_INVALID_ALLOCATION;
+}
+
+hsa_status_t hsa_amd_vmem_map(void *address, size_t size, size_t offset, uint64_t handle, uint64_t flags)
+{
+    return offset || !handle || flags ? HSA_STATUS_ERROR_INVALID_ARGUMENT : hsa_amd_vmem_unmap(address, size);
+}
+
+hsa_status_t hsa_amd_vmem_set_access(void *address, size_t size, const uint64_t (*access)[2], size_t count)
+{
+    STARTED;
+    while (count--)
+        find((uintptr_t)address, size)->mark |= BIT(access[count][1]);
+    return HSA_STATUS_SUCCESS;
+}
+
+hsa_status_t hsa_amd_vmem_get_access(const char *address, int *value, hsa_agent_t agent)
+{
+    STARTED;
+    const allocation_t *found = find((uintptr_t)address, 1) ?: find((uintptr_t)address - 1, 1);
+    if (!found || !(found->mark & VIRTUAL))
+        return HSA_STATUS_ERROR_INVALID_ALLOCATION;
+    VALID(agent);
+    ANSWER(int, found->mark & BIT(agent.handle) ? 3 : 0);
 }

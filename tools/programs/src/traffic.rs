@@ -36,6 +36,7 @@ pub struct Traffic<'a> {
     /// With `-r recv_data`, how many bytes have come that are not yet counted as a message, and to check
     /// them, the bytes.
     streamed: (usize, VecDeque<u8>),
+    events: VecDeque<Event>,
 }
 
 #[cold]
@@ -68,6 +69,7 @@ impl<'a> Traffic<'a> {
             receives,
             posted,
             streamed,
+            events: VecDeque::new(),
         }
     }
 
@@ -107,6 +109,10 @@ impl<'a> Traffic<'a> {
                 self.idle()?;
             }
             is_idle = self.worker.progress() == 0;
+            // What has come behind an active message waits until that is taken.
+            while let Some(event) = self.worker.next_event() {
+                self.events.push_back(event);
+            }
         }
     }
 
@@ -334,12 +340,17 @@ impl<'a> Traffic<'a> {
         }
     }
 
+    #[inline]
+    fn next_event(&mut self) -> Option<Event> {
+        self.events.pop_front().or_else(|| self.worker.next_event())
+    }
+
     /// Takes message `number` if it has not been taken, and whichever of the next have come.
     fn take_active_messages(&mut self, number: u64) -> Result {
         while self.posted < number + self.shape.window as u64 {
             let event = match self.posted == number {
-                true => Some(self.until(|this| this.worker.next_event())?),
-                false => self.worker.next_event(),
+                true => Some(self.until(|this| this.next_event())?),
+                false => self.next_event(),
             };
             let mut message = match event {
                 Some(Event::Active(message)) => message,

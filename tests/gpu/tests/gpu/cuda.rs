@@ -4,11 +4,16 @@ use testkit::{Run, compile, scratch};
 use ucx_gpu_tests::{DATA_CASES, MEMORY_SOURCES, Machine};
 use ucx_system_tests::{force_ucx, job_is_right, passes};
 
-const SOURCES: &[&str] = &["cuda.c", "device.c"];
+pub const SOURCES: &[&str] = &["cuda.c", "cuda_kernel.c", "cuda_virtual.c", "device.c"];
 const CUDA_MEMORY: &str = "tests/conformance/memory_cuda.c";
 
-fn machine() -> Machine {
+pub fn machine() -> Machine {
     Machine::bare().with("libcuda.so.1", "cuda-double.so", SOURCES, &["-DNEWEST"])
+}
+
+/// It has the calls of CUDA 11.0.
+pub fn old_machine() -> Machine {
+    Machine::bare().with("libcuda.so.1", "cuda-11-double.so", SOURCES, &[])
 }
 
 #[test]
@@ -53,12 +58,10 @@ fn peers_on_one_host_copy_for_themselves_whatever_carries_their_messages() {
 }
 
 #[test]
-fn a_sender_writes_to_the_receivers_device_what_cannot_be_exported() {
-    for memory in ["cuda,cuda-pinned", "cuda,cuda-async"] {
-        let machine = machine();
-        passes(machine.suite("all", memory).arg("gpu_reused_buffer"));
-        assert_eq!([machine.count("peer-copy"), machine.count("store")], [20, 0], "{memory}");
-    }
+fn a_sender_writes_from_pinned_memory_to_the_receivers_device() {
+    let machine = machine();
+    passes(machine.suite("all", "cuda,cuda-pinned").arg("gpu_reused_buffer"));
+    assert_eq!([machine.count("peer-copy"), machine.count("store")], [20, 0]);
 }
 
 #[test]
@@ -86,14 +89,15 @@ fn within_one_worker() {
 
 #[test]
 fn every_kind_of_allocation() {
-    for memory in ["cuda-managed", "cuda-async,cuda", "cuda-pinned,cuda-async", "cuda-last,cuda"] {
+    let mixed = ["cuda-async,cuda", "cuda-pinned,cuda-async", "cuda-last,cuda", "cuda-vmm-private,cuda-last"];
+    for memory in ["cuda-managed", "cuda-vmm"].into_iter().chain(mixed) {
         passes(machine().suite("all", memory).args(DATA_CASES));
     }
 }
 
 #[test]
 fn the_oldest_driver_and_the_least_staging() {
-    let machine = Machine::bare().with("libcuda.so.1", "cuda-11-double.so", SOURCES, &[]);
+    let machine = old_machine();
     let mut suite = machine.suite("sm,self,cuda_copy", "cuda");
     passes(suite.env("UCX_CUDA_COPY_STAGING_SIZE", "1").args(DATA_CASES));
     assert_eq!(machine.count("export"), 0);
@@ -111,6 +115,33 @@ fn denied_ipc_falls_back_on_the_host() {
         );
         assert_eq!(machine.count("peer-copy"), 0);
     }
+}
+
+#[test]
+fn transfers_follow_the_programs_synchronous_copies() {
+    for (machine, transports) in [(machine(), "all"), (machine(), "tcp,cuda_copy"), (old_machine(), "all")] {
+        for memory in
+            ["cuda", "cuda-async,host", "host,cuda-async", "cuda-vmm,host", "host,cuda-vmm", "cuda-vmm"]
+        {
+            passes(machine.suite(transports, memory).arg("gpu_transfers_follow_synchronous_copies"));
+        }
+    }
+}
+
+#[test]
+fn where_ucx_tls_leaves_cuda_out_device_memory_is_refused_and_managed_memory_is_the_hosts() {
+    let machine = machine();
+    for (case, memory) in
+        [("gpu_reused_buffer", "cuda"), ("gpu_reused_buffer", "cuda-vmm"), ("rma_mapped_memory", "cuda")]
+    {
+        let run = machine.suite("sm,self", memory).arg(case).finish().failure();
+        let output = run.to_string();
+        assert!(
+            output.contains("cuda_copy is left out by UCX_TLS") && output.contains("Unsupported"),
+            "{run}"
+        );
+    }
+    passes(machine.suite("sm,self", "cuda-managed").args(["gpu_reused_buffer", "rma_mapped_memory"]));
 }
 
 #[test]

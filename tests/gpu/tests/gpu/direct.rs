@@ -4,10 +4,10 @@ use testkit::Run;
 use ucx_gpu_tests::{DATA_CASES, Machine};
 use ucx_system_tests::passes;
 
-use crate::rocm;
+use crate::{cuda, rocm};
 
 fn with_gdrcopy() -> Machine {
-    let sources = ["cuda.c", "gdrapi.c", "device.c"];
+    let sources = [cuda::SOURCES, &["gdrapi.c"]].concat();
     let machine = Machine::with_switches(rocm::SWITCHES);
     machine
         .with("libcuda.so.1", "gdrcopy-double.so", &sources, &["-DNEWEST"])

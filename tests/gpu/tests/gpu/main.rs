@@ -3,3 +3,4 @@
 mod cuda;
 mod direct;
 mod rocm;
+mod sharing;

@@ -55,8 +55,24 @@ fn device_to_host_over_tcp() {
 
 #[test]
 fn every_kind_of_allocation() {
-    for memory in ["rocm-managed", "rocm-pinned,rocm", "rocm-last,rocm-each"] {
+    for memory in ["rocm-managed", "rocm-pinned,rocm", "rocm-last,rocm-each", "rocm-vmm"] {
         passes(machine().suite(SHARED_MEMORY, memory).args(DATA_CASES));
+    }
+}
+
+#[test]
+fn transfers_follow_the_programs_synchronous_copies() {
+    let machine = machine().with("libamdhip64.so", "hip-double.so", &["hip.c"], &[]);
+    for memory in ["rocm-hip,host", "host,rocm-hip"] {
+        passes(machine.suite(SHARED_MEMORY, memory).arg("gpu_transfers_follow_synchronous_copies"));
+    }
+}
+
+#[test]
+fn puts_and_gets_need_no_call_by_the_owner() {
+    for memory in ["rocm", "rocm-vmm"] {
+        let cases = ["shared_gpu_owner_*", "shared_gpu_blocks_*"];
+        passes(machine().suite(SHARED_MEMORY, memory).env("BLOCK_SIZE", "4999").args(cases));
     }
 }
 

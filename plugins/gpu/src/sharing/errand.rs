@@ -1,0 +1,98 @@
+//! Copies that need an owner's server, from their start until the core ends them.
+
+use foldhash::HashMap;
+use ucx_plugin_api::{Copies, Progress, Relay, Status, Ticket};
+
+use super::Access;
+use super::offer::Offer;
+use crate::driver::{Driver, Side, Step};
+use crate::lanes::Lanes;
+
+pub struct Errand {
+    /// The part that is left.
+    pub access: Access,
+    pub lease: u64,
+    pub has_chunks: bool,
+    /// How many of its steps are known, and have not been started.
+    pub planned: usize,
+    pub copies: Copies,
+    device: u64,
+    failure: Option<Status>,
+}
+
+impl Errand {
+    fn is_waiting(&self) -> bool {
+        self.access.length > 0 && self.failure.is_none()
+    }
+
+    /// The step for the first bytes of what is left.
+    pub fn step(&self, far: Side, length: usize) -> Step {
+        Step::between(self.access.near, self.access.direction, far, length)
+    }
+
+    pub fn skip(&mut self, count: usize) {
+        let Access { near, remote, length, .. } = &mut self.access;
+        (*near, *remote, *length) = (near.plus(count), remote.wrapping_add(count as u64), *length - count);
+    }
+
+    /// # Safety
+    /// The step is one of this errand's, and its far side stays valid until the ticket has ended.
+    pub unsafe fn start<D: Driver>(&mut self, lanes: &mut Lanes<D>, context: u64, step: Step) -> Ticket {
+        let opened = lanes.open(context).inspect_err(|&status| self.failure = Some(status));
+        let Ok((lane, ticket, driver)) = opened else { return Ticket::default() };
+        // SAFETY: the caller's contract, and that of `Errands::add`.
+        unsafe { lane.copy(driver, ticket, step, Some(self.device)) };
+        self.copies.add(ticket);
+        ticket
+    }
+
+    pub fn outcome(&self, progress: Progress) -> Option<Result<(), Status>> {
+        let copied = self.copies.outcome(progress).filter(|_| !self.is_waiting() && self.planned == 0)?;
+        Some(self.failure.map_or(copied, Err))
+    }
+}
+
+#[derive(Default)]
+pub struct Errands {
+    all: HashMap<Relay, Errand>,
+    last: Relay,
+}
+
+impl Errands {
+    /// # Safety
+    /// The near side stays valid until the errand has been removed and its copies have ended.
+    pub unsafe fn add(&mut self, offer: &Offer, access: Access) -> Relay {
+        let (Offer { lease, device, epoch, .. }, copies) = (*offer, Copies::default());
+        self.last.0 += 1;
+        self.all.insert(
+            self.last,
+            Errand { access, lease, has_chunks: epoch != 0, planned: 0, copies, device, failure: None },
+        );
+        self.last
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
+    pub fn get(&self, relay: Relay) -> Option<&Errand> {
+        self.all.get(&relay)
+    }
+
+    pub fn get_mut(&mut self, relay: Relay) -> Option<&mut Errand> {
+        self.all.get_mut(&relay)
+    }
+
+    /// The errand, if it has bytes left.
+    pub fn waiting(&mut self, relay: Relay) -> Option<&mut Errand> {
+        self.get_mut(relay).filter(|errand| errand.is_waiting())
+    }
+
+    pub fn fail(&mut self, relay: Relay, status: Status) {
+        self.waiting(relay).into_iter().for_each(|errand| errand.failure = Some(status));
+    }
+
+    pub fn remove(&mut self, relay: Relay) -> Option<Errand> {
+        self.all.remove(&relay)
+    }
+}

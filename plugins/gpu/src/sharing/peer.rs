@@ -1,0 +1,388 @@
+//! One context's dealings with one owner's server: the errands that wait for it, and the mappings that it may outdate.
+//!
+//! Errands that cannot be mapped go in rounds. The bytes of puts are copied to the area, the server does its copies, and
+//! the bytes of gets are copied out. Only this side touches the program's memory, so an errand can be given up at any time.
+
+use std::collections::VecDeque;
+use std::mem;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use ucx_plugin_api::{Allocation, Copies, Direction, Relay, Status, log};
+
+use super::Access;
+use super::area::Area;
+use super::channel::{Channel, Piece, topic, verdict};
+use super::errand::Errands;
+use super::offer::Offer;
+use crate::crowd::{self, Crowd};
+use crate::driver::{Driver, Mapping, Queue, Step};
+use crate::lanes::Lanes;
+
+const LEAST_AREA: usize = 2 << 20;
+/// A piece is aligned in the area as it is in the owner's memory, which lets a kernel copy whole words.
+const ALIGNMENT: usize = 16;
+const CHECKED_AT_ONCE: usize = 4096;
+/// Where nobody can be asked, a mapping goes when it has not been used for this many sweeps.
+const UNUSED_SWEEPS: u32 = 10;
+
+/// What must not be dropped under the lock.
+pub type Garbage = Vec<Box<dyn Send>>;
+
+type Mapped<D> = <<D as Driver>::Queue as Queue>::Mapping;
+
+#[derive(Clone, Copy)]
+enum Phase {
+    Idle,
+    Opening,
+    Filling(Copies),
+    Asking,
+    Draining(Copies),
+}
+
+pub struct Peer<D: Driver> {
+    /// They own its plain allocations and its chunks in the lane's cache.
+    process: u64,
+    server: u64,
+    context: u64,
+    /// `None` if the server is out of reach, or gone.
+    channel: Option<Channel>,
+
+    queue: VecDeque<Relay>,
+    /// Steps to and from chunks. They wait while more chunks are being mapped, so as to leave as one batch.
+    planned: Vec<(Relay, Step, Arc<Mapped<D>>)>,
+    crowd: Crowd,
+    phase: Phase,
+    round: Vec<(Relay, Piece)>,
+    area: Option<Area<D>>,
+    /// Each is cleared by the first refusal.
+    may_map_chunks: bool,
+    may_stage_on_device: bool,
+
+    epoch: u64,
+    is_checking: bool,
+    next_to_check: u64,
+    freed: Vec<[u64; 2]>,
+    /// Sweeps until mappings go that are unused since that time.
+    expiry: (u32, u64),
+    garbage: Garbage,
+}
+
+impl<D: Driver> Peer<D> {
+    pub fn connect(offer: &Offer, context: u64) -> Self {
+        let complain = |error: &_| log!(Diag, "cannot reach the process that owns some GPU memory: {error}");
+        Self {
+            process: offer.process,
+            server: offer.server,
+            context,
+            channel: Channel::connect(offer.server).inspect_err(complain).ok(),
+            queue: VecDeque::new(),
+            planned: Vec::new(),
+            crowd: Crowd::default(),
+            phase: Phase::Idle,
+            round: Vec::new(),
+            area: None,
+            may_map_chunks: true,
+            may_stage_on_device: true,
+            epoch: 0,
+            is_checking: false,
+            next_to_check: 0,
+            freed: Vec::new(),
+            expiry: (UNUSED_SWEEPS, 0),
+            garbage: Garbage::new(),
+        }
+    }
+
+    pub fn is(&self, offer: &Offer, context: u64) -> bool {
+        (self.process, self.server, self.context) == (offer.process, offer.server, context)
+    }
+
+    /// # Safety
+    /// The near side stays valid until the errand has been removed and its copies have ended.
+    pub unsafe fn add(
+        &mut self,
+        lanes: &mut Lanes<D>,
+        errands: &mut Errands,
+        offer: &Offer,
+        access: Access,
+    ) -> Result<Relay, Status> {
+        self.channel.as_ref().ok_or(Status::UNREACHABLE)?;
+        let has_chunks = offer.epoch != 0 && self.may_map_chunks;
+        if !has_chunks && self.area.is_none() {
+            self.prepare_area(lanes, access.length)?;
+        }
+        self.note_epoch(lanes, offer.epoch);
+        // SAFETY: the caller's contract.
+        let relay = unsafe { errands.add(offer, access) };
+        self.queue.push_back(relay);
+        if has_chunks && matches!(self.phase, Phase::Idle) {
+            self.copy_chunks(lanes, errands);
+        }
+        Ok(relay)
+    }
+
+    pub fn advance(&mut self, lanes: &mut Lanes<D>, errands: &mut Errands) {
+        match self.phase {
+            Phase::Opening | Phase::Asking => self.receive(lanes, errands),
+            Phase::Filling(copies) => match copies.outcome(lanes.progress()) {
+                Some(Ok(())) => self.ask(errands),
+                Some(Err(status)) => self.fail_round(errands, status),
+                None => {}
+            },
+            Phase::Draining(copies) if copies.outcome(lanes.progress()).is_none() => {}
+            Phase::Idle | Phase::Draining(_) => {
+                self.phase = Phase::Idle;
+                self.copy_chunks(lanes, errands);
+                if matches!(self.phase, Phase::Idle)
+                    && !self.queue.is_empty()
+                    && self.crowd.may_leave(self.queue.len())
+                {
+                    self.begin_round(lanes, errands);
+                }
+            }
+        }
+    }
+
+    fn send(&mut self, errands: &mut Errands, words: impl IntoIterator<Item = u64>, has_area: bool) {
+        let file = self.area.as_ref().filter(|_| has_area).and_then(|area| area.describe().1);
+        if self.channel.as_ref().is_none_or(|channel| channel.send(words, file).is_err()) {
+            self.lose(errands);
+        }
+    }
+
+    fn receive(&mut self, lanes: &mut Lanes<D>, errands: &mut Errands) {
+        while let Some(received) = self.channel.as_mut().and_then(|channel| channel.receive().transpose()) {
+            let Ok((words, file)) = received else { return self.lose(errands) };
+            match (&words[..], self.phase) {
+                (&[topic::COPY, verdict, ref refused @ ..], Phase::Asking) => {
+                    self.end_round(lanes, errands, verdict, refused)
+                }
+                (&[topic::OPEN, ref chunk @ ..], Phase::Opening) => {
+                    self.map_chunk(lanes, errands, chunk, file)
+                }
+                (&[topic::CHECK, epoch, ref freed @ ..], _) => {
+                    self.note_epoch(lanes, epoch);
+                    self.freed.extend(freed.as_chunks().0);
+                    self.is_checking = false;
+                }
+                _ => self.lose(errands),
+            }
+        }
+    }
+
+    /// The server has gone, and so has all that its process had allocated.
+    fn lose(&mut self, errands: &mut Errands) {
+        self.queue.drain(..).for_each(|relay| errands.fail(relay, Status::CONNECTION_RESET));
+        (self.channel, self.expiry) = (None, (0, u64::MAX));
+        self.phase = match self.phase {
+            Phase::Filling(copies) | Phase::Draining(copies) => Phase::Draining(copies),
+            _ => Phase::Idle,
+        };
+    }
+
+    fn note_epoch(&mut self, lanes: &mut Lanes<D>, epoch: u64) {
+        if epoch > self.epoch {
+            self.epoch = epoch;
+            let lane = lanes.iter_mut().find(|lane| lane.context == self.context);
+            self.garbage.push(Box::new(lane.map(|lane| lane.imports.take_unused(self.server, u64::MAX))));
+        }
+    }
+
+    fn copy_chunks(&mut self, lanes: &mut Lanes<D>, errands: &mut Errands) {
+        self.plan_chunks(lanes, errands);
+        if matches!(self.phase, Phase::Opening) && self.planned.len() < crowd::FULL {
+            return;
+        }
+        for (relay, step, mapping) in self.planned.drain(..) {
+            let Some(errand) = errands.get_mut(relay) else { continue };
+            errand.planned -= 1;
+            // SAFETY: the step lies in the mapping, which is kept.
+            unsafe { errand.start(lanes, self.context, step) };
+            lanes
+                .iter_mut()
+                .filter(|lane| lane.context == self.context)
+                .for_each(|lane| lane.keep(mapping.clone()));
+        }
+    }
+
+    /// Takes the first errands for as long as their chunks are mapped, and asks for the first that is not.
+    fn plan_chunks(&mut self, lanes: &mut Lanes<D>, errands: &mut Errands) {
+        while let Some(&relay) = self.queue.front() {
+            let Some(errand) = errands.waiting(relay) else {
+                self.queue.pop_front();
+                continue;
+            };
+            let (Access { remote, length, .. }, lease) = (errand.access, errand.lease);
+            if !(errand.has_chunks && self.may_map_chunks) {
+                return;
+            }
+            let found =
+                lanes.open(self.context).ok().and_then(|(lane, ..)| lane.imports.find(self.server, remote));
+            let Some((base, Ok(mapping))) = found else {
+                self.phase = Phase::Opening;
+                return self.send(errands, [topic::OPEN, lease, remote], false);
+            };
+            let length = length.min((mapping.length() - (remote - base)) as usize);
+            self.planned.push((
+                relay,
+                errand.step(mapping.start().plus((remote - base) as usize), length),
+                mapping.clone(),
+            ));
+            errand.planned += 1;
+            errand.skip(length);
+        }
+    }
+
+    fn map_chunk(
+        &mut self,
+        lanes: &mut Lanes<D>,
+        errands: &mut Errands,
+        chunk: &[u64],
+        mut file: Option<OwnedFd>,
+    ) {
+        self.phase = Phase::Idle;
+        let &[epoch, base, length] = chunk else {
+            // If the lease has ended, the round says so.
+            let first = self.queue.front().and_then(|&relay| errands.waiting(relay));
+            return first.into_iter().for_each(|errand| errand.has_chunks = false);
+        };
+        self.note_epoch(lanes, epoch);
+        if epoch == self.epoch {
+            let chunk = Allocation { id: epoch, base, length, ..Allocation::default() };
+            let open =
+                |queue: &mut D::Queue| queue.import_chunk(file.take().ok_or(Status::EXCEEDS_LIMIT)?, length);
+            self.may_map_chunks = lanes
+                .open(self.context)
+                .and_then(|(lane, ..)| lane.import(self.server, &chunk, open))
+                .is_ok();
+            self.copy_chunks(lanes, errands);
+        }
+    }
+
+    /// Sees to an area, which grows with the rounds. No copy uses the old one.
+    fn prepare_area(&mut self, lanes: &Lanes<D>, wanted: usize) -> Result<(), Status> {
+        let (setup, old) = (&lanes.setup, self.area.take_if(|area| !area.is_alive()));
+        let length =
+            wanted.min(setup.options.ipc_staging).clamp(LEAST_AREA, 1 << 30).next_multiple_of(LEAST_AREA);
+        let length = length.next_power_of_two().min(setup.options.ipc_staging.max(length));
+        self.garbage.extend(old.map(|old| Box::new(old) as _));
+        if self.may_stage_on_device && self.area.as_ref().is_none_or(|area| area.length() < length) {
+            match Area::on_device(setup, self.context, length) {
+                Ok(area) => self.garbage.extend(self.area.replace(area).map(|old| Box::new(old) as _)),
+                Err(error) => {
+                    log!(Diag, "{error}; copies with a peer's GPU memory get no more room on the device");
+                    self.may_stage_on_device = false;
+                }
+            }
+        }
+        if self.area.is_none() {
+            let area = Area::on_host(setup, self.context, setup.options.staging_length());
+            self.area = Some(area.inspect_err(|error| log!(Diag, "{error}")).map_err(|error| error.status)?);
+        }
+        Ok(())
+    }
+
+    fn begin_round(&mut self, lanes: &mut Lanes<D>, errands: &mut Errands) {
+        let mut staged = Vec::new();
+        for &relay in self.queue.iter().take(crowd::FULL) {
+            let errand = errands.waiting(relay).filter(|errand| !(errand.has_chunks && self.may_map_chunks));
+            staged.extend(errand.map(|errand| (relay, errand.lease, errand.access)));
+        }
+        let wanted = staged.iter().fold(0, |sum: usize, (.., access)| sum.saturating_add(access.length));
+        let prepared = self.prepare_area(lanes, wanted);
+        let (Ok(()), Some(area)) = (prepared, &self.area) else {
+            return staged.iter().for_each(|&(relay, ..)| errands.fail(relay, Status::NO_MEMORY));
+        };
+        let (mut offset, mut copies) = (0, Copies::default());
+        for (relay, lease, Access { direction, remote, length, .. }) in staged {
+            offset += (remote as usize).wrapping_sub(offset) % ALIGNMENT;
+            let (length, is_put) =
+                (length.min(area.length().saturating_sub(offset)), direction == Direction::ToPeer);
+            let Some(errand) = errands.waiting(relay).filter(|_| length > 0) else { break };
+            if is_put {
+                // SAFETY: the piece lies in the area, which is not replaced before the round has ended.
+                copies.add(unsafe {
+                    errand.start(lanes, self.context, errand.step(area.start().plus(offset), length))
+                });
+            }
+            self.round.push((relay, [lease, remote, offset as u64, length as u64, is_put.into()]));
+            offset += length;
+        }
+        self.phase = Phase::Filling(copies);
+        self.advance(lanes, errands);
+    }
+
+    fn ask(&mut self, errands: &mut Errands) {
+        self.round.retain(|&(relay, _)| errands.waiting(relay).is_some());
+        let area = self.area.iter().flat_map(|area| area.describe().0);
+        let words: Vec<_> = [topic::COPY]
+            .into_iter()
+            .chain(area)
+            .chain(self.round.iter().flat_map(|piece| piece.1))
+            .collect();
+        self.phase = Phase::Asking;
+        self.send(errands, words, true);
+    }
+
+    fn fail_round(&mut self, errands: &mut Errands, status: Status) {
+        self.round.drain(..).for_each(|(relay, _)| errands.fail(relay, status));
+        self.phase = Phase::Idle;
+    }
+
+    fn end_round(&mut self, lanes: &mut Lanes<D>, errands: &mut Errands, verdict: u64, refused: &[u64]) {
+        let start = match (verdict, &self.area) {
+            (verdict::COPIED, Some(area)) => area.start(),
+            (verdict::OUT_OF_REACH, Some(Area::Device(_))) => {
+                self.garbage.push(Box::new(self.area.take()));
+                (self.may_stage_on_device, self.phase) = (false, Phase::Idle);
+                return self.round.clear();
+            }
+            _ => return self.fail_round(errands, Status::IO_ERROR),
+        };
+        let refused = refused.iter().filter_map(|&number| self.round.get(number as usize));
+        refused.for_each(|&(relay, _)| errands.fail(relay, Status::INVALID_ADDR));
+        let mut copies = Copies::default();
+        for (relay, [_, _, offset, length, is_put]) in self.round.drain(..) {
+            let Some(errand) = errands.waiting(relay) else { continue };
+            if is_put == 0 {
+                let step = errand.step(start.plus(offset as usize), length as usize);
+                // SAFETY: as in `begin_round`.
+                copies.add(unsafe { errand.start(lanes, self.context, step) });
+            }
+            errand.skip(length as usize);
+        }
+        self.phase = Phase::Draining(copies);
+    }
+
+    /// Takes out the mappings of what the owner has freed, and asks again. Returns whether the peer is still needed.
+    pub fn sweep(&mut self, lanes: &mut Lanes<D>, errands: &mut Errands, garbage: &mut Garbage) -> bool {
+        self.receive(lanes, errands);
+        garbage.append(&mut self.garbage);
+        let is_copying = !self.planned.is_empty()
+            || matches!(self.phase, Phase::Draining(copies) if copies.outcome(lanes.progress()).is_none());
+        let Some(lane) = lanes.iter_mut().find(|lane| lane.context == self.context) else {
+            return self.channel.is_some();
+        };
+        let imports = &mut lane.imports;
+        garbage.extend(self.freed.drain(..).map(|freed| Box::new(imports.take(self.process, freed)) as _));
+        if self.channel.is_none() {
+            let (left, since) = self.expiry;
+            self.expiry = left.checked_sub(1).map_or((UNUSED_SWEEPS, imports.now()), |left| (left, since));
+            if left > 0 {
+                return true;
+            }
+            garbage.extend(
+                [self.process, self.server].map(|owner| Box::new(imports.take_unused(owner, since)) as _),
+            );
+            return is_copying || imports.list(self.process, 0).next().is_some();
+        }
+        let mapped: Vec<_> = imports.list(self.process, self.next_to_check).take(CHECKED_AT_ONCE).collect();
+        let has_any =
+            self.next_to_check != 0 || !mapped.is_empty() || imports.list(self.server, 0).next().is_some();
+        if has_any && !mem::replace(&mut self.is_checking, true) {
+            self.next_to_check = mapped.get(CHECKED_AT_ONCE - 1).map_or(0, |last| last[0]);
+            self.send(errands, [topic::CHECK].into_iter().chain(mapped.into_iter().flatten()), false);
+        }
+        true
+    }
+}
