@@ -1,5 +1,6 @@
 //! The `build` command: from plans to a folder of repositories.
 
+use std::collections::HashMap;
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
@@ -7,7 +8,7 @@ use anyhow::{Result, ensure};
 
 use crate::changelog::Changelog;
 use crate::compile::{self, Compiler};
-use crate::format::{self, Context, deb_repository, file_url, rpm_repository};
+use crate::format::{self, Context, deb_repository, file_url, rpm};
 use crate::host::Need;
 use crate::index::{Index, Repository};
 use crate::output::Draft;
@@ -15,6 +16,7 @@ use crate::package::Package;
 use crate::plan::Plan;
 use crate::sign::Signer;
 use crate::stage::binaries::Binaries;
+use crate::stage::leaks::BuildFolders;
 use crate::target::Format;
 use crate::{files, host, sbom, source_package, stage, verify};
 
@@ -26,6 +28,8 @@ pub struct Options {
     /// Check the packages as `verify` does, before they replace the previous output
     #[arg(long)]
     pub verify: bool,
+    #[command(flatten)]
+    pub checks: verify::Options,
     /// Sign packages, repositories and checksums with this gpg key
     #[arg(long, value_name = "KEY")]
     pub sign: Option<String>,
@@ -43,8 +47,10 @@ pub fn build(
     compile_options: &compile::Options,
 ) -> Result<(PathBuf, Index)> {
     let manifest = plans[0].manifest;
+    let verifies = options.verify || options.checks.from.is_some() || options.checks.suite.is_some();
     let plain_url = |url: &String| url.contains("://") && url.chars().all(|c| c.is_ascii_graphic());
     ensure!(options.url.iter().all(plain_url), "--url takes a URL without spaces, such as https://host/path");
+    plans.iter().try_for_each(|plan| plan.packages.iter().try_for_each(|it| it.check_relations(plan)))?;
     let draft = Draft::new(&options.out.clone().unwrap_or_else(|| manifest.root.join("dist")))?;
     let changelogs = plans.iter().map(Changelog::of).collect::<Result<Vec<_>>>()?;
     let systems: Vec<_> =
@@ -54,43 +60,46 @@ pub fn build(
         Need::program("objcopy", "binutils", "stripping").into_iter().chain(gpg).collect()
     })?;
     let signer = options.sign.as_deref().map(Signer::new).transpose()?;
-    if options.verify && compile_options.install_deps {
+    if verifies && compile_options.install_deps {
         host::install(&verify::missing_tools(&systems))?;
     }
-    let verifier = options.verify.then(|| verify::Verifier::new(&systems)).transpose()?;
+    let verifier = verifies.then(|| verify::Verifier::new(&systems, &options.checks)).transpose()?;
 
-    let mut compiler = Compiler::new(manifest, compile_options, draft.destination.clone())?;
+    let mut compiler = Compiler::new(manifest, compile_options, draft.destination.clone(), true)?;
+    let folders = BuildFolders::new(&compiler.work, &manifest.root);
     let mut binaries = Binaries::new(&compiler.work)?;
     let (mut builds, mut trees) = (Vec::new(), Vec::new());
     for plan in plans {
         let built = compiler.build(plan)?;
         let staged = stage::collect(plan, &built)?;
+        folders.check(&staged, built.destdir.as_deref())?;
         binaries.add(plan, &staged)?;
         builds.push(built);
         trees.push(staged);
     }
-    let mut repositories = Vec::new();
-    for ((plan, changelog), staged) in plans.iter().zip(changelogs).zip(trees) {
+    let (mut repositories, mut needs) = (Vec::new(), Vec::new());
+    for (((plan, changelog), built), staged) in plans.iter().zip(changelogs).zip(&builds).zip(trees) {
         let folder = draft.folder.join(&plan.target.folder);
-        let context = Context { plan, changelog, signer: signer.as_ref(), folder };
-        repositories.push((context, Package::all(plan, staged, &binaries)?));
+        let (packages, system) = Package::all(plan, built, staged, &binaries, &folders)?;
+        repositories.push((Context { plan, changelog, signer: signer.as_ref(), folder }, packages));
+        needs.push(system);
     }
-    format::write_repositories(&repositories)?;
+    let checksums = format::write_repositories(&repositories)?;
 
     let mut index = Index::new(&plans[0]);
-    for ((context, packages), built) in repositories.iter().zip(&builds) {
+    for (((context, packages), built), system) in repositories.iter().zip(&builds).zip(needs) {
         let Context { plan, folder, .. } = context;
         if options.source && plan.target.format() == Format::Rpm {
-            source_package::write(context, &compiler)?;
+            source_package::write(context, packages, &compiler)?;
         }
         files::write_json(&folder.join("sbom.cdx.json"), &sbom::document(plan, built, packages)?)?;
         if let Some(signer) = &signer {
             files::write(&folder.join(format!("{}.asc", plan.repository_id())), &signer.public_key)?;
         }
-        index.repositories.push(Repository::new(plan, packages, signer.is_some())?);
+        index.repositories.push(Repository::new(plan, system, signer.is_some())?);
     }
     index.write(&draft.folder)?;
-    write_checksums(&draft.folder, signer.as_ref())?;
+    write_checksums(&draft.folder, checksums, signer.as_ref())?;
 
     // These alone depend on where the output is, so they come after the checksums.
     let base = options.url.clone().unwrap_or_else(|| file_url(&draft.destination));
@@ -110,7 +119,7 @@ pub fn build(
 pub fn client_files(repository: &Repository, url: &str) -> Vec<(String, String)> {
     let Repository { id, signed, .. } = repository;
     match repository.family.format() {
-        Format::Rpm => vec![(format!("{id}.repo"), rpm_repository::repo_file(id, url, *signed))],
+        Format::Rpm => vec![(format!("{id}.repo"), rpm::repository::repo_file(id, url, *signed))],
         Format::Deb => vec![
             (format!("{id}.sources"), deb_repository::sources_file(id, url, *signed)),
             (format!("{id}.pref"), deb_repository::pin_file(id)),
@@ -118,10 +127,19 @@ pub fn client_files(repository: &Repository, url: &str) -> Vec<(String, String)>
     }
 }
 
-fn write_checksums(folder: &Path, signer: Option<&Signer>) -> Result<()> {
+/// `known` has those that need not be computed again.
+fn write_checksums(
+    folder: &Path,
+    mut known: HashMap<PathBuf, String>,
+    signer: Option<&Signer>,
+) -> Result<()> {
     let mut text = String::new();
     for (name, entry) in files::walk(folder)?.iter().filter(|(_, entry)| entry.file_type().is_file()) {
-        writeln!(text, "{}  {name}", files::sha256(entry.path())?)?;
+        writeln!(
+            text,
+            "{}  {name}",
+            known.remove(entry.path()).map_or_else(|| files::sha256(entry.path()), Ok)?
+        )?;
     }
     let path = folder.join("SHA256SUMS");
     files::write(&path, text)?;

@@ -4,19 +4,18 @@ use std::fs;
 use std::ops::Range;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
-use crate::changelog::{self, UNRELEASED};
+use crate::changelog;
 use crate::diagnostic::SourceFile;
 use crate::files;
 use crate::manifest::cargo::CargoManifest;
 use crate::manifest::{Manifest, Pin};
-use crate::version::Version;
+use crate::version::{Version, names_pre_release};
 
 #[derive(Serialize)]
 pub struct Change {
@@ -114,7 +113,7 @@ impl Bump<'_> {
         let version = self.version;
         semver::Version::parse(&version.to_string())
             .with_context(|| format!("cargo needs a version like 1.2.3 or 1.2.3-rc1, not {version}"))?;
-        let path = self.manifest.root.join("Cargo.toml");
+        let path = self.manifest.version_file()?;
         let cargo: CargoManifest = toml::from_str(&self.open(&path)?.text)?;
         self.edit_string(&path, cargo.version_field().context("Cargo.toml has no version")?.span())?;
 
@@ -127,7 +126,7 @@ impl Bump<'_> {
             version: Spanned<String>,
             source: Option<String>,
         }
-        let path = path.with_extension("lock");
+        let path = self.manifest.root.join("Cargo.lock");
         if !path.exists() {
             return Ok(());
         }
@@ -162,12 +161,17 @@ impl Bump<'_> {
         if releases.iter().any(|release| release.version == *version) {
             return Ok(());
         }
-        let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH)?.as_secs();
-        let today = chrono::DateTime::from_timestamp(now.try_into()?, 0).unwrap_or_default();
-        let date = releases.first().map_or(today, |newest| newest.date.max(today));
-        let heading = format!("## {version} ({})", date.format("%F"));
+        let today = changelog::now();
+        let date = releases.first().map_or(today, |newest| newest.date.max(today)).format("%F");
 
         let Document { text, edits } = self.open(&path)?;
+        let keeps_a_changelog = text.contains("## [");
+        let heading = if keeps_a_changelog {
+            format!("## [{version}] - {date}")
+        } else {
+            format!("## {version} ({date})")
+        };
+        let end = if text.contains("\r\n") { "\r\n" } else { "\n" };
         let mut offset = text.len() - text.trim_start_matches('\u{feff}').len();
         let mut lines = text[offset..].split_inclusive('\n');
         let first = lines.find(|line| {
@@ -177,13 +181,12 @@ impl Bump<'_> {
             }
         });
         edits.push(match first {
-            Some(line) if line.trim().eq_ignore_ascii_case(UNRELEASED) => {
-                (offset..offset + line.trim_end().len(), heading)
+            Some(line) if changelog::is_unreleased(line) => {
+                let line = line.trim_end();
+                let kept = if keeps_a_changelog { format!("{line}{end}{end}") } else { String::new() };
+                (offset..offset + line.len(), kept + &heading)
             }
-            _ => {
-                let end = if text.contains("\r\n") { "\r\n" } else { "\n" };
-                (offset..offset, format!("{heading}{end}{end}- Release {version}.{end}{end}"))
-            }
+            _ => (offset..offset, format!("{heading}{end}{end}- Release {version}.{end}{end}")),
         });
         Ok(())
     }
@@ -218,7 +221,7 @@ fn version_length(text: &str) -> usize {
     let end = numbers(0);
     let pre_release = text[end..].strip_prefix(['-', '~']).is_some_and(|rest| {
         let word = rest.split(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or("");
-        ["alpha", "beta", "pre", "rc", "dev"].contains(&word.to_lowercase().as_str())
+        names_pre_release(word)
     });
     if pre_release { numbers(end + 1) } else { end }
 }

@@ -6,7 +6,7 @@ use clap::{Parser, Subcommand};
 
 use crate::plan::Choices;
 use crate::version::Version;
-use crate::{build, compile, export};
+use crate::{build, compile, export, verify};
 
 /// Build RPMs, DEBs and their repositories from one manifest
 #[derive(Parser)]
@@ -52,6 +52,8 @@ pub enum Command {
         /// Install the tools for this with apt, dnf or zypper, through sudo
         #[arg(long)]
         install_deps: bool,
+        #[command(flatten)]
+        checks: verify::Options,
     },
     /// Run a bash script beside a throwaway root, at which its dnf, zypper, rpm and apt-get are aimed
     Sandbox {
@@ -60,6 +62,9 @@ pub enum Command {
         /// Put these packages of the host's distribution into the root
         #[arg(long, value_name = "PACKAGE", value_delimiter = ',')]
         include: Vec<String>,
+        /// Make the root of this release of the host's distribution, such as trixie
+        #[arg(long, value_name = "NAME")]
+        suite: Option<String>,
     },
     /// Write the manifest in another tool's terms
     Export(Export),
@@ -72,7 +77,7 @@ pub enum Command {
         #[arg(long, short = 'n')]
         dry_run: bool,
     },
-    /// Show the packages, files, dependencies and exported symbols that differ between two builds
+    /// Show the packages, files, relations, scripts, sonames and symbols that differ between two builds
     Diff {
         /// A package, or a folder with packages
         old: PathBuf,

@@ -14,6 +14,7 @@ use crate::index::{Index, System};
 use crate::layout::Layout;
 use crate::manifest::Manifest;
 use crate::plan::{Choices, Plan};
+use crate::process::progress;
 use crate::verify::sandbox::{self, Sandbox};
 use crate::{build, bump, diff, export, files, host, stage, verify};
 
@@ -27,20 +28,27 @@ struct Report {
 pub fn run(cli: &Cli) -> Result<String> {
     let manifest = || Manifest::load(&cli.manifest.clone().map_or_else(Manifest::find, Ok)?);
     let report = match &cli.command {
-        Command::Plan(choices) => plan(&Plan::all(&manifest()?, choices)?)?,
+        Command::Plan(choices) => {
+            let manifest = manifest()?;
+            plan(&Plan::current(&manifest, choices).or_else(|error| {
+                // What is wrong with the choices is an error here too. What is wrong with git stops only a build.
+                Plan::all(&manifest, choices).inspect(|_| progress("Warning", format!("{error:#}")))
+            })?)?
+        }
         Command::Stage { place, choices, compile } => stage(&manifest()?, choices, compile, place)?,
         Command::Build { options, choices, compile } => {
-            let (folder, index) = build::build(&Plan::all(&manifest()?, choices)?, options, compile)?;
+            let (folder, index) = build::build(&Plan::current(&manifest()?, choices)?, options, compile)?;
             summarize(&folder, &index)?
         }
-        Command::Verify { out, install_deps } => verify(
+        Command::Verify { out, install_deps, checks } => verify(
             &out.clone().map_or_else(|| manifest().map(|it| it.root.join("dist")), Ok)?,
             *install_deps,
+            checks,
         )?,
-        Command::Sandbox { script, include } => {
+        Command::Sandbox { script, include, suite } => {
             let names: std::collections::BTreeSet<_> = include.iter().cloned().collect();
             let system = System { packages: names.clone(), on_debian: names, ..System::default() };
-            Sandbox::new()?.run(&system, script).map(|()| Report::default())?
+            Sandbox::new(suite.clone())?.run(&system, script).map(|()| Report::default())?
         }
         Command::Export(options) => export(&manifest()?, options)?,
         Command::Bump { version, dry_run } => {
@@ -89,7 +97,7 @@ fn stage(
     options: &compile::Options,
     place: &Place,
 ) -> Result<Report> {
-    let mut plans = Plan::all(manifest, choices)?;
+    let mut plans = Plan::current(manifest, choices)?;
     ensure!(choices.target.is_empty() || plans.len() == 1, "a tree is staged for one target; name just one");
     plans.truncate(1);
     let folder = place.prefix.as_ref().or(place.destdir.as_ref()).context("pass --prefix or --destdir")?;
@@ -100,7 +108,7 @@ fn stage(
         plans[0].layout = Layout::tree(&manifest.project.name, &plans[0].version, top);
     }
     compile::prepare_host(&plans, options, Vec::new)?;
-    let mut compiler = Compiler::new(manifest, options, folder.clone())?;
+    let mut compiler = Compiler::new(manifest, options, folder.clone(), false)?;
     let entries = stage::collect(&plans[0], &compiler.build(&plans[0])?)?;
     let count = stage::tree::write(&plans[0], &entries, top, &folder)?;
     Ok(Report {
@@ -109,13 +117,13 @@ fn stage(
     })
 }
 
-fn verify(folder: &Path, install_deps: bool) -> Result<Report> {
+fn verify(folder: &Path, install_deps: bool, checks: &verify::Options) -> Result<Report> {
     let mut index = Index::read(folder)?;
     let subjects: Vec<_> = index.repositories.iter().map(|it| (&*it.folder, it.family, it.arch)).collect();
     if install_deps {
         host::install(&verify::missing_tools(&subjects))?;
     }
-    index.verified = verify::Verifier::new(&subjects)?.check(folder, &index)?;
+    index.verified = verify::Verifier::new(&subjects, checks)?.check(folder, &index)?;
     summarize(folder, &index)
 }
 
@@ -165,7 +173,7 @@ fn export(manifest: &Manifest, options: &Export) -> Result<Report> {
         format!("{} exported files match the manifest\n", paths.len())
     } else if folder == Path::new("-") {
         ensure!(options.kind != Some(export::Kind::Debian), "this export is a folder; give --out a folder");
-        exports[0][0].text.clone()
+        String::from_utf8_lossy(&exports[0][0].content).into_owned()
     } else {
         export::write(folder, &exports[0], options.force)?;
         paths.iter().map(|path| format!("Wrote {path}\n")).collect()

@@ -35,7 +35,9 @@ impl SourceFile {
             // serde says: unknown field `x`, expected one of `a`, `b`
             let mut quoted = message.split('`').skip(1).step_by(2);
             let hint = match quoted.next() {
-                Some(wrong) if message.starts_with("unknown ") => nearest(wrong, quoted),
+                Some(wrong) if message.starts_with("unknown ") && message.contains(", expected") => {
+                    nearest(wrong, quoted)
+                }
                 _ => None,
             };
             let hint = hint.map(|name| format!("; did you mean `{name}`?")).unwrap_or_default();

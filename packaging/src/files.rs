@@ -1,5 +1,6 @@
 //! File operations whose errors name the file.
 
+use std::cell::Cell;
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
@@ -47,26 +48,63 @@ pub fn replace(path: &Path, mode: u32, mut content: impl io::Read) -> Result<()>
 /// Makes `path` a new, empty folder.
 pub fn reset_folder(path: PathBuf) -> Result<PathBuf> {
     if path.exists() {
-        fs::remove_dir_all(&path).with_context(|| format!("cannot clear {}", path.display()))?;
+        // A build may leave folders that their owner cannot write.
+        let open_up = |_| {
+            crate::process::succeeds(std::process::Command::new("chmod").args(["-R", "u+rwX"]).arg(&path));
+            fs::remove_dir_all(&path)
+        };
+        fs::remove_dir_all(&path)
+            .or_else(open_up)
+            .with_context(|| format!("cannot clear {}", path.display()))?;
     }
     create_folder(&path)?;
     Ok(path)
+}
+
+/// Removes a file or link, if it is there.
+pub fn remove(path: &Path) -> Result<()> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => {
+            Err(error).with_context(|| format!("cannot remove {}", path.display()))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn set_mode(path: &Path, mode: u32) -> Result<()> {
+    fs::set_permissions(path, Permissions::from_mode(mode))
+        .with_context(|| format!("cannot change {}", path.display()))
 }
 
 pub fn set_modified(path: &Path, seconds: u32) -> Result<()> {
     Ok(open(path)?.set_modified(SystemTime::UNIX_EPOCH + Duration::from_secs(seconds.into()))?)
 }
 
+/// Copies in pieces that fit a processor's cache, through one buffer for each thread.
+pub fn copy(mut reader: impl io::Read, sink: &mut dyn Write) -> Result<u64> {
+    thread_local!(static BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
+    let mut buffer = Some(BUFFER.take()).filter(|it| !it.is_empty()).unwrap_or_else(|| vec![0; 1 << 17]);
+    let mut total = 0;
+    loop {
+        match reader.read(&mut buffer)? {
+            0 => break,
+            count => sink.write_all(&buffer[..count]).map(|()| total += count as u64)?,
+        }
+    }
+    BUFFER.set(buffer);
+    Ok(total)
+}
+
 /// The digest of a stream, in hex.
 pub fn digest<D: Digest + Write>(reader: impl io::Read) -> Result<String> {
     let mut hasher = D::new();
-    io::copy(&mut io::BufReader::with_capacity(1 << 16, reader), &mut hasher)?;
+    copy(reader, &mut hasher)?;
     Ok(hex::encode(hasher.finalize()))
 }
 
 pub fn md5(reader: impl io::Read) -> Result<[u8; 16]> {
     let mut hasher = md5::Context::new();
-    io::copy(&mut io::BufReader::with_capacity(1 << 16, reader), &mut hasher)?;
+    copy(reader, &mut hasher)?;
     Ok(hasher.finalize().0)
 }
 
@@ -80,15 +118,16 @@ pub fn gzip(content: &[u8]) -> Result<Vec<u8>> {
     Ok(encoder.finish()?)
 }
 
+pub fn name_below(folder: &Path, path: &Path) -> Result<String> {
+    let name = path.strip_prefix(folder)?.to_str().filter(|name| !name.contains(char::is_control));
+    Ok(name.with_context(|| format!("{path:?} is not a printable UTF-8 name; rename it"))?.to_owned())
+}
+
 /// Everything below `folder`, in a fixed order and without following links, with its relative name.
 pub fn walk(folder: &Path) -> Result<Vec<(String, walkdir::DirEntry)>> {
     let named = |entry: walkdir::Result<walkdir::DirEntry>| {
         let entry = entry?;
-        let name =
-            entry.path().strip_prefix(folder)?.to_str().filter(|name| !name.contains(char::is_control));
-        let name =
-            name.with_context(|| format!("{:?} is not a printable UTF-8 name; rename it", entry.path()))?;
-        Ok((name.to_owned(), entry))
+        Ok((name_below(folder, entry.path())?, entry))
     };
     walkdir::WalkDir::new(folder).min_depth(1).sort_by_file_name().into_iter().map(named).collect()
 }

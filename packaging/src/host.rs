@@ -3,6 +3,7 @@
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::LazyLock;
 use std::{env, fs};
 
 use anyhow::{Context, Result, bail};
@@ -44,7 +45,20 @@ pub fn family() -> Option<Family> {
 }
 
 pub fn glibc() -> Option<Version> {
-    process::text(Command::new("getconf").arg("GNU_LIBC_VERSION")).ok()?.strip_prefix("glibc ")?.parse().ok()
+    static VERSION: LazyLock<Option<Version>> = LazyLock::new(|| {
+        process::text(Command::new("getconf").arg("GNU_LIBC_VERSION"))
+            .ok()?
+            .strip_prefix("glibc ")?
+            .parse()
+            .ok()
+    });
+    VERSION.clone()
+}
+
+/// The fields of this host's entry in `passwd` or `group`.
+pub fn account(database: &str, key: &str) -> Option<Vec<String>> {
+    let line = process::text(Command::new("getent").args(["--", database, key])).ok()?;
+    Some(line.split(':').map(str::to_owned).collect())
 }
 
 pub fn is_root() -> bool {
@@ -69,24 +83,19 @@ fn is_present(name: &Name, dependency: &Dependency) -> bool {
     let has_header =
         |header: &str| process::succeeds(compiler().args(["-E", "-xc", "-include", header, "/dev/null"]));
     let has_path = |pattern: &String| glob::glob(pattern).is_ok_and(|mut found| found.next().is_some());
-    if dependency.header.is_none() && dependency.program.is_none() && dependency.paths.is_empty() {
-        return match family() {
-            Some(Family::Debian) => {
-                let package = Family::Debian.package_for(name, dependency);
-                let status =
-                    process::text(Command::new("dpkg-query").args(["-Wf${db:Status-Status}", package]));
-                status.is_ok_and(|status| status.starts_with("installed"))
-            }
-            Some(family) => process::succeeds(Command::new("rpm").args([
-                "-q",
-                "--whatprovides",
-                family.package_for(name, dependency),
-            ])),
-            None => true,
+    let Dependency { header, program, pkgconfig, paths, .. } = dependency;
+    if header.is_none() && program.is_none() && pkgconfig.is_none() && paths.is_empty() {
+        let Some((family, Some(package))) = family().map(|it| (it, it.package_for(name, dependency))) else {
+            return true;
+        };
+        return match family {
+            Family::Debian => crate::dpkg_database::has_installed(package),
+            _ => process::succeeds(Command::new("rpm").args(["-q", "--whatprovides", package])),
         };
     }
     dependency.header.as_ref().is_none_or(|header| has_header(&header.0))
         && dependency.program.as_ref().is_none_or(|program| find_program(program).is_some())
+        && pkgconfig.as_ref().is_none_or(|it| process::succeeds(Command::new("pkg-config").arg(&**it)))
         && (dependency.paths.is_empty() || dependency.paths.iter().any(has_path))
 }
 
@@ -98,7 +107,7 @@ pub fn missing(plans: &[Plan]) -> Vec<Need> {
         for (name, user) in plan.build_requires() {
             let dependency = &plan.manifest.dependencies[name];
             if seen.insert(name) && !is_present(name, dependency) {
-                let package = family().map_or(&**name, |family| family.package_for(name, dependency));
+                let package = family().and_then(|it| it.package_for(name, dependency)).unwrap_or(name);
                 needs.push(Need { package: package.to_owned(), user: user.to_string() });
             }
         }

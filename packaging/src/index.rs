@@ -8,11 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::diagnostic::SourceFile;
 use crate::files;
-use crate::format::deb_depends::Resolver;
-use crate::manifest::{Name, ProjectPath};
+use crate::manifest::{Alternatives, Name, ProjectPath};
 use crate::output::INDEX;
-use crate::package::Package;
 use crate::plan::Plan;
+use crate::setup::Setup;
 use crate::target::{Arch, Family};
 
 #[derive(Deserialize, Serialize)]
@@ -43,10 +42,10 @@ pub struct Repository {
 }
 
 /// What the packages take from the system that they are installed on.
-#[derive(Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, Serialize)]
 pub struct System {
     pub sonames: BTreeSet<String>,
-    /// The packages that the manifest requires, as the target names them.
+    /// The packages, programs and modules that are required, as the target names them.
     pub packages: BTreeSet<String>,
     /// The Debian packages that hold both.
     pub on_debian: BTreeSet<String>,
@@ -62,7 +61,9 @@ pub struct Step {
 
 impl Index {
     pub fn new(plan: &Plan) -> Self {
-        let (project, version) = (plan.manifest.project.name.to_string(), plan.version.to_string());
+        let project = plan.manifest.project.name.to_string();
+        let version =
+            plan.snapshot.as_ref().map_or_else(|| plan.version.to_string(), |it| it.version.clone());
         Self { project, version, repositories: Vec::new(), verified: Vec::new() }
     }
 
@@ -79,7 +80,7 @@ impl Index {
 }
 
 impl Repository {
-    pub fn new(plan: &Plan, packages: &[Package], signed: bool) -> Result<Self> {
+    pub fn new(plan: &Plan, system: System, signed: bool) -> Result<Self> {
         let read = |path: &ProjectPath| SourceFile::read(&plan.manifest.project_file(&path.0)?);
         let functions = plan.manifest.project.verify_functions.as_ref().map(read).transpose()?;
         let names = |keys: &[Name]| {
@@ -99,7 +100,7 @@ impl Repository {
             signed,
             switches: plan.switches.iter().map(|(name, decision)| (name.clone(), decision.on)).collect(),
             packages: plan.packages.iter().map(|package| package.name.clone()).collect(),
-            system: System::new(plan, packages),
+            system,
             variables: plan
                 .layout
                 .variables()
@@ -112,28 +113,56 @@ impl Repository {
 }
 
 impl System {
-    fn new(plan: &Plan, packages: &[Package]) -> Self {
-        let (resolver, mut system) = (Resolver::new(plan, packages), Self::default());
-        let needed = packages.iter().flat_map(|package| &package.binaries).flat_map(|(_, elf)| &elf.needed);
-        for (soname, versions) in needed.filter(|(soname, _)| !resolver.is_own(soname)) {
-            system.sonames.insert(soname.clone());
-            let provider =
-                resolver.provider(soname, versions).and_then(|(names, _)| names.split([' ', ',']).next());
-            system.on_debian.extend(provider.map(str::to_owned));
+    pub fn add_library(&mut self, soname: &str, holders: &[Alternatives]) {
+        self.sonames.insert(soname.to_owned());
+        self.on_debian.extend(holders.iter().map(|it| it.0[0].name.clone()));
+    }
+
+    /// `name` is a program or a capability, as rpm knows it.
+    pub fn add_program(&mut self, name: &str, on_debian: Option<&str>) {
+        self.packages.insert(name.to_owned());
+        self.on_debian.extend(on_debian.map(str::to_owned));
+    }
+
+    pub fn add_setup(&mut self, setup: &Setup) {
+        if !setup.accounts.is_empty() {
+            self.add_program("/usr/sbin/useradd", Some("passwd"));
         }
-        for required in plan.packages.iter().flat_map(|package| &package.table.requires) {
-            let name = required.value.name.as_str();
-            if plan.holds(&required.when) && !plan.manifest.packages.contains_key(name) {
-                let named = |family: Family| {
-                    plan.manifest.dependencies.get(name).map(|it| family.package_for(name, it))
-                };
-                let own = named(plan.target.family).unwrap_or(name);
-                system.packages.insert(own.to_owned());
-                let on_debian =
-                    if plan.target.family == Family::Debian { Some(own) } else { named(Family::Debian) };
-                system.on_debian.extend(on_debian.map(str::to_owned));
+        self.on_debian.extend(setup.has_caps.then(|| "libcap2-bin".to_owned()));
+        // Without it, no script's lines for units and temporary files would be tried.
+        self.on_debian.extend(setup.uses_systemd().then(|| "systemd".to_owned()));
+        setup.interpreters().for_each(|(program, package)| self.add_program(program, package));
+    }
+
+    /// Adds the first alternative of what the manifest requires from elsewhere.
+    pub fn add_declared(&mut self, plan: &Plan) {
+        let manifest = plan.manifest;
+        let required =
+            plan.packages.iter().flat_map(|it| it.table.requires.iter().chain(&it.table.pre_requires));
+        for required in required.filter(|it| plan.holds(&it.when)) {
+            if required.value.0.iter().any(|it| manifest.packages.contains_key(&*it.name)) {
+                continue;
+            }
+            let relation = &required.value.0[0];
+            let dependency = manifest.dependencies.get(&*relation.name);
+            let named = |family: Family| dependency.and_then(|it| family.package_for(&relation.name, it));
+            let Some(own) = named(plan.target.family).or(dependency.is_none().then_some(&relation.name))
+            else {
+                continue;
+            };
+            self.add_program(
+                own,
+                if plan.target.family == Family::Debian { Some(own) } else { named(Family::Debian) },
+            );
+            if relation.same_arch {
+                self.packages.insert(format!("{own}{}", plan.target.arch.isa()));
             }
         }
-        system
+    }
+
+    pub fn extend(&mut self, other: Self) {
+        self.sonames.extend(other.sonames);
+        self.packages.extend(other.packages);
+        self.on_debian.extend(other.on_debian);
     }
 }

@@ -1,6 +1,9 @@
 //! The installation folders, which are the values of a template's variables.
 
+use anyhow::Result;
+
 use crate::manifest::Template;
+use crate::pattern::{self, Pattern};
 use crate::version::Version;
 
 #[derive(Clone, Debug)]
@@ -9,32 +12,45 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// The layout of packages: `/usr`, with settings in `/etc`.
+    /// The layout of packages: `/usr`, with settings in `/etc` and state in `/var`.
     pub fn system(name: &str, version: &Version, lib: &str) -> Self {
-        Self::new(name, version, "/usr", lib, "/etc")
+        Self::new(name, version, "/usr", lib, "")
     }
 
     /// A tree that holds everything below `prefix`.
     pub fn tree(name: &str, version: &Version, prefix: &str) -> Self {
-        Self::new(name, version, prefix, "lib", &format!("{prefix}/etc"))
+        Self::new(name, version, prefix, "lib", prefix)
     }
 
-    fn new(name: &str, version: &Version, prefix: &str, lib: &str, sysconfdir: &str) -> Self {
-        let variables = vec![
-            ("name", name.to_owned()),
-            ("version", version.to_string()),
-            ("prefix", prefix.to_owned()),
+    fn new(name: &str, version: &Version, prefix: &str, lib: &str, top: &str) -> Self {
+        let mut variables = vec![("name", name.to_owned()), ("version", version.to_string())];
+        variables.extend(Self::folders(name, prefix, lib, top));
+        variables.push(("lib", lib.to_owned()));
+        variables.push(("libdir_to_prefix", vec![".."; lib.split('/').count()].join("/")));
+        Self { variables }
+    }
+
+    /// Each folder comes before those that hold it.
+    pub fn folders(name: &str, prefix: &str, lib: &str, top: &str) -> [(&'static str, String); 17] {
+        [
             ("bindir", format!("{prefix}/bin")),
+            ("sbindir", format!("{prefix}/sbin")),
+            ("libexecdir", format!("{prefix}/libexec")),
+            ("unitdir", format!("{prefix}/lib/systemd/system")),
+            ("userunitdir", format!("{prefix}/lib/systemd/user")),
+            ("sysusersdir", format!("{prefix}/lib/sysusers.d")),
+            ("tmpfilesdir", format!("{prefix}/lib/tmpfiles.d")),
             ("libdir", format!("{prefix}/{lib}")),
             ("includedir", format!("{prefix}/include")),
-            ("datadir", format!("{prefix}/share")),
             ("mandir", format!("{prefix}/share/man")),
+            ("infodir", format!("{prefix}/share/info")),
             ("docdir", format!("{prefix}/share/doc/{name}")),
-            ("sysconfdir", sysconfdir.to_owned()),
-            ("lib", lib.to_owned()),
-            ("libdir_to_prefix", vec![".."; lib.split('/').count()].join("/")),
-        ];
-        Self { variables }
+            ("datadir", format!("{prefix}/share")),
+            ("sysconfdir", format!("{top}/etc")),
+            ("localstatedir", format!("{top}/var")),
+            ("runstatedir", format!("{top}/run")),
+            ("prefix", prefix.to_owned()),
+        ]
     }
 
     pub fn with(mut self, name: &'static str, value: String) -> Self {
@@ -47,11 +63,16 @@ impl Layout {
     }
 
     pub fn get(&self, name: &str) -> &str {
-        self.variables().find(|(it, _)| *it == name).map_or("", |(_, value)| value)
+        self.variables.iter().find(|(it, _)| *it == name).map_or("", |(_, value)| value)
     }
 
     pub fn expand(&self, template: &Template) -> String {
         template.render(str::to_owned, |name| self.get(name).to_owned())
+    }
+
+    pub fn pattern(&self, template: &Template) -> Result<Pattern> {
+        let escaped = template.render(str::to_owned, |name| glob::Pattern::escape(self.get(name)));
+        Pattern::escaped(&self.expand(template), &escaped)
     }
 
     /// Fills in the `@variables@` of a file.
@@ -61,47 +82,16 @@ impl Layout {
 
     /// Whether `path` lies below the folder that `variable` names.
     pub fn is_below(&self, variable: &str, path: &str) -> bool {
-        path.strip_prefix(self.get(variable)).is_some_and(|rest| rest.starts_with('/'))
+        pattern::is_below(self.get(variable), path)
+    }
+
+    /// The part of `path` below `{datadir}/`.
+    pub fn in_datadir<'p>(&self, path: &'p str) -> Option<&'p str> {
+        path.strip_prefix(self.get("datadir"))?.strip_prefix('/')
     }
 
     pub fn is_documentation(&self, path: &str) -> bool {
-        self.is_below("mandir", path) || path.starts_with(&format!("{}/doc/", self.get("datadir")))
-    }
-
-    /// Whether the system provides this folder, so that no package may own it.
-    pub fn is_shared_folder(&self, path: &str) -> bool {
-        const BELOW_PREFIX: &[&str] = &[
-            "",
-            "bin",
-            "sbin",
-            "include",
-            "lib",
-            "lib64",
-            "libexec",
-            "src",
-            "lib/debug",
-            "lib/debug/.build-id",
-            "lib/systemd",
-            "lib/systemd/system",
-            "share",
-            "share/doc",
-            "share/info",
-            "share/licenses",
-            "share/man",
-            "share/pkgconfig",
-            "share/bash-completion",
-            "share/bash-completion/completions",
-            "share/zsh",
-            "share/zsh/site-functions",
-            "share/fish",
-            "share/fish/vendor_completions.d",
-        ];
-        const ELSEWHERE: &[&str] = &["/opt", "/var", "/var/lib", "/var/log", "/var/cache"];
-        let below = |variable| path.strip_prefix(self.get(variable)).map(|rest| rest.trim_start_matches('/'));
-        ELSEWHERE.contains(&path)
-            || below("prefix").is_some_and(|rest| BELOW_PREFIX.contains(&rest))
-            || below("libdir").is_some_and(|rest| ["", "pkgconfig", "cmake"].contains(&rest))
-            || below("mandir").is_some_and(|rest| rest.starts_with("man"))
-            || below("sysconfdir").is_some_and(|rest| ["", "ld.so.conf.d", "profile.d"].contains(&rest))
+        let folders = ["doc/", "man/", "info/", "gtk-doc/html/"];
+        self.in_datadir(path).is_some_and(|rest| folders.iter().any(|it| rest.starts_with(it)))
     }
 }

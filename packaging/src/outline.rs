@@ -1,19 +1,29 @@
-//! A package before anything is built: its name on a target, and its relations to other packages.
+//! A package before anything is built: its name on a target, its rules, and its relations to other packages.
 //!
 //! The writers and the exports all take their relations from here. An export leaves some facts open,
 //! and gets the conditions that remain.
 
+use std::borrow::Cow;
+
+use anyhow::{Result, bail};
 use indexmap::IndexMap;
 
-use crate::manifest::{Condition, Fact, FileRule, Name, Package, Relation};
+use crate::manifest::{
+    Alternatives, Condition, Fact, FileRule, Name, Origin, Package, Relation, Role, Template,
+};
 use crate::plan::Plan;
+use crate::setup::accounts;
 use crate::target::{Family, Format};
-use crate::version::Comparison;
+use crate::version::{Comparison, Version};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
+    PreRequires,
     Requires,
     Recommends,
+    Suggests,
+    Enhances,
+    Supplements,
     Provides,
     Conflicts,
     Breaks,
@@ -22,27 +32,58 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub const ALL: [Self; 6] =
-        [Self::Requires, Self::Recommends, Self::Provides, Self::Conflicts, Self::Breaks, Self::Replaces];
+    pub const ALL: [Self; 10] = [
+        Self::PreRequires,
+        Self::Requires,
+        Self::Recommends,
+        Self::Suggests,
+        Self::Enhances,
+        Self::Supplements,
+        Self::Provides,
+        Self::Conflicts,
+        Self::Breaks,
+        Self::Replaces,
+    ];
+
+    /// Its name in reports, in a spec and in a control file.
+    fn names(self) -> [&'static str; 3] {
+        match self {
+            Self::PreRequires => ["pre_requires", "Requires(pre)", "Pre-Depends"],
+            Self::Requires => ["requires", "Requires", "Depends"],
+            Self::Recommends => ["recommends", "Recommends", "Recommends"],
+            Self::Suggests => ["suggests", "Suggests", "Suggests"],
+            Self::Enhances => ["enhances", "Enhances", "Enhances"],
+            Self::Supplements => ["supplements", "Supplements", "Supplements"],
+            Self::Provides => ["provides", "Provides", "Provides"],
+            Self::Conflicts => ["conflicts", "Conflicts", "Conflicts"],
+            Self::Breaks => ["breaks", "Conflicts", "Breaks"],
+            Self::Replaces => ["replaces", "Obsoletes", "Replaces"],
+        }
+    }
 
     pub fn name(self) -> &'static str {
-        ["requires", "recommends", "provides", "conflicts", "breaks", "replaces"][self as usize]
+        self.names()[0]
     }
 
     pub fn field(self, format: Format) -> &'static str {
-        let fields = match format {
-            Format::Rpm => ["Requires", "Recommends", "Provides", "Conflicts", "Conflicts", "Obsoletes"],
-            Format::Deb => ["Depends", "Recommends", "Provides", "Conflicts", "Breaks", "Replaces"],
-        };
-        fields[self as usize]
+        self.names()[1 + format as usize]
     }
 }
 
 #[derive(Clone, Debug)]
 pub struct Link {
     pub kind: Kind,
-    pub relation: Relation,
+    pub relation: Alternatives,
     pub when: Condition,
+}
+
+#[derive(Clone)]
+pub struct Rule<'a> {
+    pub file: Cow<'a, FileRule>,
+    /// What is left of its condition.
+    pub when: Condition,
+    /// Its place in the manifest.
+    pub offset: usize,
 }
 
 pub struct Outline<'a> {
@@ -53,8 +94,7 @@ pub struct Outline<'a> {
     pub table: &'a Package,
     pub when: Condition,
     pub links: Vec<Link>,
-    /// Each with its condition, and its place in the manifest.
-    pub files: Vec<(&'a FileRule, Condition, usize)>,
+    pub rules: Vec<Rule<'a>>,
 }
 
 impl Outline<'_> {
@@ -65,11 +105,41 @@ impl Outline<'_> {
     }
 
     pub fn section(&self) -> &str {
-        self.table.section.as_deref().unwrap_or(if self.key.ends_with("-devel") {
-            "libdevel"
-        } else {
-            "misc"
+        self.table.section.as_deref().unwrap_or(match self.key.rsplit_once('-') {
+            Some((_, "devel")) => "libdevel",
+            Some((_, "doc")) => "doc",
+            _ => "misc",
         })
+    }
+
+    pub fn license<'p>(&'p self, plan: &'p Plan) -> &'p str {
+        self.table.license.as_ref().unwrap_or(&plan.manifest.project.license)
+    }
+
+    /// The relation to this package as it is built now.
+    pub fn pin(&self, plan: &Plan, from: &Self) -> Relation {
+        let same_arch = !self.table.noarch && !from.table.noarch;
+        Relation { same_arch, ..Relation::new(&self.name, Comparison::Equal, plan.full_version()) }
+    }
+
+    /// Refuses a relation that the target's package manager could not read.
+    pub fn check_relations(&self, plan: &Plan) -> Result<()> {
+        let is_ancient = plan.target.floors.get("glibc").is_some_and(|it| Ok(it) < "2.22".parse().as_ref());
+        for Link { relation, .. } in &self.links {
+            let problem = match plan.target.format() {
+                Format::Deb if !relation.0.iter().all(Relation::suits_dpkg) => format!(
+                    "dpkg cannot read the relation `{relation}`; give it a [dependency] table with a name for \
+                     each family, or write {{ value = \"{relation}\", when = \"format=rpm\" }}"
+                ),
+                Format::Rpm if is_ancient && relation.0.len() > 1 => format!(
+                    "the rpm of {} cannot read alternatives; give `{relation}` a `when` that leaves it out",
+                    plan.target.name
+                ),
+                _ => continue,
+            };
+            bail!(plan.manifest.file.error(self.key.offset, problem));
+        }
+        Ok(())
     }
 }
 
@@ -78,17 +148,20 @@ pub fn outlines<'a>(plan: &Plan<'a>, known: impl Fn(&Fact) -> Option<bool>) -> V
     let manifest = plan.manifest;
     let mut all: IndexMap<&str, Outline> = IndexMap::new();
     for (key, table) in &manifest.packages {
-        let when = match table.parent.as_ref().map(|parent| all.get(&**parent)) {
+        let when = match manifest.parent_of(key).map(|parent| all.get(&**parent)) {
             Some(None) => continue,
             Some(Some(parent)) => parent.when.and(&table.when),
             None => table.when.clone(),
         };
         let Some(when) = when.reduce(&known) else { continue };
-        let files = table.files.iter().filter_map(|file| {
-            Some((file.get_ref(), file.get_ref().when.reduce(&known)?, file.span().start))
-        });
         let name = plan.target.package_name(&manifest.project.name, key);
-        all.insert(key, Outline { key, name, table, when, links: Vec::new(), files: files.collect() });
+        let written = table.files.iter().map(|file| (Cow::Borrowed(file.get_ref()), file.span().start));
+        let implied = implied_rules(plan, key, &name).into_iter().map(|file| (Cow::Owned(file), key.offset));
+        let rules = written
+            .chain(implied)
+            .filter_map(|(file, offset)| Some(Rule { when: file.when.reduce(&known)?, file, offset }));
+        let rules = rules.collect();
+        all.insert(key, Outline { key, name, table, when, links: Vec::new(), rules });
     }
 
     let linker =
@@ -105,6 +178,48 @@ pub fn outlines<'a>(plan: &Plan<'a>, known: impl Fn(&Fact) -> Option<bool>) -> V
     all.into_values().zip(links).map(finish).collect()
 }
 
+/// The files that follow from `docs`, the licences, `users` and `tmpfiles`.
+fn implied_rules(plan: &Plan, key: &Name, name: &str) -> Vec<FileRule> {
+    let (manifest, table) = (plan.manifest, &plan.manifest.packages[key]);
+    let copy = |from: &str, folder: &str, when: &Condition| FileRule {
+        when: when.clone(),
+        ..FileRule::implied(
+            Origin::Project(from.into()),
+            Template::below("datadir", &format!("{folder}/{name}")),
+            true,
+        )
+    };
+    let mut rules: Vec<_> = table.docs.iter().map(|it| copy(&it.value.0, "doc", &it.when)).collect();
+
+    // A DEB has the terms in its copyright file. A subpackage has them through its parent.
+    let stands_alone = manifest.parent_of(key).is_none() && table.license_files.is_empty();
+    for file in
+        table.license_files.iter().chain(manifest.project.license_file.iter().filter(|_| stands_alone))
+    {
+        let mut rule = copy(&file.0, "licenses", &Condition::of(Fact::Format(Format::Rpm), true));
+        rule.attributes.role = Some(Role::License);
+        rule.attributes.mode = Some(0o644);
+        rules.push(rule);
+    }
+
+    let is_shipped = |folder| {
+        table.files.iter().map(|it| plan.layout.expand(&it.get_ref().to) + "/").any(|it| it.contains(folder))
+    };
+    let users = if is_shipped("/sysusers.d/") { Vec::new() } else { accounts::sysusers_lines(table) };
+    for (variable, lines) in [("sysusersdir", users), ("tmpfilesdir", table.tmpfiles.clone())] {
+        if !lines.is_empty() {
+            let text = Template::concat(lines.into_iter().flat_map(|line| [line, Template::text("\n")]));
+            let rule = FileRule::implied(
+                Origin::Text(text),
+                Template::below(variable, &format!("{name}.conf")),
+                false,
+            );
+            rules.push(FileRule { is_implied: variable == "sysusersdir", ..rule });
+        }
+    }
+    rules
+}
+
 struct Linker<'p, 'a> {
     plan: &'p Plan<'a>,
     all: &'p IndexMap<&'a str, Outline<'a>>,
@@ -112,84 +227,156 @@ struct Linker<'p, 'a> {
 }
 
 impl Linker<'_, '_> {
-    fn exactly(&self, name: &str) -> Relation {
-        Relation::new(name, Comparison::Equal, self.plan.full_version())
+    fn compared(&self, name: &str, comparison: Comparison) -> Relation {
+        Relation::new(name, comparison, self.plan.full_version())
     }
 
     fn links(&self, package: &Outline) -> Vec<Link> {
         let (manifest, target) = (self.plan.manifest, &self.plan.target);
+        let is_rpm = target.format() == Format::Rpm;
         let mut links = Vec::new();
-        let mut always = |kind, relation| links.push(Link { kind, relation, when: Condition::default() });
-        let is_main = package.key == manifest.main_package();
-        if !is_main {
-            let parent = package.table.parent.as_ref().unwrap_or(manifest.main_package());
-            always(Kind::Requires, self.exactly(&self.all[&**parent].name));
+        let mut always = |kind, relation: Relation| {
+            links.push(Link { kind, relation: relation.into(), when: Condition::default() });
+        };
+        let ancestors = std::iter::successors(manifest.parent_of(package.key), |it| manifest.parent_of(it));
+        let ancestors: Vec<_> = ancestors.map(|key| &self.all[&**key]).collect();
+        if let Some(parent) = ancestors.first() {
+            always(Kind::Requires, parent.pin(self.plan, package));
         }
-        // Only our main package provides this, so a distribution's namesake cannot take its place.
-        if let Some(tag) = manifest.project.vendor_tag.as_ref().filter(|_| target.format() == Format::Rpm) {
-            let kind = if is_main { Kind::Provides } else { Kind::Requires };
-            always(kind, self.exactly(&format!("{}({tag})", target.project)));
+        // Only our own package provides this, so a distribution's namesake cannot take its place.
+        if let Some(tag) = manifest.project.vendor_tag.as_ref().filter(|_| is_rpm) {
+            let (kind, top) = ancestors.last().map_or((Kind::Provides, package), |top| (Kind::Requires, top));
+            always(kind, self.compared(&format!("{}({tag})", top.name), Comparison::Equal));
         }
         // A distribution's package of a stand-in's name holds our files, whether it is older or newer.
         for stand_in in self.stand_ins.iter().filter(|_| !package.table.stands_in) {
             for comparison in [Comparison::Less, Comparison::Greater] {
-                always(Kind::Breaks, Relation::new(&stand_in.name, comparison, self.plan.full_version()));
+                always(Kind::Breaks, self.compared(&stand_in.name, comparison));
             }
-            if target.format() == Format::Deb {
+            if !is_rpm {
                 always(Kind::Replaces, Relation::any(&stand_in.name));
             }
         }
+        for old in &package.table.renamed_from {
+            let old = target.package_name(&manifest.project.name, old);
+            always(Kind::Replaces, self.compared(&old, Comparison::Less));
+            if is_rpm {
+                always(Kind::Provides, self.compared(&old, Comparison::Equal));
+            } else {
+                always(Kind::Breaks, self.compared(&old, Comparison::Less));
+            }
+        }
 
-        let table = package.table;
-        let declared = [
-            (Kind::Requires, &table.requires),
-            (Kind::Recommends, &table.recommends),
-            (Kind::Provides, &table.provides),
-            (Kind::Conflicts, &table.conflicts),
-        ];
-        for (kind, items) in declared {
-            links.extend(items.iter().filter_map(|item| self.declared(kind, &item.value, &item.when)));
+        for (field, items) in package.table.relations() {
+            for item in items {
+                let is_bound = item.value.0[0].bound.is_some();
+                let is_sibling = manifest.packages.contains_key(&*item.value.0[0].name);
+                let kinds: &[_] = match (field, is_rpm) {
+                    ("supplements", false) => &[Kind::Enhances],
+                    ("obsoletes", true) => &[Kind::Replaces],
+                    ("obsoletes", false) if is_bound => &[Kind::Replaces, Kind::Breaks],
+                    ("obsoletes", false) => &[Kind::Replaces, Kind::Conflicts],
+                    // rpm lets no package overwrite another's files, so the other must be upgraded or go.
+                    ("replaces", true) if is_sibling && !is_bound => &[],
+                    ("replaces", true) => &[Kind::Conflicts],
+                    _ => &Kind::ALL.into_iter().filter(|kind| kind.name() == field).collect::<Vec<_>>(),
+                };
+                let declared =
+                    |&kind| self.declared(package, kind, field == "obsoletes", &item.value, &item.when);
+                links.extend(kinds.iter().filter_map(declared));
+            }
         }
         links
     }
 
-    /// Gives a relation of the manifest the names of the target.
-    fn declared(&self, kind: Kind, relation: &Relation, when: &Condition) -> Option<Link> {
-        let (manifest, target) = (self.plan.manifest, &self.plan.target);
-        let (mut relation, mut when) = (relation.clone(), when.clone());
-        if manifest.packages.contains_key(&*relation.name) {
-            let sibling = self.all.get(&*relation.name)?;
-            when = when.and(&sibling.when);
-            relation.name.clone_from(&sibling.name);
-            if relation.bound.is_none() && kind <= Kind::Recommends {
-                relation = self.exactly(&sibling.name);
+    /// Gives a relation of the manifest the names and versions of the target.
+    fn declared(
+        &self,
+        from: &Outline,
+        kind: Kind,
+        ends: bool,
+        written: &Alternatives,
+        when: &Condition,
+    ) -> Option<Link> {
+        let (plan, manifest, target) = (self.plan, self.plan.manifest, &self.plan.target);
+        let (mut relations, mut when) = (Vec::new(), when.clone());
+        for mut relation in written.0.iter().cloned() {
+            let is_own = manifest.packages.contains_key(&*relation.name);
+            if let Some((_, version)) = &mut relation.bound {
+                *version = self.spell_version(version, is_own);
             }
-        } else if let Some(dependency) = manifest.dependencies.get(&*relation.name) {
-            relation.name = target.family.package_for(&relation.name, dependency).to_owned();
+            match (self.all.get(&*relation.name), manifest.dependencies.get(&*relation.name)) {
+                (Some(sibling), _) if !ends => {
+                    if written.0.len() == 1 {
+                        when = when.and(&sibling.when);
+                    }
+                    let this_build = Some((Comparison::Equal, plan.epoch_prefix() + &plan.package_version()));
+                    relation.name.clone_from(&sibling.name);
+                    if (relation.bound.is_none() && kind <= Kind::Recommends) || relation.bound == this_build
+                    {
+                        relation = sibling.pin(plan, from);
+                    }
+                }
+                (None, _) if is_own && !ends => continue,
+                (None, Some(dependency)) => match target.family.package_for(&relation.name, dependency) {
+                    Some(name) => relation.name = name.to_owned(),
+                    None => continue,
+                },
+                // A package that has gone had the target's name for it.
+                _ if ends && (is_own || relation.name.starts_with(&*manifest.project.name)) => {
+                    relation.name = target.package_name(&manifest.project.name, &relation.name);
+                }
+                _ => {}
+            }
+            // dpkg provides single versions, not ranges.
+            if let (Kind::Provides, Format::Deb, Some(bound)) = (kind, target.format(), &mut relation.bound) {
+                bound.0 = Comparison::Equal;
+            }
+            relation.same_arch &= !from.table.noarch && kind != Kind::Replaces;
+            relations.push(relation);
         }
-        // dpkg provides single versions, not ranges.
-        if let (Kind::Provides, Format::Deb, Some(bound)) = (kind, target.format(), &mut relation.bound) {
-            bound.0 = Comparison::Equal;
+        (!relations.is_empty()).then_some(Link { kind, relation: Alternatives(relations), when })
+    }
+
+    /// A version in a relation is written as the project's is, or as the package manager shows it.
+    fn spell_version(&self, text: &str, is_own: bool) -> String {
+        let plan = self.plan;
+        let parsed = text.parse::<Version>().ok();
+        if text.contains("{version}")
+            || (is_own && parsed.as_ref() == Some(&plan.version) && text.contains('-'))
+        {
+            let version = plan.epoch_prefix() + &plan.package_version();
+            return if parsed.is_some() { version } else { text.replace("{version}", &version) };
         }
-        Some(Link { kind, relation, when })
+        let epoch = if is_own && !text.contains(':') { plan.epoch_prefix() } else { String::new() };
+        epoch
+            + &parsed
+                .filter(Version::is_named_pre_release)
+                .map_or_else(|| text.to_owned(), |it| it.packaged())
     }
 
     /// Makes an upgrade from before a split install both halves.
     fn add_split(&self, package: &Outline, index: usize, links: &mut [Vec<Link>]) {
         let Some(split) = &package.table.split_from else { return };
         let Some((old_index, _, old)) = self.all.get_full(&*split.package) else { return };
-        let before = Relation::new(&old.name, Comparison::Less, split.version.packaged());
+        let plan = self.plan;
+        // A build before the release that brings the split must not obsolete itself.
+        let version = [split.version.packaged(), plan.package_version()].into_iter();
+        let version = version.min_by(|a, b| rpm_version::rpm_evr_compare(a, b)).unwrap_or_default();
+        let before = Relation::new(&old.name, Comparison::Less, plan.epoch_prefix() + &version);
         let when = split.when.and(&package.when);
-        let mut add = |to: usize, kind, relation| links[to].push(Link { kind, relation, when: when.clone() });
+        let mut add = |to: usize, kind, relation: Relation| {
+            links[to].push(Link { kind, relation: relation.into(), when: when.clone() });
+        };
         add(index, Kind::Replaces, before.clone());
-        match self.plan.target.family {
+        match plan.target.family {
             // dnf installs every package that obsoletes the old one.
             Family::Fedora => add(old_index, Kind::Replaces, before),
             // zypper and apt follow only the old name, so that must bring the new one along.
-            Family::Suse => add(old_index, Kind::Requires, self.exactly(&package.name)),
+            Family::Suse => add(old_index, Kind::Requires, package.pin(plan, old)),
             Family::Debian => {
                 add(index, Kind::Breaks, before);
-                add(old_index, Kind::Requires, self.exactly(&package.name));
+                add(old_index, Kind::Requires, package.pin(plan, old));
             }
         }
     }

@@ -7,10 +7,12 @@ use serde_json::{Value, json};
 
 use crate::arguments::{Argument, arguments};
 use crate::diagnostic::unknown;
+use crate::format::compress::Compression;
 use crate::host;
 use crate::layout::Layout;
 use crate::manifest::{Condition, Fact, Manifest, Name, Patch, Source};
 use crate::outline::{Outline, outlines};
+use crate::snapshot::Snapshot;
 use crate::switches::{self, Request, Switches};
 use crate::target::{Arch, Format, Target};
 use crate::version::Version;
@@ -27,6 +29,12 @@ pub struct Choices {
     /// Build this [[source]] of the manifest [default: the newest]
     #[arg(long, value_name = "VERSION")]
     pub source_version: Option<Version>,
+    /// Give the packages the manifest's version as it is, even if git shows that this is no release
+    #[arg(long)]
+    pub as_release: bool,
+    /// none, gzip, zstd or xz, and a level as in zstd:19 [default: the target's]
+    #[arg(long, value_name = "METHOD")]
+    pub compression: Option<Compression>,
     /// More arguments for the build
     #[arg(last = true, value_name = "ARGS")]
     pub extra_args: Vec<String>,
@@ -38,6 +46,7 @@ pub struct Plan<'a> {
     pub manifest: &'a Manifest,
     pub target: Target,
     pub version: Version,
+    pub snapshot: Option<Snapshot>,
     pub layout: Layout,
     pub switches: Switches,
     pub arguments: Vec<Argument>,
@@ -46,13 +55,28 @@ pub struct Plan<'a> {
 }
 
 impl<'a> Plan<'a> {
-    /// One plan for each chosen target.
+    /// One plan for each chosen target, of the manifest's version.
     pub fn all(manifest: &'a Manifest, choices: &Choices) -> Result<Vec<Self>> {
-        let targets = Target::select(manifest, &choices.target, &choices.arch)?;
-        targets.into_iter().map(|target| Self::new(manifest, target, choices)).collect()
+        Self::all_of(manifest, choices, None)
     }
 
-    fn new(manifest: &'a Manifest, target: Target, choices: &Choices) -> Result<Self> {
+    /// The same for the project as it is now, which may be past that release.
+    pub fn current(manifest: &'a Manifest, choices: &Choices) -> Result<Vec<Self>> {
+        Self::all_of(manifest, choices, if choices.as_release { None } else { Snapshot::find(manifest)? })
+    }
+
+    fn all_of(manifest: &'a Manifest, choices: &Choices, snapshot: Option<Snapshot>) -> Result<Vec<Self>> {
+        let targets = Target::select(manifest, &choices.target, &choices.arch)?;
+        targets.into_iter().map(|target| Self::new(manifest, target, choices, snapshot.clone())).collect()
+    }
+
+    fn new(
+        manifest: &'a Manifest,
+        mut target: Target,
+        choices: &Choices,
+        snapshot: Option<Snapshot>,
+    ) -> Result<Self> {
+        target.compression = choices.compression.unwrap_or(target.compression);
         let version = choices.source_version.as_ref().unwrap_or(&manifest.version).clone();
         if version != manifest.version && manifest.sources.iter().all(|source| source.version != version) {
             let known: Vec<_> = manifest.sources.iter().map(|source| source.version.to_string()).collect();
@@ -67,6 +91,7 @@ impl<'a> Plan<'a> {
             layout: Layout::system(&target.project, &version, &target.lib),
             target,
             version,
+            snapshot,
             switches: Switches::new(),
             arguments: arguments(manifest, &choices.extra_args),
             packages: Vec::new(),
@@ -111,6 +136,19 @@ impl<'a> Plan<'a> {
         self.arguments.iter().filter_map(evaluate).collect()
     }
 
+    pub fn build_environment(&self, layout: &Layout) -> Vec<(String, String)> {
+        let settings = self
+            .manifest
+            .build
+            .env
+            .iter()
+            .filter(|it| self.holds(&it.when))
+            .map(|it| layout.expand(&it.value));
+        settings
+            .filter_map(|it| it.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())))
+            .collect()
+    }
+
     /// The `[dependency]` tables that the build needs, each with its condition and what needs it.
     pub fn all_build_requires(&self) -> Vec<(&'a Name, Condition, &'a Name)> {
         let manifest = self.manifest;
@@ -148,9 +186,9 @@ impl<'a> Plan<'a> {
     /// The release without the distribution's tag: `1.rs` for rpm, `1rs` for dpkg.
     pub fn base_release(&self) -> String {
         let project = &self.manifest.project;
-        let number = project.release.map_or(1, u32::from);
+        let number = project.release.as_ref().map_or("1", |release| &release.0);
         match (&project.vendor_tag, self.target.format()) {
-            (None, _) => number.to_string(),
+            (None, _) => number.to_owned(),
             (Some(tag), Format::Rpm) => format!("{number}.{tag}"),
             (Some(tag), Format::Deb) => format!("{number}{tag}"),
         }
@@ -162,8 +200,30 @@ impl<'a> Plan<'a> {
             + &self.target.dist.as_ref().map(|dist| format!("{joint}{dist}")).unwrap_or_default()
     }
 
+    /// The version alone, as the packages spell it.
+    pub fn package_version(&self) -> String {
+        self.snapshot.as_ref().map_or_else(|| self.version.packaged(), |snapshot| snapshot.version.clone())
+    }
+
+    /// What the names of package files hold, which is not the epoch.
+    pub fn file_version(&self) -> String {
+        format!("{}-{}", self.package_version(), self.release())
+    }
+
+    pub fn epoch(&self) -> Option<u32> {
+        self.manifest.project.epoch.filter(|epoch| *epoch > 0)
+    }
+
+    pub fn epoch_prefix(&self) -> String {
+        self.epoch().map(|epoch| format!("{epoch}:")).unwrap_or_default()
+    }
+
     pub fn full_version(&self) -> String {
-        format!("{}-{}", self.version.packaged(), self.release())
+        self.epoch_prefix() + &self.file_version()
+    }
+
+    pub fn commit(&self) -> Option<&str> {
+        self.snapshot.as_ref().map(|snapshot| &*snapshot.commit)
     }
 
     /// Names the repository to package managers.
@@ -189,6 +249,7 @@ impl<'a> Plan<'a> {
                 "name": **package.key,
                 "target_name": package.name,
                 "summary": *package.table.summary,
+                "when": self.manifest.packages[package.key].when.to_string(),
             });
             for link in &package.links {
                 let list = &mut object[link.kind.name()];
@@ -201,6 +262,8 @@ impl<'a> Plan<'a> {
         json!({
             "project": *self.manifest.project.name,
             "version": self.version,
+            "package_version": self.full_version(),
+            "commit": self.commit(),
             "target": self.target.name,
             "arch": self.target.arch,
             "format": self.target.format(),

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::fmt::Display;
 use std::io;
 use std::process::{Command, Stdio};
-use std::sync::Mutex;
+use std::sync::{LazyLock, Mutex};
 use std::thread;
 
 use anyhow::{Context, Result, ensure};
@@ -53,7 +53,19 @@ pub fn succeeds(command: &mut Command) -> bool {
 }
 
 pub fn cores() -> usize {
-    thread::available_parallelism().map_or(1, usize::from)
+    static CORES: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
+    *CORES
+}
+
+/// Runs two jobs that each go through `size` bytes, side by side if that pays.
+pub fn join<A: Send, B>(size: u64, first: impl FnOnce() -> A + Send, second: impl FnOnce() -> B) -> (A, B) {
+    if size < 1 << 18 {
+        return (first(), second());
+    }
+    thread::scope(|scope| {
+        let (first, second) = (scope.spawn(first), second());
+        (first.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), second)
+    })
 }
 
 /// Maps `items` on up to eight cores, keeping their order. The limit bounds the compressors' memory. The
@@ -67,14 +79,14 @@ pub fn in_parallel<T: Sync, R: Send>(
     let mut queue: Vec<_> = items.iter().zip(&mut results).collect();
     queue.sort_by_cached_key(|(item, _)| Reverse(weight(item)));
     let queue = Mutex::new(queue.into_iter());
-    thread::scope(|scope| {
-        for _ in 0..cores().min(8).min(items.len()) {
-            scope.spawn(|| {
-                while let Some((item, result)) = queue.lock().ok().and_then(|mut queue| queue.next()) {
-                    *result = Some(work(item));
-                }
-            });
+    let drain = || {
+        while let Some((item, result)) = queue.lock().ok().and_then(|mut queue| queue.next()) {
+            *result = Some(work(item));
         }
+    };
+    thread::scope(|scope| {
+        (1..cores().min(8).min(items.len())).for_each(|_| drop(scope.spawn(drain)));
+        drain();
     });
     results.into_iter().flatten().collect()
 }

@@ -16,7 +16,8 @@ pub fn document(plan: &Plan, built: &Built, packages: &[Package]) -> Result<Valu
     let (format, version) = (plan.target.format().name(), plan.full_version());
     let mut components = Vec::new();
     for package in packages.iter().filter(|package| !package.is_debug()) {
-        let purl = format!("pkg:{format}/{}/{}@{version}", plan.repository_id(), package.name);
+        let purl =
+            format!("pkg:{format}/{}/{}@{version}", plan.repository_id(), package.name).replace('+', "%2B");
         components
             .push(json!({ "type": "application", "name": package.name, "version": version, "purl": purl }));
     }
@@ -27,7 +28,7 @@ pub fn document(plan: &Plan, built: &Built, packages: &[Package]) -> Result<Valu
     components.extend(
         needed.difference(&own).map(|name| json!({ "type": "library", "name": name, "scope": "required" })),
     );
-    Ok(json!({
+    let mut document = json!({
         "bomFormat": "CycloneDX",
         "specVersion": "1.5",
         "version": 1,
@@ -38,7 +39,13 @@ pub fn document(plan: &Plan, built: &Built, packages: &[Package]) -> Result<Valu
             "licenses": [{ "expression": *project.license }],
         } },
         "components": components,
-    }))
+    });
+    if let Some(snapshot) = &plan.snapshot {
+        let component = &mut document["metadata"]["component"];
+        component["version"] = snapshot.version.as_str().into();
+        component["pedigree"] = json!({ "commits": [{ "uid": snapshot.commit }] });
+    }
+    Ok(document)
 }
 
 #[derive(serde::Deserialize)]

@@ -9,12 +9,13 @@ pub fn quote(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''").replace('\n', "\n''"))
 }
 
-/// A word in which only the wildcards are left to the shell.
-pub fn quote_pattern(text: &str) -> String {
-    let part = |part: &str| match part.strip_suffix(['*', '?', '[', ']']) {
-        Some("") => part.to_owned(),
-        Some(plain) => quote(plain) + &part[plain.len()..],
-        None => quote(part),
-    };
-    text.split_inclusive(['*', '?', '[', ']']).map(part).collect()
+pub fn words(list: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    list.into_iter().map(|word| quote(word.as_ref())).collect::<Vec<_>>().join(" ")
+}
+
+/// Whether `text` can name a variable.
+pub fn is_identifier(text: &str) -> bool {
+    !text.starts_with(|c: char| c.is_ascii_digit())
+        && !text.is_empty()
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }

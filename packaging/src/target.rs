@@ -7,6 +7,7 @@ use anyhow::{Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::diagnostic::unknown;
+use crate::format::compress::{Compression, Method};
 use crate::manifest::{Dependency, Manifest, Name, TargetTable};
 use crate::version::Version;
 
@@ -41,7 +42,6 @@ macro_rules! keywords {
 }
 
 keywords!(Format, "format", { Rpm = "rpm", Deb = "deb" });
-keywords!(Compression, "compression", { Gzip = "gzip", Zstd = "zstd" });
 keywords!(Arch, "architecture", { X86_64 = "x86_64", Aarch64 = "aarch64", Ppc64le = "ppc64le", S390x = "s390x" });
 keywords!(
     /// Distributions that share a package manager and the names of their packages.
@@ -59,6 +59,16 @@ impl Arch {
             Self::Aarch64 => "arm64",
             Self::Ppc64le => "ppc64el",
             Self::S390x => "s390x",
+        }
+    }
+
+    /// What `%{?_isa}` is there.
+    pub fn isa(self) -> &'static str {
+        match self {
+            Self::X86_64 => "(x86-64)",
+            Self::Aarch64 => "(aarch-64)",
+            Self::Ppc64le => "(ppc-64)",
+            Self::S390x => "(s390-64)",
         }
     }
 
@@ -89,14 +99,14 @@ impl Family {
         }
     }
 
-    /// What this family calls the dependency `name`.
-    pub fn package_for<'a>(self, name: &'a str, dependency: &'a Dependency) -> &'a str {
+    /// What this family calls the dependency `name`, if it has it.
+    pub fn package_for<'a>(self, name: &'a str, dependency: &'a Dependency) -> Option<&'a str> {
         let own = match self {
-            Self::Fedora => dependency.fedora.as_deref(),
-            Self::Suse => dependency.suse.as_deref().or(dependency.fedora.as_deref()),
-            Self::Debian => dependency.debian.as_deref(),
+            Self::Fedora => dependency.fedora.as_ref(),
+            Self::Suse => dependency.suse.as_ref().or(dependency.fedora.as_ref()),
+            Self::Debian => dependency.debian.as_ref(),
         };
-        own.unwrap_or(name)
+        own.map_or(Some(name), |own| own.0.as_deref())
     }
 }
 
@@ -174,7 +184,7 @@ impl Target {
             dist: table.dist.as_deref().map(str::to_owned),
             project: table.name.as_ref().unwrap_or(&manifest.project.name).to_string(),
             lib: table.lib.as_ref().map_or(usual_lib, |lib| lib.0.clone()),
-            compression: table.compression.unwrap_or(Compression::Gzip),
+            compression: table.compression.unwrap_or(Method::Gzip.into()),
             floors: table.floors.iter().map(|(name, version)| (name.to_string(), version.clone())).collect(),
             defaults: defaults
                 .iter()
@@ -185,6 +195,17 @@ impl Target {
 
     pub fn format(&self) -> Format {
         self.family.format()
+    }
+
+    pub fn is_like_host(&self) -> bool {
+        self.name.parse::<Format>().is_ok()
+    }
+
+    /// Whether the target may have an rpm before 4.14, which came with glibc 2.28. Targets without a floor may.
+    pub fn may_have_old_rpm(&self) -> bool {
+        let glibc =
+            if self.is_like_host() { crate::host::glibc() } else { self.floors.get("glibc").cloned() };
+        glibc < "2.28".parse().ok()
     }
 
     /// What this target calls the package that the manifest calls `table`.
@@ -215,7 +236,7 @@ impl TargetTable {
             dist: None,
             name: None,
             lib: None,
-            compression: reads_zstd.then_some(Compression::Zstd),
+            compression: reads_zstd.then_some(Method::Zstd.into()),
             floors: Default::default(),
             arches: Vec::new(),
             with: Vec::new(),

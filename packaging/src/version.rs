@@ -11,10 +11,50 @@ use serde::{Deserialize, Serialize};
 #[serde(try_from = "String")]
 pub struct Version(String);
 
+/// The words after a hyphen that mark a version as following its release.
+const AFTER_RELEASE: [&str; 6] = ["p", "pl", "patch", "post", "r", "rev"];
+const BEFORE_RELEASE: [&str; 5] = ["alpha", "beta", "pre", "rc", "dev"];
+
 impl Version {
-    /// The spelling inside packages, where `~` sorts a pre-release before its release.
+    /// The spelling inside packages. `~` sorts a pre-release before its release. `+` and a word sort what
+    /// follows a release before the next one, where rpm would take `+1` for `.1`.
     pub fn packaged(&self) -> String {
-        self.0.replacen('-', "~", 1).replace('-', ".")
+        let parts: Vec<_> = self.0.split('-').collect();
+        let is_described = |pair: &[&str]| {
+            pair[0].parse::<u32>().is_ok()
+                && pair[1].strip_prefix('g').is_some_and(|it| it.chars().all(|c| c.is_ascii_hexdigit()))
+        };
+        let end = parts[1..].windows(2).position(is_described).map_or(parts.len(), |index| index + 1);
+        let mut text = parts[0].to_owned();
+        if end > 1 {
+            let rest = parts[1..end].join(".");
+            text += if text.contains('~') { "." } else { joint(&rest) };
+            text += &rest;
+        }
+        if end < parts.len() {
+            text += &format!("+git{}", parts[end..].join("."));
+        }
+        text
+    }
+
+    /// Whether it is written like `1.2-rc1`, which cannot be taken for a version and a package release.
+    pub fn is_named_pre_release(&self) -> bool {
+        self.0.split_once('-').is_some_and(|(_, rest)| names_pre_release(rest))
+    }
+}
+
+pub fn names_pre_release(suffix: &str) -> bool {
+    suffix
+        .split(|c: char| !c.is_ascii_alphabetic())
+        .any(|word| BEFORE_RELEASE.contains(&&*word.to_lowercase()))
+}
+
+/// What takes the place of the hyphen before `suffix`.
+fn joint(suffix: &str) -> &'static str {
+    match suffix.split(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or_default() {
+        "" if !names_pre_release(suffix) => "+p",
+        word if AFTER_RELEASE.contains(&word) => "+",
+        _ => "~",
     }
 }
 
@@ -30,7 +70,12 @@ impl FromStr for Version {
         if !well_formed {
             return Err(format!("{text:?} is not a version; write it like 1.2.3 or 1.2.3-rc1"));
         }
-        Ok(Self(bare.replace('~', "-")))
+        Ok(Self(match bare.split_once('~') {
+            Some((release, rest)) if !release.contains('-') && joint(rest) != "~" => {
+                format!("{release}~{}", rest.replace('~', "-"))
+            }
+            _ => bare.replace('~', "-"),
+        }))
     }
 }
 

@@ -9,7 +9,8 @@ use std::{env, fs};
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
-use super::toolchain::{LINK_FLAGS, Toolchain, rust_component};
+use super::flags::{self, LINK_FLAGS};
+use super::toolchain::{Toolchain, rust_component};
 use crate::plan::Plan;
 use crate::process::{self, progress};
 
@@ -20,6 +21,14 @@ pub struct CargoOutput {
     pub artifacts: BTreeMap<String, PathBuf>,
     /// The folder of each crate that went into the build, by cargo's package id.
     pub crates: BTreeMap<String, PathBuf>,
+    /// The `OUT_DIR` of each of the project's own build scripts.
+    pub script_outputs: Vec<PathBuf>,
+}
+
+#[derive(Deserialize)]
+struct BuildScript {
+    package_id: String,
+    out_dir: PathBuf,
 }
 
 #[derive(Deserialize)]
@@ -76,6 +85,11 @@ pub fn build(plan: &Plan, toolchain: &Toolchain, profile: Option<&str>, work: &P
         flags.push(format!("-Clink-arg={LINK_FLAGS}"));
         let debug = manifest.build.debug_variable();
         cargo.env(&debug, env::var_os(&debug).unwrap_or_else(|| "line-tables-only".into()));
+        // Cargo's own flags for the C code of crates come first.
+        for name in ["CFLAGS", "CXXFLAGS"] {
+            cargo.env(name, flags::for_compiler(plan, name, "", matches!(toolchain, Toolchain::Host)));
+        }
+        cargo.env(super::COMMIT_VARIABLE, plan.commit().unwrap_or_default());
     }
     if !flags.is_empty() {
         // Other flags mean other objects: keep them from evicting those of a plain `cargo build`.
@@ -87,15 +101,21 @@ pub fn build(plan: &Plan, toolchain: &Toolchain, profile: Option<&str>, work: &P
         }));
         add_rustflags(&mut cargo, flags)?;
     }
-    cargo.args(plan.build_args());
+    cargo.args(plan.build_args()).envs(plan.build_environment(&plan.layout));
 
     let mut child = cargo.stdout(Stdio::piped()).spawn().with_context(|| process::cannot_start(&cargo))?;
     let mut output = CargoOutput::default();
     for line in BufReader::new(child.stdout.take().context("cargo has no output")?).lines() {
-        if let Ok(artifact) = serde_json::from_str(&line?) {
+        let line = line?;
+        if let Ok(artifact) = serde_json::from_str(&line) {
             output.add(artifact);
+        } else if let Ok(BuildScript { package_id, out_dir }) = serde_json::from_str(&line) {
+            output
+                .script_outputs
+                .extend(out_dir.canonicalize().ok().filter(|_| package_id.starts_with("path+")));
         }
     }
+    output.script_outputs.sort();
     ensure!(child.wait()?.success(), "cargo could not build {}; its errors are above", manifest.project.name);
     Ok(output)
 }

@@ -1,19 +1,23 @@
 //! Runs the build: cargo, the manifest's own commands, or both. Plans that agree share one run.
 
 pub mod cargo;
+pub mod flags;
+mod installed;
 pub mod source;
 mod toolchain;
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::rc::Rc;
 use std::{env, io};
 
 use anyhow::Result;
+use rustix::fs::Mode;
 
 pub use self::cargo::CargoOutput;
+use self::installed::Fakeroot;
 pub use self::toolchain::{Toolchain, objcopy};
 use crate::changelog::Changelog;
 use crate::files;
@@ -21,6 +25,11 @@ use crate::host::{self, Need};
 use crate::manifest::Manifest;
 use crate::plan::Plan;
 use crate::process::{self, progress};
+use crate::stage::Entries;
+use crate::stage::project::Project;
+
+/// Tells the build its commit, unless it is a release.
+pub const COMMIT_VARIABLE: &str = "UCX_PACK_COMMIT";
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Compiling")]
@@ -49,49 +58,72 @@ pub fn prepare_host(plans: &[Plan], options: &Options, tools: impl Fn() -> Vec<N
         .try_for_each(|plan| Toolchain::for_target(&plan.target)?.check(plan))
 }
 
-pub struct Built {
+#[derive(Clone)]
+pub struct Built<'a> {
     pub cargo: Rc<CargoOutput>,
-    /// The folder that the commands installed into.
+    pub project: Project<'a>,
+    /// The folder that the commands installed into, and what it holds.
     pub destdir: Option<PathBuf>,
+    pub installed: Rc<Entries>,
 }
 
 pub struct Compiler<'a> {
     options: &'a Options,
     pub work: PathBuf,
-    /// Folders of ours that may lie inside the project, and are no part of its source.
-    pub ignored: Vec<PathBuf>,
+    pub project: Project<'a>,
     cargo_runs: HashMap<String, Rc<CargoOutput>>,
-    command_runs: HashMap<String, PathBuf>,
+    runs: HashMap<String, Built<'a>>,
     _lock: File,
 }
 
+/// Where cargo builds, and where our own files go unless we are told otherwise.
+pub fn target_folder(manifest: &Manifest) -> PathBuf {
+    let given = env::var_os("CARGO_TARGET_DIR").and_then(|it| std::path::absolute(it).ok());
+    given.unwrap_or_else(|| manifest.root.join("target"))
+}
+
+/// What the build makes has the same modes for every builder.
+struct UsualUmask(Mode);
+
+impl Drop for UsualUmask {
+    fn drop(&mut self) {
+        rustix::process::umask(self.0);
+    }
+}
+
 impl<'a> Compiler<'a> {
-    pub fn new(manifest: &Manifest, options: &'a Options, output: PathBuf) -> Result<Self> {
-        let target =
-            env::var_os("CARGO_TARGET_DIR").map_or_else(|| manifest.root.join("target"), PathBuf::from);
+    pub fn new(
+        manifest: &'a Manifest,
+        options: &'a Options,
+        output: PathBuf,
+        is_published: bool,
+    ) -> Result<Self> {
+        let target = target_folder(manifest);
         let work = options.work_dir.clone().unwrap_or_else(|| target.join("ucx-pack"));
         let lock = files::create(&work.join("lock"))?;
         if lock.try_lock().is_err() {
             progress("Waiting", format!("for another build in {}", work.display()));
             lock.lock()?;
         }
+        if options.work_dir.is_none() {
+            files::write(&work.join(".gitignore"), "*\n")?;
+        }
         let work = work.canonicalize()?;
-        let ignored = vec![work.clone(), target, output];
-        Ok(Self {
-            options,
-            work,
-            ignored,
-            cargo_runs: HashMap::new(),
-            command_runs: HashMap::new(),
-            _lock: lock,
-        })
+        let project = Project::new(manifest, vec![work.clone(), target, output], is_published);
+        Ok(Self { options, work, project, cargo_runs: HashMap::new(), runs: HashMap::new(), _lock: lock })
     }
 
-    pub fn build(&mut self, plan: &Plan) -> Result<Built> {
+    pub fn build(&mut self, plan: &Plan) -> Result<Built<'a>> {
+        let _umask = UsualUmask(rustix::process::umask(Mode::from_raw_mode(0o022)));
         let toolchain = Toolchain::for_target(&plan.target)?;
         let on: Vec<_> =
             plan.switches.iter().filter(|(_, decision)| decision.on).map(|(name, _)| name).collect();
-        let key = format!("{} {on:?} {:?}", toolchain.name(), plan.build_args());
+        let key = format!(
+            "{} {on:?} {:?} {:?}",
+            toolchain.name(),
+            plan.build_args(),
+            plan.build_environment(&plan.layout)
+        );
         if plan.manifest.build.cargo && !self.cargo_runs.contains_key(&key) {
             let output = cargo::build(plan, &toolchain, self.options.profile.as_deref(), &self.work)?;
             // The next run may overwrite cargo's files before every plan has used them.
@@ -99,30 +131,41 @@ impl<'a> Compiler<'a> {
             self.cargo_runs.insert(key.clone(), Rc::new(output.keep_in(kept)?));
         }
         let cargo = self.cargo_runs.get(&key).cloned().unwrap_or_default();
-        if plan.manifest.build.commands.is_empty() {
-            return Ok(Built { cargo, destdir: None });
-        }
-
         let patches: Vec<_> = plan.patches().map(|patch| &patch.file.0).collect();
         let key = format!("{key} {patches:?} {:?}", commands(plan, &plan.layout));
-        if !self.command_runs.contains_key(&key) {
-            let destdir =
-                files::reset_folder(self.work.join(format!("installed-{}", self.command_runs.len())))?;
-            self.run_commands(plan, &toolchain, &cargo, &destdir)?;
-            self.command_runs.insert(key.clone(), destdir);
+        if let Some(built) = self.runs.get(&key) {
+            return Ok(built.clone());
         }
-        Ok(Built { cargo, destdir: self.command_runs.get(&key).cloned() })
+
+        let mut built =
+            Built { cargo, project: self.project.clone(), destdir: None, installed: Rc::default() };
+        let folder = |name: &str| self.work.join(format!("{name}-{}", self.runs.len()));
+        if plan.source().is_some() || !patches.is_empty() {
+            built.project.patched =
+                Some(source::prepare(plan, &self.project, &self.work, folder("patched"))?);
+        }
+        if !plan.manifest.build.commands.is_empty() {
+            // They run in a fresh copy of the source, so nothing of an earlier build survives.
+            let tree = source::prepare(plan, &self.project, &self.work, folder("source"))?;
+            let destdir = files::reset_folder(folder("installed"))?;
+            // A shared project's set-group-ID bit would pass to every folder below.
+            files::set_mode(&destdir, 0o755)?;
+            built.installed = Rc::new(self.run_commands(plan, &toolchain, &built.cargo, &tree, &destdir)?);
+            (built.project.built, built.destdir) = (Some(tree), Some(destdir));
+        }
+        self.runs.insert(key, built.clone());
+        Ok(built)
     }
 
-    /// The commands run in a fresh copy of the source, so nothing of an earlier build survives.
+    /// Returns what they installed.
     fn run_commands(
         &self,
         plan: &Plan,
         toolchain: &Toolchain,
         cargo: &CargoOutput,
-        destdir: &std::path::Path,
-    ) -> Result<()> {
-        let tree = source::prepare(plan, &self.work, &self.ignored)?;
+        tree: &Path,
+        destdir: &Path,
+    ) -> Result<Entries> {
         progress(
             "Building",
             format!("{} {} for {}", plan.manifest.project.name, plan.version, toolchain.name()),
@@ -132,20 +175,36 @@ impl<'a> Compiler<'a> {
             .with("artifacts", cargo.folder.display().to_string())
             .with("jobs", process::cores().to_string());
         let mut environment = toolchain.c_environment(plan, &self.work)?;
-        let portable = format!("-ffile-prefix-map={}={}", tree.display(), debug_source_folder(plan));
-        for name in ["CFLAGS", "CXXFLAGS"] {
-            let given = env::var(name).unwrap_or_else(|_| "-O2 -g".to_owned());
-            environment.push((name, format!("{given} {}", crate::shell::quote(&portable))));
+        let mut portable = format!("-ffile-prefix-map={}={}", tree.display(), debug_source_folder(plan));
+        // No quoting suits both make, whose shell reads the flags, and configure, which only splits them.
+        let response_file = tempfile::NamedTempFile::new()?;
+        if crate::shell::quote(&portable) != portable {
+            files::write(response_file.path(), serde_json::to_string(&portable)?)?;
+            portable = format!("@{}", response_file.path().display());
         }
-        environment.push(("SOURCE_DATE_EPOCH", Changelog::of(plan)?.time.to_string()));
-        for words in commands(plan, &layout) {
+        for name in ["CFLAGS", "CXXFLAGS"] {
+            let flags =
+                flags::for_compiler(plan, name, flags::OPTIMISED, matches!(toolchain, Toolchain::Host));
+            environment.push((name, format!("{flags} {portable}")));
+        }
+        environment.extend([
+            ("SOURCE_DATE_EPOCH", Changelog::of(plan)?.time.to_string()),
+            (COMMIT_VARIABLE, plan.commit().unwrap_or_default().to_owned()),
+            // libtool gives a run path to every folder that this host's loader does not search.
+            ("LT_SYS_LIBRARY_PATH", format!("/usr/{}:", plan.target.lib)),
+        ]);
+        let fakeroot = Fakeroot::find(&self.work)?;
+        for (number, words) in commands(plan, &layout).iter().enumerate() {
             let Some((program, args)) = words.split_first() else { continue };
-            let mut command =
-                Command::new(if program.contains('/') { tree.join(program) } else { program.into() });
-            command.args(args).current_dir(&tree).env("PWD", &tree).envs(environment.clone());
+            let program = if program.contains('/') { tree.join(program) } else { program.into() };
+            let installer =
+                fakeroot.as_ref().filter(|_| number >= plan.manifest.build.first_install_command());
+            let mut command = installer.map_or_else(|| Command::new(&program), |it| it.command(&program));
+            command.args(args).current_dir(tree).env("PWD", tree);
+            command.envs(environment.clone()).envs(plan.build_environment(&layout));
             process::run(command.stdin(std::process::Stdio::null()).stdout(io::stderr()))?;
         }
-        Ok(())
+        installed::read(destdir, &plan.manifest.root, fakeroot.as_ref())
     }
 }
 

@@ -1,82 +1,75 @@
 //! The source to build or to ship: the project's own files, or a checked download, and its patches.
 
+use std::collections::HashMap;
 use std::fs;
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::checkout::{self, Standing};
+use crate::files;
 use crate::manifest::Source;
 use crate::plan::Plan;
 use crate::process::{self, progress};
-use crate::{files, output};
+use crate::stage::project::Project;
 
-/// The project's files, relative to its root: in a git checkout, those that git does not ignore.
-pub fn project_files(root: &Path, ignored: &[PathBuf]) -> Result<Vec<PathBuf>> {
-    let list = ["ls-files", "-z", "--cached", "--others", "--exclude-standard"];
-    let listed = process::output(Command::new("git").args(list).current_dir(root)).unwrap_or_default();
-    let listed = listed.split(|byte| *byte == 0).filter(|name| !name.is_empty());
-    let mut starts: Vec<_> = listed.map(|name| root.join(std::ffi::OsStr::from_bytes(name))).collect();
-    if starts.is_empty() {
-        starts.push(root.to_owned());
-    }
-    let is_ours = |path: &Path| {
-        ignored.iter().any(|folder| path.starts_with(folder) && !root.starts_with(folder))
-            || path
-                .ancestors()
-                .take_while(|it| *it != root)
-                .any(|it| it.ends_with(".git") || output::is_output(it))
-    };
-    let mut found = Vec::new();
-    for start in starts.into_iter().filter(|path| path.symlink_metadata().is_ok()) {
-        let walk = walkdir::WalkDir::new(start).follow_root_links(false).into_iter();
-        for entry in walk.filter_entry(|entry| !is_ours(entry.path())) {
-            let entry = entry?;
-            if entry.file_type().is_file() || entry.file_type().is_symlink() {
-                found.push(entry.path().strip_prefix(root)?.to_owned());
-            }
-        }
-    }
-    found.sort();
-    found.dedup();
-    Ok(found)
-}
-
-/// A fresh, patched copy of the source.
-pub fn prepare(plan: &Plan, work: &Path, ignored: &[PathBuf]) -> Result<PathBuf> {
-    let tree = files::reset_folder(work.join("source"))?;
-    let root = &plan.manifest.root;
-    if let Some(source) = plan.source() {
-        let archive = download(plan, source, work)?;
-        let mut tar = Command::new("tar");
+/// Makes `tree` a fresh, patched copy of the source. An archive gets the project's files that the manifest names.
+pub fn prepare(plan: &Plan, project: &Project, work: &Path, tree: PathBuf) -> Result<PathBuf> {
+    let (tree, root) = (files::reset_folder(tree)?, &plan.manifest.root);
+    let paths = if let Some(source) = plan.source() {
+        let options = ["--no-same-owner", "--no-same-permissions", "--strip-components=1", "-xf"];
         process::run(
-            tar.args(["--no-same-owner", "--strip-components=1", "-xf"]).arg(archive).current_dir(&tree),
+            Command::new("tar").args(options).arg(download(plan, source, work)?).current_dir(&tree),
         )?;
+        project.named_files()?
     } else {
-        for name in project_files(root, ignored)? {
-            copy(&root.join(&name), &tree.join(&name))
-                .with_context(|| format!("cannot copy {}", name.display()))?;
-        }
+        let found = checkout::retain(project.checkout.walk(root)?, |it| it.standing != Standing::Ignored);
+        found.into_iter().map(|it| it.path).chain(project.files_for_commands()?).collect()
+    };
+    let mut copies = HashMap::new();
+    for path in paths {
+        let to = tree.join(path.strip_prefix(root)?);
+        // A link of the archive must not lead the copy elsewhere.
+        let is_direct = to.ancestors().skip(1).take_while(|it| *it != tree).all(|it| !it.is_symlink());
+        ensure!(is_direct, "{} lies below a link of the source archive; move it", path.display());
+        copy(project, &path, &to, &mut copies).with_context(|| format!("cannot copy {}", path.display()))?;
     }
     for patch in plan.patches() {
         progress("Patching", &patch.file.0);
+        let options = ["-p1", "--force", "--fuzz=0", "--no-backup-if-mismatch", "-i"];
         let file = plan.manifest.project_file(&patch.file.0)?;
-        process::run(
-            Command::new("patch").args(["-p1", "--force", "--fuzz=0", "-i"]).arg(file).current_dir(&tree),
-        )?;
+        process::run(Command::new("patch").args(options).arg(file).current_dir(&tree))?;
     }
     Ok(tree)
 }
 
-fn copy(from: &Path, to: &Path) -> Result<()> {
+/// `copies` has the first copy of each file with several names.
+fn copy(project: &Project, from: &Path, to: &Path, copies: &mut HashMap<(u64, u64), PathBuf>) -> Result<()> {
+    let metadata = from.symlink_metadata()?;
+    if metadata.is_dir() {
+        files::create_folder(to)?;
+        return files::set_mode(to, project.mode(&metadata) | 0o700);
+    }
     to.parent().map(files::create_folder).transpose()?;
-    if from.is_symlink() {
+    files::remove(to)?;
+    if metadata.is_symlink() {
         return Ok(std::os::unix::fs::symlink(fs::read_link(from)?, to)?);
     }
+    if !metadata.is_file() {
+        return Ok(());
+    }
+    if metadata.nlink() > 1 {
+        let first = copies.entry((metadata.dev(), metadata.ino())).or_insert_with(|| to.to_owned());
+        if first != to {
+            return Ok(fs::hard_link(first, to)?);
+        }
+    }
     fs::copy(from, to)?;
+    files::set_mode(to, project.mode(&metadata))?;
     // make compares these times, and would otherwise regenerate shipped files.
-    Ok(files::open(to)?.set_modified(from.metadata()?.modified()?)?)
+    Ok(files::open(to)?.set_modified(metadata.modified()?)?)
 }
 
 pub fn file_name(source: &Source) -> &str {

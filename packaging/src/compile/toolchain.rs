@@ -14,9 +14,6 @@ use crate::target::{Arch, Target};
 use crate::version::Version;
 use crate::{files, host, process};
 
-/// Debug packages are found by build id, and rpmlint wants the System V hash table beside GNU's.
-pub const LINK_FLAGS: &str = "-Wl,--build-id=sha1,--hash-style=both";
-
 pub enum Toolchain {
     Host,
     Zig { arch: Arch, floors: BTreeMap<String, Version> },
@@ -74,7 +71,7 @@ impl Toolchain {
 
     /// The variables that make `configure` and `make` use this toolchain.
     pub fn c_environment(&self, plan: &Plan, work: &Path) -> Result<Vec<(&'static str, String)>> {
-        let flags = format!("{} {LINK_FLAGS}", std::env::var("LDFLAGS").unwrap_or_default());
+        let flags = super::flags::for_linker(plan);
         let Self::Zig { .. } = self else { return Ok(vec![("LDFLAGS", flags)]) };
         let (zig, target) = (zig().context("zig is not installed")?.join(" "), self.zig_target());
 
@@ -104,7 +101,8 @@ impl Toolchain {
         for (name, library) in &plan.manifest.libraries {
             for soname in library.sonames.keys() {
                 let found = process::text(Command::new("cc").arg(format!("-print-file-name={soname}")))?;
-                let Ok(Some(original)) = Elf::open(Path::new(&found)) else { continue };
+                let original = files::open(Path::new(&found)).and_then(|file| Elf::read(file, true));
+                let Ok(Some(original)) = original else { continue };
                 let (code, versions) = stub_source(&original, library, plan.target.floors.get(&**name))?;
                 files::write(&folder.join("stub.c"), code)?;
                 let stem = soname.split(".so").next().unwrap_or(soname);

@@ -3,6 +3,7 @@
 mod cargo_tools;
 mod ci;
 mod debian;
+mod forecast;
 mod script;
 mod spack;
 pub mod spec;
@@ -12,14 +13,16 @@ use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 
-use crate::files;
-use crate::layout::Layout;
-use crate::manifest::{Condition, FileRule, Manifest, Origin};
+use crate::manifest::{Condition, Fact, Manifest};
 use crate::plan::{Choices, Plan};
+use crate::stage::project::Project;
 use crate::target::{Format, Target};
+use crate::{compile, files};
 
 /// Where a source tarball keeps its crates.
 pub const VENDOR_FOLDER: &str = "vendored-crates";
+/// All in this folder is ours, with a mark or without.
+const GENERATED: &str = "debian/generated";
 const MARK: &str = "Written by `ucx-pack export`";
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
@@ -40,13 +43,13 @@ pub enum Kind {
 
 pub struct Exported {
     pub path: String,
-    pub text: String,
+    pub content: Vec<u8>,
     pub mode: u32,
 }
 
 impl Exported {
-    fn new(path: impl Into<String>, text: impl Into<String>) -> Self {
-        Self { path: path.into(), text: text.into(), mode: 0o644 }
+    fn new(path: impl Into<String>, content: impl Into<Vec<u8>>) -> Self {
+        Self { path: path.into(), content: content.into(), mode: 0o644 }
     }
 }
 
@@ -84,13 +87,17 @@ impl Kind {
         let plan = &plans[0];
         let fits = self == Self::Ci || (plans.len() == 1 && plan.target.format() == self.format());
         ensure!(fits, "this export takes one target that uses {}", self.format().name());
+        let project = &Project::new(manifest, vec![compile::target_folder(manifest)], false);
+        if matches!(self, Self::Spec | Self::Debian) {
+            plan.packages.iter().try_for_each(|package| package.check_relations(plan))?;
+        }
         match self {
-            Self::Spec => spec::files(plan),
-            Self::Debian => debian::files(plan),
+            Self::Spec => spec::files(plan, project),
+            Self::Debian => debian::files(plan, project),
             Self::Spack => spack::files(plan),
             Self::Ci => ci::files(&plans, &choices),
-            Self::GenerateRpm => cargo_tools::generate_rpm(plan),
-            Self::CargoDeb => cargo_tools::cargo_deb(plan),
+            Self::GenerateRpm => cargo_tools::generate_rpm(plan, project),
+            Self::CargoDeb => cargo_tools::cargo_deb(plan, project),
         }
     }
 }
@@ -108,9 +115,12 @@ fn stale(folder: &Path, exported: &[Exported]) -> Vec<String> {
     if !exported[0].path.starts_with("debian/") {
         return Vec::new();
     }
-    let present = fs::read_dir(folder.join("debian")).into_iter().flatten().flatten();
-    let names = present.map(|entry| format!("debian/{}", entry.file_name().display()));
-    names.filter(|name| exported.iter().all(|it| it.path != *name) && is_marked(&folder.join(name))).collect()
+    let names = ["debian", GENERATED].into_iter().flat_map(|place| {
+        let present = fs::read_dir(folder.join(place)).into_iter().flatten().flatten();
+        present.map(move |entry| format!("{place}/{}", entry.file_name().display()))
+    });
+    let is_ours = |name: &str| crate::pattern::is_below(GENERATED, name) || is_marked(&folder.join(name));
+    names.filter(|name| exported.iter().all(|it| it.path != *name) && is_ours(name)).collect()
 }
 
 pub fn write(folder: &Path, exported: &[Exported], force: bool) -> Result<()> {
@@ -124,15 +134,16 @@ pub fn write(folder: &Path, exported: &[Exported], force: bool) -> Result<()> {
     stale(folder, exported).iter().try_for_each(|name| fs::remove_file(folder.join(name)))?;
     exported
         .iter()
-        .try_for_each(|file| files::replace(&folder.join(&file.path), file.mode, file.text.as_bytes()))
+        .try_for_each(|file| files::replace(&folder.join(&file.path), file.mode, &file.content[..]))
 }
 
 /// How the files on disk differ from the export.
 pub fn drift(folder: &Path, exported: &[Exported]) -> Vec<String> {
-    let differences = exported.iter().filter_map(|Exported { path, text, .. }| {
-        let Ok(found) = fs::read_to_string(folder.join(path)) else {
+    let differences = exported.iter().filter_map(|Exported { path, content, .. }| {
+        let Ok(found) = fs::read(folder.join(path)) else {
             return Some(format!("{path} is missing"));
         };
+        let (found, text) = (String::from_utf8_lossy(&found), String::from_utf8_lossy(content));
         let same = found.lines().zip(text.lines()).take_while(|(a, b)| a == b).count();
         let (has, wants) = (found.lines().nth(same), text.lines().nth(same));
         (has != wants).then(|| {
@@ -148,28 +159,15 @@ pub fn drift(folder: &Path, exported: &[Exported]) -> Vec<String> {
 pub fn build_packages(plan: &Plan) -> Vec<(Condition, String)> {
     let manifest = plan.manifest;
     let tools = if manifest.build.cargo { &["cargo"][..] } else { &[] };
-    let declared = plan.all_build_requires().into_iter().map(|(name, when, _)| {
-        (when, plan.target.family.package_for(name, &manifest.dependencies[name]).to_owned())
+    let declared = plan.all_build_requires().into_iter().filter_map(|(name, when, _)| {
+        Some((when, plan.target.family.package_for(name, &manifest.dependencies[name])?.to_owned()))
     });
     tools.iter().map(|tool| (Condition::default(), (*tool).to_owned())).chain(declared).collect()
 }
 
-/// The paths that stand for a rule in a list of files. A package may not take a shared folder whole.
-fn listed_paths(plan: &Plan, rule: &FileRule) -> Result<Vec<String>> {
-    fn list(layout: &Layout, from: &Path, to: String) -> Result<Vec<String>> {
-        if !from.is_dir() || !layout.is_shared_folder(&to) {
-            return Ok(vec![to]);
-        }
-        let children = files::walk(from)?.into_iter().filter(|(_, entry)| entry.depth() == 1);
-        let lists = children.map(|(name, entry)| list(layout, entry.path(), format!("{to}/{name}")));
-        Ok(lists.collect::<Result<Vec<_>>>()?.concat())
-    }
-    let to = plan.layout.expand(&rule.to);
-    match &rule.origin {
-        Origin::Project(from) => list(&plan.layout, &plan.manifest.project_file(from)?, to),
-        Origin::Installed if plan.layout.is_shared_folder(&to) => Ok(vec![to + "/*"]),
-        _ => Ok(vec![to]),
-    }
+/// Whether the export leaves a fact to the tool that builds it. Only a spec can.
+fn is_open(plan: &Plan, fact: &Fact) -> bool {
+    plan.target.format() == Format::Rpm && matches!(fact, Fact::Switch(_) | Fact::Arch(_) | Fact::Program(_))
 }
 
 /// Where cargo leaves an artifact, below the project. A library that is only a dependency stays in `deps`.

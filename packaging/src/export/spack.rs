@@ -52,7 +52,7 @@ pub fn files(plan: &Plan) -> Result<Vec<Exported>> {
     recipe.install()?;
     let mut files = vec![Exported::new("spack/package.py", recipe.text)];
     for patch in &manifest.patches {
-        let text = std::fs::read_to_string(manifest.project_file(&patch.file.0)?)?;
+        let text = std::fs::read(manifest.project_file(&patch.file.0)?)?;
         files.push(Exported::new(format!("spack/{}", patch.file.file_name()), text));
     }
     Ok(files)
@@ -190,15 +190,17 @@ impl Recipe<'_> {
         }
         for package in manifest.packages.values() {
             for item in &package.provides {
-                let range = match &item.value.bound {
+                let relation = &item.value.0[0];
+                let range = match &relation.bound {
                     None => String::new(),
                     Some((Comparison::Less | Comparison::LessOrEqual, version)) => format!("@:{version}"),
                     Some((Comparison::Equal, version)) => format!("@{version}"),
                     Some((_, version)) => format!("@{version}:"),
                 };
-                if !item.value.name.contains(['(', '/']) {
+                let range = range.replace("{version}", &plan.version.to_string());
+                if !relation.name.contains(['(', '/']) {
                     self.directive(
-                        &format!("provides(\"{}{range}\"", item.value.name),
+                        &format!("provides(\"{}{range}\"", relation.name),
                         &package.when.and(&item.when),
                     )?;
                 }
@@ -247,6 +249,12 @@ impl Recipe<'_> {
             "\n    def install(self, spec, prefix):\n        v = self.variables(spec, prefix)"
         )?;
         self.statement(always, "args = self.build_args(spec, v)")?;
+        for it in &build.env {
+            self.statement(
+                &it.when,
+                &format!("os.environ.update([{}.split(\"=\", 1)])", f_string(&it.value)),
+            )?;
+        }
         if build.cargo {
             let flags = format!("\"build\", \"--profile={}\", \"--target-dir=target\"", build.profile());
             self.statement(always, &format!("Executable(\"cargo\")({flags}, *args)"))?;
@@ -257,9 +265,9 @@ impl Recipe<'_> {
             self.statement(always, &format!("Executable({})({})", words[0], words[1..].join(", ")))?;
         }
         for package in outlines(plan, known) {
-            for (rule, when, _) in &package.files {
-                let when = package.when.and(when);
-                self.place(rule).iter().try_for_each(|statement| self.statement(&when, statement))?;
+            for rule in package.rules.iter().filter(|it| !it.file.is_implied) {
+                let when = package.when.and(&rule.when);
+                self.place(&rule.file).iter().try_for_each(|statement| self.statement(&when, statement))?;
             }
         }
         Ok(())
@@ -267,18 +275,27 @@ impl Recipe<'_> {
 
     fn place(&self, rule: &FileRule) -> Vec<String> {
         let to = f_string(&rule.to);
+        let put = |pattern: String| {
+            format!("self.put({pattern}, {to}, into={})", if rule.is_into { "True" } else { "False" })
+        };
         let mut statements = vec![match &rule.origin {
-            Origin::Cargo(name) => {
-                format!("self.put(glob.glob({})[0], {to})", string(&cargo_path(self.plan.manifest, name)))
-            }
-            Origin::Project(from) => format!("self.put({}, {to})", string(from)),
+            Origin::Cargo(name) => match name.strip_prefix("out/") {
+                Some(pattern) => {
+                    put(format!("v[\"artifacts\"] + {}", string(&format!("/build/*/out/{pattern}"))))
+                }
+                None => put(format!("glob.glob({})[0]", string(&cargo_path(self.plan.manifest, name)))),
+            },
+            Origin::Project(from) => put(string(from)),
+            Origin::Installed(pattern) if rule.moves() => put(f_string(pattern)),
             Origin::Template(from) => format!("self.write(self.fill({}, v), {to})", string(from)),
             Origin::Text(text) => format!("self.write({}, {to})", f_string(text)),
             Origin::Link(target) => format!("os.symlink({}, self.ready({to}))", f_string(target)),
             Origin::Folder => format!("mkdirp({to})"),
-            Origin::Installed => return Vec::new(),
+            Origin::Installed(_) | Origin::Ghost { .. } => return Vec::new(),
         }];
-        statements.extend(rule.mode.map(|mode| format!("os.chmod({to}, {mode:#o})")));
+        statements.extend(
+            rule.attributes.mode.filter(|_| !rule.is_into).map(|mode| format!("os.chmod({to}, {mode:#o})")),
+        );
         statements
     }
 }

@@ -2,33 +2,43 @@
 
 use std::fmt::Write;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
-use super::script::{Lines, Script};
-use super::{Exported, build_packages, header, listed_paths};
+use super::forecast::{Forecast, Variant};
+use super::script::{Lines, Script, always, regex};
+use super::{Exported, build_packages, header, is_open};
 use crate::changelog::Changelog;
 use crate::compile::source::file_name;
-use crate::format::rpm::{LDCONFIG, group, rpmlintrc};
-use crate::manifest::{Condition, FOLDERS, Fact, Literal, Origin, Patch};
+use crate::format::rpm::{group, rpmlintrc};
+use crate::manifest::{Condition, Fact, ISA, Literal, Patch};
 use crate::outline::{Outline, outlines};
+use crate::package::Package;
 use crate::plan::Plan;
-use crate::stage::parents;
+use crate::setup::SHELL;
+use crate::source_package::{extra_archive, extra_name};
+use crate::stage::project::Project;
 use crate::switches::rules::{self, Cause, Rules};
 use crate::target::Format;
 
-pub fn files(plan: &Plan) -> Result<Vec<Exported>> {
+/// A folder of the spec's own, in the source's.
+const WORK: &str = ".packaging";
+
+pub fn files(plan: &Plan, project: &Project) -> Result<Vec<Exported>> {
     let name = &plan.target.project;
     let (lint_file, overrides) = rpmlintrc(plan, &plan.packages, true);
-    Ok(vec![
-        Exported::new(format!("{name}.spec"), text(plan)?),
+    let extra = extra_archive(plan, project)?;
+    let mut files = vec![
+        Exported::new(format!("{name}.spec"), text(plan, project, &[], extra.is_some())?),
         Exported::new(format!("{name}.changes"), Changelog::of(plan)?.suse()),
         Exported::new(lint_file, overrides),
-    ])
+    ];
+    files.extend(extra.map(|archive| Exported::new(extra_name(plan), archive)));
+    Ok(files)
 }
 
 /// The facts that are fixed when the spec is written. rpmbuild decides the others.
 fn known(plan: &Plan, fact: &Fact) -> Option<bool> {
-    if matches!(fact, Fact::Switch(_) | Fact::Arch(_) | Fact::Program(_)) { None } else { plan.knows(fact) }
+    plan.knows(fact).filter(|_| !is_open(plan, fact))
 }
 
 pub fn patches<'a>(plan: &Plan<'a>) -> Vec<(&'a Patch, Condition)> {
@@ -40,12 +50,18 @@ fn escape(text: &str) -> String {
     text.replace('%', "%%")
 }
 
+/// After a backslash, rpm's search for the end of a macro would miss the first of two percent signs.
+/// Such text stands between single quotes.
+fn escape_shell(text: &str) -> String {
+    escape(&text.replace("\\%", "\\''%"))
+}
+
 /// rpm looks for directives and comments after it has expanded a line, so none may start like one.
 /// A word joiner, which has no width, goes first.
 fn paragraph(text: &str) -> String {
     let line = |line: &str| {
         let guard = if line.trim_start().starts_with(['%', '#']) { "\u{2060}" } else { "" };
-        format!("{guard}{}\n", escape(line))
+        format!("{guard}{}\n", escape(&line.replace("\\%", "\\\u{2060}%")))
     };
     text.lines().map(line).collect()
 }
@@ -70,6 +86,7 @@ fn macro_for(variable: &str) -> Option<&'static str> {
     Some(match variable {
         "prefix" => "%{_prefix}",
         "bindir" => "%{_bindir}",
+        "sbindir" => "%{_sbindir}",
         "libdir" => "%{_libdir}",
         "includedir" => "%{_includedir}",
         "datadir" => "%{_datadir}",
@@ -77,7 +94,7 @@ fn macro_for(variable: &str) -> Option<&'static str> {
         "docdir" => "%{_datadir}/doc/%{name}",
         "sysconfdir" => "%{_sysconfdir}",
         "lib" => "%{_lib}",
-        "destdir" => "%{buildroot}",
+        "destdir" => "\"$RPM_BUILD_ROOT\"",
         "jobs" => "\"${RPM_BUILD_NCPUS:-$(nproc)}\"",
         _ => return None,
     })
@@ -88,30 +105,67 @@ struct Spec<'a> {
     text: String,
 }
 
-pub fn text(plan: &Plan) -> Result<String> {
+/// `built` has the plan's packages, if they have been built. `has_extra` tells of a second archive.
+pub fn text(plan: &Plan, project: &Project, built: &[Package], has_extra: bool) -> Result<String> {
     let packages = outlines(plan, |fact| known(plan, fact));
-    let script = Script { plan, variable: macro_for, escape };
+    ensure!(
+        !packages[0].table.noarch || packages.iter().all(|it| it.table.noarch),
+        "in a spec, a first package that is noarch makes all of them so; take `noarch` off {}",
+        packages[0].key
+    );
+    let script = Script { plan, variable: macro_for, escape: escape_shell, work: "\"$PWD\"/.packaging" };
+    let mut forecast = Forecast::new(plan, project, built)?;
+    let variants = packages.iter().map(|package| forecast.variants(package)).collect::<Result<Vec<_>>>()?;
     let mut spec = Spec { plan, text: header() };
     spec.switches()?;
-    spec.preamble()?;
-    for (index, package) in packages.iter().enumerate() {
-        spec.within(&package.when, |spec| spec.package(package, index == 0))?;
+    spec.macros()?;
+    spec.preamble(has_extra)?;
+    for (index, (package, variants)) in packages.iter().zip(&variants).enumerate() {
+        spec.within(&package.when, |spec| spec.package(package, variants, index == 0))?;
     }
-    spec.prep()?;
+    spec.prep(has_extra)?;
     spec.text += "\n%build\n";
     spec.lines(script.build())?;
     spec.text += "\n%install\n";
-    spec.lines(script.install(&packages)?)?;
-    // Not every distribution's rpm does this by itself.
-    spec.text += "[ ! -d %{buildroot}%{_mandir} ] || find %{buildroot}%{_mandir} -type f ! -name '*.gz' -exec gzip -9n {} +\n";
-    for (index, package) in packages.iter().enumerate() {
-        spec.within(&package.when, |spec| spec.files(package, index == 0))?;
+    let start =
+        "version='%{?epoch:%{epoch}:}%{version}-%{release}' isa='%{?_isa}' elfdeps=%{_rpmconfigdir}/elfdeps";
+    spec.lines(script.install(&packages, &forecast.foreseen, format!("{start}\n{}", script.functions()))?)?;
+    let mut sections = Lines::new();
+    for (package, variants) in packages.iter().zip(&variants) {
+        let (files, own) = scriptlets(&script, package, variants);
+        spec.lines(files)?;
+        sections.extend(own);
+        sections.push((package.when.clone(), format!("\n%files -n {0} -f {WORK}/{0}.files", package.name)));
     }
+    spec.lines([always("protect")].into_iter().chain(sections).collect())?;
     spec.text += "\n%changelog";
     for (heading, text, date) in Changelog::of(plan)?.rpm() {
         write!(spec.text, "\n* {} {}\n{}", date.format("%a %b %d %Y"), escape(&heading), paragraph(&text))?;
     }
     Ok(spec.text)
+}
+
+/// The commands that write scriptlets into files, and the sections. Only from a file does rpm take any text.
+fn scriptlets(script: &Script, package: &Outline, variants: &[Variant]) -> (Lines, Lines) {
+    let (mut files, mut sections) = (Lines::new(), Lines::new());
+    for Variant { when, scripts, .. } in variants {
+        let (when, name) = (package.when.and(when), &package.name);
+        for it in scripts {
+            let interpreter =
+                if it.interpreter == SHELL { String::new() } else { format!(" -p {}", it.interpreter) };
+            let mut body = format!("\n{}", it.text);
+            if it.text.contains('%') {
+                let path = format!("{WORK}/{name}.{}", it.name);
+                files.push((
+                    when.clone(),
+                    format!("printf '%%s\\n' {} >{path}", script.text(&escape(&it.text))),
+                ));
+                body = format!(" -f {path}");
+            }
+            sections.push((when.clone(), format!("\n%{} -n {name}{interpreter}{body}", it.name)));
+        }
+    }
+    (files, sections)
 }
 
 impl Spec<'_> {
@@ -194,12 +248,49 @@ impl Spec<'_> {
         Ok(())
     }
 
-    fn preamble(&mut self) -> Result<()> {
+    /// Leaves the files as %install has them, and has rpm take each file's relations from there.
+    fn macros(&mut self) -> Result<()> {
+        let (build, project) = (&self.plan.manifest.build, &self.plan.manifest.project);
+        self.text += "\n%global _buildshell /bin/bash\n%global _build_id_links alldebug\n%global _empty_manifest_terminate_build 0\n";
+        let unwanted = [
+            "__brp_compress",
+            "__brp_elfperms",
+            "__brp_mangle_shebangs",
+            "__brp_remove_la_files",
+            "__script_requires",
+        ];
+        let has_debug_packages = build.compiles() && build.debug_packages != Some(false);
+        for name in unwanted.into_iter().chain((!has_debug_packages).then_some("debug_package")) {
+            writeln!(self.text, "%global {name} %{{nil}}")?;
+        }
+        self.text += "%global __elf_path ^/\n%global __elf_protocol singlefile\n%global __elf_exclude_path ^/usr/lib/debug/\n";
+        for (kind, patterns, more) in [
+            ("requires", &project.ignore_requires, "|/usr/bin/pkg-config"),
+            ("provides", &project.ignore_provides, ""),
+        ] {
+            let file = format!("$0/{WORK}/{kind}${{file#$1}}");
+            let command = format!("IFS= read -r file; cat \"{file}\" 2>/dev/null || :");
+            writeln!(
+                self.text,
+                "%define __elf_{kind} /bin/sh -c '{command}' %{{_builddir}}/%{{buildsubdir}} %{{buildroot}}"
+            )?;
+            let names: String =
+                patterns.iter().map(|it| format!("|{}", escape(&regex(it.get_ref(), false)))).collect();
+            if let Some(names) = format!("{more}{names}").strip_prefix('|') {
+                writeln!(self.text, "%global __{kind}_exclude ^({names})( .*)?$")?;
+            }
+        }
+        Ok(writeln!(self.text)?)
+    }
+
+    fn preamble(&mut self, has_extra: bool) -> Result<()> {
         let (plan, project) = (self.plan, &self.plan.manifest.project);
         let dist = plan.target.dist.as_ref().map_or_else(|| "%{?dist}".to_owned(), |dist| format!(".{dist}"));
-        writeln!(self.text, "\n%global _build_id_links alldebug\n%global _docdir_fmt %%{{NAME}}\n")?;
-        writeln!(self.text, "Name: {}\nVersion: {}", plan.target.project, plan.version.packaged())?;
-        writeln!(self.text, "Release: {}{dist}\nLicense: {}", plan.base_release(), escape(&project.license))?;
+        writeln!(self.text, "Name: {}\nVersion: {}", plan.target.project, plan.package_version())?;
+        if let Some(epoch) = plan.epoch() {
+            writeln!(self.text, "Epoch: {epoch}")?;
+        }
+        writeln!(self.text, "Release: {}{dist}", plan.base_release())?;
         if let Some(url) = &project.url {
             writeln!(self.text, "URL: {}", escape(url))?;
         }
@@ -209,6 +300,9 @@ impl Spec<'_> {
             None => format!("{}.tar.gz", plan.source_folder()),
         };
         writeln!(self.text, "Source0: {source}")?;
+        if has_extra {
+            writeln!(self.text, "Source1: {}", extra_name(plan))?;
+        }
         for (number, (patch, _)) in patches(plan).iter().enumerate() {
             writeln!(self.text, "Patch{number}: {}", escape(patch.file.file_name()))?;
         }
@@ -220,7 +314,7 @@ impl Spec<'_> {
         )
     }
 
-    fn package(&mut self, package: &Outline, is_main: bool) -> Result<()> {
+    fn package(&mut self, package: &Outline, variants: &[Variant], is_main: bool) -> Result<()> {
         let option = if is_main { String::new() } else { format!(" -n {}", package.name) };
         if !is_main {
             writeln!(self.text, "\n%package{option}")?;
@@ -231,76 +325,38 @@ impl Spec<'_> {
             escape(&package.table.summary),
             group(package.section())
         )?;
-        writeln!(self.text, "Prefix: %{{_prefix}}")?;
-        let version = self.plan.full_version();
-        let links = package.links.iter().map(|link| {
-            let relation = link.relation.to_string().replace(&version, "%{version}-%{release}");
-            (link.when.clone(), format!("{}: {relation}", link.kind.field(Format::Rpm)))
-        });
+        writeln!(self.text, "License: {}\nPrefix: %{{_prefix}}", escape(package.license(self.plan)))?;
+        if package.table.noarch {
+            self.text += "BuildArch: noarch\n";
+        }
+        let version = format!(" {}", self.plan.full_version());
+        let epoch = if self.plan.epoch().is_some() { "%{epoch}:" } else { "" };
+        let added = variants
+            .iter()
+            .flat_map(|it| it.links.iter().map(|(kind, relation)| (&it.when, *kind, relation)));
+        let links = package.links.iter().map(|it| (&it.when, it.kind, &it.relation)).chain(added).map(
+            |(when, kind, it)| {
+                let mut relation = it.rpm(ISA);
+                if let Some(start) = relation.strip_suffix(&version) {
+                    relation = format!("{start} {epoch}%{{version}}-%{{release}}");
+                }
+                (when.clone(), format!("{}: {relation}", kind.field(Format::Rpm)))
+            },
+        );
         self.lines(links.collect())?;
         Ok(write!(self.text, "\n%description{option}\n{}", paragraph(&package.description()))?)
     }
 
-    fn prep(&mut self) -> Result<()> {
+    fn prep(&mut self, has_extra: bool) -> Result<()> {
         // The archive's own top folder may have any name.
-        writeln!(
-            self.text,
-            "\n%prep\n%setup -q -c -T\ntar --no-same-owner --strip-components=1 -xf %{{SOURCE0}}"
-        )?;
+        self.text += "\n%prep\n%setup -q -c -T\numask 022\n";
+        for number in 0..=usize::from(has_extra) {
+            writeln!(
+                self.text,
+                "tar --no-same-owner --no-same-permissions --strip-components=1 -xf %{{SOURCE{number}}}"
+            )?;
+        }
         let patches = patches(self.plan).into_iter().enumerate();
         self.lines(patches.map(|(number, (_, when))| (when, format!("%patch -P {number} -p1"))).collect())
-    }
-
-    /// A path as `%files` takes it.
-    fn listed(&self, path: &str) -> String {
-        let layout = &self.plan.layout;
-        let variable = FOLDERS.into_iter().find(|it| path == layout.get(it) || layout.is_below(it, path));
-        let start = variable.map_or(0, |it| layout.get(it).len());
-        // rpm expands a file's name twice and splits it at blanks; a wildcard matches either character.
-        variable.and_then(macro_for).unwrap_or("").to_owned()
-            + &path[start..].replace([' ', '%', '"', '\\', '{', '}'], "?")
-    }
-
-    fn files(&mut self, package: &Outline, is_main: bool) -> Result<()> {
-        let (plan, layout, name) = (self.plan, &self.plan.layout, &package.name);
-        let mut lines = Lines::new();
-        let mut has_libraries = false;
-        for (rule, when, _) in &package.files {
-            for path in listed_paths(plan, rule)? {
-                has_libraries |= parents(&path).next() == Some(layout.get("libdir"))
-                    && path.contains(".so")
-                    && matches!(rule.origin, Origin::Cargo(_) | Origin::Project(_) | Origin::Installed)
-                    && !path.ends_with("*.so");
-                let folders = parents(&path).filter(|it| !layout.is_shared_folder(it));
-                let mut new: Vec<_> = folders.map(|it| format!("%dir {}", self.listed(it))).collect();
-                new.reverse();
-                new.push(match rule.origin {
-                    Origin::Folder if layout.is_shared_folder(&path) => continue,
-                    Origin::Folder => format!("%dir {}", self.listed(&path)),
-                    _ if layout.is_below("sysconfdir", &path) => {
-                        format!("%config(noreplace) {}", self.listed(&path))
-                    }
-                    _ if layout.is_below("mandir", &path) => {
-                        format!("{}*", self.listed(&path).trim_end_matches('*'))
-                    }
-                    _ => self.listed(&path),
-                });
-                for line in new {
-                    if !lines.iter().any(|(other, it)| {
-                        *it == line && (other.terms.is_empty() || other.terms == when.terms)
-                    }) {
-                        lines.push((when.clone(), line));
-                    }
-                }
-            }
-        }
-        for section in ["post", "postun"].iter().filter(|_| has_libraries) {
-            writeln!(self.text, "\n%{section} -n {name} -p <lua>\n{LDCONFIG}")?;
-        }
-        writeln!(self.text, "\n%files -n {name}")?;
-        if let Some(file) = plan.manifest.project.license_file.as_ref().filter(|_| is_main) {
-            writeln!(self.text, "%license {}", self.listed(&file.0))?;
-        }
-        self.lines(lines)
     }
 }

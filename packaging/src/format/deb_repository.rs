@@ -5,16 +5,16 @@ use std::fmt::Write;
 use anyhow::Result;
 use chrono::DateTime;
 
-use super::Context;
+use super::{Context, Record};
 use crate::files;
 
-pub fn write_index(context: &Context, records: &[String]) -> Result<()> {
+pub fn write_index(context: &Context, records: &[Record]) -> Result<()> {
     let Context { plan, folder, .. } = context;
     let (id, arch) = (plan.repository_id(), plan.target.arch.debian());
-    let date = DateTime::from_timestamp(context.changelog.time.into(), 0).unwrap_or_default();
+    let date = DateTime::from_timestamp(context.changelog.repository_time.into(), 0).unwrap_or_default();
     let date = date.format("%a, %d %b %Y %T UTC");
     let mut release = format!("Origin: {id}\nLabel: {id}\nDate: {date}\nArchitectures: {arch}\nSHA256:\n");
-    let packages = records.join("\n").into_bytes();
+    let packages = records.iter().map(|it| &*it.text).collect::<Vec<_>>().join("\n").into_bytes();
     for (name, content) in [("Packages.gz", files::gzip(&packages)?), ("Packages", packages)] {
         writeln!(release, " {} {} {name}", files::digest::<sha2::Sha256>(&content[..])?, content.len())?;
         files::write(&folder.join(name), content)?;

@@ -1,22 +1,26 @@
 //! One writer for each package format and its repository.
 
+pub mod compress;
+pub mod copyright;
 pub mod deb;
-pub mod deb_depends;
 pub mod deb_repository;
+pub mod read;
 pub mod rpm;
-pub mod rpm_repository;
+pub mod tar;
 
+use std::collections::HashMap;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
+use sha2::{Digest, Sha256};
 
 use crate::changelog::Changelog;
 use crate::package::Package;
 use crate::plan::Plan;
 use crate::process::{in_parallel, progress};
 use crate::sign::Signer;
-use crate::target::{Compression, Format};
+use crate::target::Format;
 
 /// What the packages of one repository have in common.
 pub struct Context<'a> {
@@ -26,19 +30,27 @@ pub struct Context<'a> {
     pub folder: PathBuf,
 }
 
-pub trait Writer: Sync {
-    /// Returns what `write_index` needs to know of the package.
-    fn write_package(&self, package: &Package) -> Result<String>;
-    fn write_index(&self, records: Vec<String>) -> Result<()>;
+/// What the index of a repository needs to know of a package.
+pub struct Record {
+    pub location: String,
+    pub sha256: String,
+    /// A DEB's paragraph.
+    pub text: String,
 }
 
-/// Writes every repository. The packages of all of them share the cores, the largest first.
-pub fn write_repositories(repositories: &[(Context, Vec<Package>)]) -> Result<()> {
+pub trait Writer: Sync {
+    fn write_package(&self, package: &Package) -> Result<Record>;
+    fn write_index(&self, records: &[Record]) -> Result<()>;
+}
+
+/// Writes every repository, and returns the checksum of each package. The packages of all of them share the
+/// cores, the largest first.
+pub fn write_repositories(repositories: &[(Context, Vec<Package>)]) -> Result<HashMap<PathBuf, String>> {
     let (mut writers, mut jobs) = (Vec::<Box<dyn Writer>>::new(), Vec::new());
     for (number, (context, packages)) in repositories.iter().enumerate() {
         writers.push(match context.plan.target.format() {
-            Format::Rpm => Box::new(rpm::RpmWriter::new(context)),
-            Format::Deb => Box::new(deb::DebWriter::new(context, packages)?),
+            Format::Rpm => Box::new(rpm::RpmWriter::new(context)?),
+            Format::Deb => Box::new(deb::DebWriter::new(context)?),
         });
         for package in packages {
             jobs.push((number, package, package.size()?));
@@ -48,62 +60,48 @@ pub fn write_repositories(repositories: &[(Context, Vec<Package>)]) -> Result<()
         &jobs,
         |job| job.2,
         |&(number, package, _)| {
-            progress(
-                "Packaging",
-                format!("{} for {}", package.name, repositories[number].0.plan.target.folder),
-            );
+            let plan = repositories[number].0.plan;
+            progress("Packaging", format!("{} for {}", package.name, plan.target.folder));
             writers[number].write_package(package).with_context(|| format!("cannot package {}", package.name))
         },
     )?;
-    let mut records = records.into_iter();
-    for (writer, (_, packages)) in writers.iter().zip(repositories) {
-        writer.write_index(records.by_ref().take(packages.len()).collect())?;
+    let (mut rest, mut checksums) = (&records[..], HashMap::new());
+    for (writer, (context, packages)) in writers.iter().zip(repositories) {
+        let own;
+        (own, rest) = rest.split_at(packages.len());
+        writer.write_index(own)?;
+        checksums.extend(own.iter().map(|it| (context.folder.join(&it.location), it.sha256.clone())));
     }
-    Ok(())
+    Ok(checksums)
 }
 
-/// A method of compression, and its level.
-#[derive(Clone, Copy)]
-pub enum Compressor {
-    Gzip(u32),
-    Zstd(i32),
-}
-
-impl Compressor {
-    pub const GZIP: Self = Self::Gzip(6);
-
-    /// Debug packages are most of the bytes and few of the downloads, so they get a quick level.
-    pub fn new(compression: Compression, is_debug: bool) -> Self {
-        match compression {
-            Compression::Gzip if is_debug => Self::Gzip(2),
-            Compression::Gzip => Self::GZIP,
-            Compression::Zstd => Self::Zstd(if is_debug { 3 } else { 7 }),
-        }
-    }
-}
-
-/// Runs `fill` with a stream that compresses into `sink`.
-pub fn compress<W: Write>(
-    compressor: Compressor,
+/// A stream that knows the size and the SHA-256 of what it has passed on.
+struct Hashing<W> {
     sink: W,
-    fill: impl FnOnce(&mut dyn Write) -> Result<()>,
-) -> Result<W> {
-    fn through<E: Write, W>(
-        encoder: E,
-        fill: impl FnOnce(&mut dyn Write) -> Result<()>,
-        finish: impl FnOnce(E) -> io::Result<W>,
-    ) -> Result<W> {
-        let mut buffer = io::BufWriter::with_capacity(1 << 17, encoder);
-        fill(&mut buffer)?;
-        Ok(finish(buffer.into_inner().map_err(io::IntoInnerError::into_error)?)?)
+    size: u64,
+    hasher: Sha256,
+}
+
+impl<W> Hashing<W> {
+    fn new(sink: W) -> Self {
+        Self { sink, size: 0, hasher: Sha256::new() }
     }
-    match compressor {
-        Compressor::Gzip(level) => {
-            through(flate2::write::GzEncoder::new(sink, flate2::Compression::new(level)), fill, |it| {
-                it.finish()
-            })
-        }
-        Compressor::Zstd(level) => through(zstd::Encoder::new(sink, level)?, fill, |it| it.finish()),
+
+    fn finish(self) -> (u64, String) {
+        (self.size, hex::encode(self.hasher.finalize()))
+    }
+}
+
+impl<W: Write> Write for Hashing<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let count = self.sink.write(bytes)?;
+        self.hasher.update(&bytes[..count]);
+        self.size += count as u64;
+        Ok(count)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.sink.flush()
     }
 }
 

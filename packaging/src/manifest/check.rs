@@ -4,7 +4,7 @@ use anyhow::Result;
 use indexmap::IndexMap;
 
 use super::template::BUILD_TIME;
-use super::{Condition, Fact, Manifest, Name, Origin, Package};
+use super::{Condition, Fact, Manifest, Name, Origin, Package, Piece};
 use crate::diagnostic::unknown;
 use crate::target::Family;
 
@@ -83,6 +83,10 @@ impl Checker<'_> {
         let maintainer = &manifest.project.maintainer;
         let has_address = maintainer.contains(" <") && maintainer.contains('@') && maintainer.ends_with('>');
         self.require(has_address, line, "write `project.maintainer` as \"Name <address@host>\"")?;
+        for pattern in manifest.project.ignore_requires.iter().chain(&manifest.project.ignore_provides) {
+            let is_valid = glob::Pattern::new(pattern.get_ref()).is_ok();
+            self.require(is_valid, pattern.span().start, "this is not a valid pattern")?;
+        }
         let tags = manifest.project.vendor_tag.iter();
         tags.chain(manifest.targets.values().filter_map(|target| target.dist.as_ref())).try_for_each(|tag| {
             self.require(!tag.contains(['-', '_']), tag.offset, "a part of the release cannot hold - or _")
@@ -103,6 +107,20 @@ impl Checker<'_> {
                 let message = format!("{{{name}}} belongs in `build.commands`, not in `build.args`");
                 self.require(false, manifest.project.name.offset, &message)?;
             }
+        }
+        for setting in &manifest.build.env {
+            self.condition(&setting.when)?;
+            let name = match setting.value.pieces() {
+                [Piece::Text(text), ..] => text.split_once('=').map(|(name, _)| name),
+                _ => None,
+            };
+            let is_valid = name.is_some_and(crate::shell::is_identifier)
+                && setting.value.variables().all(|name| name != "args");
+            self.require(
+                is_valid,
+                manifest.project.name.offset,
+                "write each item of `build.env` as NAME=VALUE",
+            )?;
         }
         self.all_in("dependency", &manifest.build.requires, &manifest.dependencies)
     }
@@ -141,8 +159,8 @@ impl Checker<'_> {
         self.package_name(name)?;
         self.condition(&package.when)?;
         self.all_in("dependency", &package.build_requires, &manifest.dependencies)?;
-        self.all_in("package", &package.parent, &manifest.packages)?;
-        if let Some(parent) = &package.parent {
+        if let Some(parent) = manifest.parent_of(name) {
+            self.all_in("package", [parent], &manifest.packages)?;
             let earlier = manifest.packages.get_index_of(parent) < manifest.packages.get_index_of(name);
             self.require(earlier, parent.offset, "a parent must come before its subpackages")?;
         }
@@ -150,8 +168,20 @@ impl Checker<'_> {
             self.all_in("package", [&split.package], &manifest.packages)?;
             self.condition(&split.when)?;
         }
-        let relations = [&package.requires, &package.recommends, &package.provides, &package.conflicts];
-        relations.into_iter().flatten().try_for_each(|relation| self.condition(&relation.when))?;
+        for (index, (field, relations)) in package.relations().into_iter().enumerate() {
+            for relation in relations {
+                self.condition(&relation.when)?;
+                let message = format!("`{field}` takes no alternatives; list them one by one");
+                self.require(index < 6 || relation.value.0.len() == 1, name.offset, &message)?;
+            }
+        }
+        for old in &package.renamed_from {
+            self.package_name(old)?;
+            let message = "this package still exists; if only some of its files moved, use `split_from`";
+            self.require(!manifest.packages.contains_key(old), old.offset, message)?;
+        }
+        let others = package.docs.iter().map(|it| &it.when).chain(package.scripts.all().map(|it| &it.when));
+        others.into_iter().try_for_each(|when| self.condition(when))?;
         self.require(
             !package.stands_in || package.files.is_empty(),
             name.offset,
@@ -164,7 +194,7 @@ impl Checker<'_> {
                 Origin::Cargo(_) => {
                     self.require(manifest.build.cargo, line, "set cargo = true in [build]")?
                 }
-                Origin::Installed => {
+                Origin::Installed(_) => {
                     let message = "nothing is installed without `commands` in [build]";
                     self.require(!manifest.build.commands.is_empty(), line, message)?;
                 }

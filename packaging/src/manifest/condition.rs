@@ -38,7 +38,11 @@ impl Condition {
     }
 
     pub fn switch(name: &str, holds: bool) -> Self {
-        Self { terms: vec![vec![Literal { fact: Fact::Switch(name.to_owned()), holds }]], offset: 0 }
+        Self::of(Fact::Switch(name.to_owned()), holds)
+    }
+
+    pub fn of(fact: Fact, holds: bool) -> Self {
+        Self { terms: vec![vec![Literal { fact, holds }]], offset: 0 }
     }
 
     pub fn and(&self, other: &Self) -> Self {

@@ -6,8 +6,12 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::{Condition, Conditional, FileRule, Line, Name, ProjectPath, Relation, Template};
-use crate::target::{Arch, Compression, Family};
+use super::{
+    AccountName, Alternatives, Condition, Conditional, Destination, FileRule, Line, Name, OrNone,
+    ProjectPath, Release, Scripts, Service, Template, Upgrade, User,
+};
+use crate::format::compress::Compression;
+use crate::target::{Arch, Family};
 use crate::version::Version;
 
 #[derive(Deserialize)]
@@ -45,7 +49,8 @@ pub struct Tables {
 pub struct Project {
     pub name: Name,
     pub version: Option<Spanned<Version>>,
-    pub release: Option<std::num::NonZeroU32>,
+    pub epoch: Option<u32>,
+    pub release: Option<Release>,
     pub vendor_tag: Option<Name>,
     pub license: Line,
     pub license_file: Option<ProjectPath>,
@@ -56,6 +61,12 @@ pub struct Project {
     pub verify_functions: Option<ProjectPath>,
     #[serde(default)]
     pub root: PathBuf,
+    #[serde(default)]
+    pub system_folders: Vec<Destination>,
+    #[serde(default)]
+    pub ignore_requires: Vec<Spanned<Line>>,
+    #[serde(default)]
+    pub ignore_provides: Vec<Spanned<Line>>,
 }
 
 impl Project {
@@ -70,11 +81,17 @@ impl Project {
 pub struct Build {
     pub cargo: bool,
     pub package: Option<Name>,
+    #[serde(rename = "crate")]
+    pub member: Option<ProjectPath>,
     pub profile: Option<Name>,
     pub commands: Vec<Spanned<Vec<Template>>>,
     pub args: Vec<Conditional<Template>>,
     pub requires: Vec<Name>,
     pub exclude: Vec<Template>,
+    pub env: Vec<Conditional<Template>>,
+    pub files: Vec<ProjectPath>,
+    pub hardening: Option<bool>,
+    pub debug_packages: Option<bool>,
 }
 
 impl Build {
@@ -137,25 +154,60 @@ impl Group {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Package {
     pub summary: Line,
     pub description: Option<String>,
     #[serde(default)]
     pub when: Condition,
-    pub parent: Option<Name>,
+    pub parent: Option<OrNone<Name>>,
+    #[serde(default)]
+    pub noarch: bool,
+    pub license: Option<Line>,
     pub section: Option<Name>,
     #[serde(default)]
     pub files: Vec<Spanned<FileRule>>,
     #[serde(default)]
-    pub requires: Vec<Conditional<Relation>>,
+    pub docs: Vec<Conditional<ProjectPath>>,
     #[serde(default)]
-    pub recommends: Vec<Conditional<Relation>>,
+    pub license_files: Vec<ProjectPath>,
     #[serde(default)]
-    pub provides: Vec<Conditional<Relation>>,
+    pub pre_requires: Relations,
     #[serde(default)]
-    pub conflicts: Vec<Conditional<Relation>>,
+    pub requires: Relations,
+    #[serde(default)]
+    pub recommends: Relations,
+    #[serde(default)]
+    pub suggests: Relations,
+    #[serde(default)]
+    pub enhances: Relations,
+    #[serde(default)]
+    pub supplements: Relations,
+    #[serde(default)]
+    pub provides: Relations,
+    #[serde(default)]
+    pub conflicts: Relations,
+    #[serde(default)]
+    pub breaks: Relations,
+    #[serde(default)]
+    pub obsoletes: Relations,
+    #[serde(default)]
+    pub replaces: Relations,
+    #[serde(default)]
+    pub renamed_from: Vec<Name>,
+    #[serde(default)]
+    pub upgrades: Vec<Upgrade>,
+    #[serde(default)]
+    pub users: IndexMap<AccountName, User>,
+    #[serde(default)]
+    pub groups: Vec<AccountName>,
+    #[serde(default)]
+    pub tmpfiles: Vec<Template>,
+    #[serde(default)]
+    pub services: IndexMap<Spanned<String>, Service>,
+    #[serde(default)]
+    pub scripts: Scripts,
     #[serde(default)]
     pub build_requires: Vec<Name>,
     pub split_from: Option<Split>,
@@ -165,6 +217,27 @@ pub struct Package {
     pub lintian: IndexMap<Name, Line>,
     #[serde(default)]
     pub rpmlint: IndexMap<Name, Line>,
+}
+
+pub type Relations = Vec<Conditional<Alternatives>>;
+
+impl Package {
+    /// The lists of relations, by their field. Only the first six take alternatives.
+    pub fn relations(&self) -> [(&'static str, &Relations); 11] {
+        [
+            ("pre_requires", &self.pre_requires),
+            ("requires", &self.requires),
+            ("recommends", &self.recommends),
+            ("suggests", &self.suggests),
+            ("enhances", &self.enhances),
+            ("supplements", &self.supplements),
+            ("provides", &self.provides),
+            ("conflicts", &self.conflicts),
+            ("breaks", &self.breaks),
+            ("obsoletes", &self.obsoletes),
+            ("replaces", &self.replaces),
+        ]
+    }
 }
 
 #[derive(Deserialize)]
@@ -179,12 +252,13 @@ pub struct Split {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Dependency {
-    pub debian: Option<Name>,
-    pub fedora: Option<Name>,
-    pub suse: Option<Name>,
+    pub debian: Option<OrNone<Name>>,
+    pub fedora: Option<OrNone<Name>>,
+    pub suse: Option<OrNone<Name>>,
     pub spack: Option<Name>,
     pub header: Option<ProjectPath>,
     pub program: Option<Name>,
+    pub pkgconfig: Option<Name>,
     pub paths: Vec<String>,
 }
 

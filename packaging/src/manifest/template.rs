@@ -4,9 +4,26 @@ use serde::Deserialize;
 
 use crate::diagnostic::unknown;
 
-/// The variables that name an installation folder, each before those that hold it.
-pub const FOLDERS: [&str; 8] =
-    ["bindir", "libdir", "includedir", "mandir", "docdir", "datadir", "sysconfdir", "prefix"];
+/// The variables that name an installation folder.
+pub const FOLDERS: [&str; 17] = [
+    "bindir",
+    "sbindir",
+    "libexecdir",
+    "unitdir",
+    "userunitdir",
+    "sysusersdir",
+    "tmpfilesdir",
+    "libdir",
+    "includedir",
+    "mandir",
+    "infodir",
+    "docdir",
+    "datadir",
+    "sysconfdir",
+    "localstatedir",
+    "runstatedir",
+    "prefix",
+];
 /// The variables that have a value only while the build's commands run.
 pub const BUILD_TIME: [&str; 4] = ["destdir", "jobs", "artifacts", "args"];
 const OTHERS: [&str; 4] = ["name", "version", "lib", "libdir_to_prefix"];
@@ -24,6 +41,15 @@ pub struct Template(Vec<Piece>);
 impl Template {
     pub fn text(text: impl Into<String>) -> Self {
         Self(vec![Piece::Text(text.into())])
+    }
+
+    /// A path below the folder that `variable` names.
+    pub fn below(variable: &'static str, rest: &str) -> Self {
+        Self(vec![Piece::Variable(variable), Piece::Text(format!("/{rest}"))])
+    }
+
+    pub fn concat(parts: impl IntoIterator<Item = Self>) -> Self {
+        Self(parts.into_iter().flat_map(|part| part.0).collect())
     }
 
     pub fn pieces(&self) -> &[Piece] {

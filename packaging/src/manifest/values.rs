@@ -12,7 +12,7 @@ use serde::{Deserialize, Deserializer};
 use toml::Spanned;
 
 use super::Condition;
-use crate::version::Comparison;
+use super::relation::is_capability;
 
 /// Whether `text` is safe, unquoted, as a file name and in a spec, a control file and a shell.
 pub fn is_name(text: &str) -> bool {
@@ -22,7 +22,7 @@ pub fn is_name(text: &str) -> bool {
 }
 
 /// The name of a table, or a reference to one.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Name {
     text: String,
     pub offset: usize,
@@ -82,9 +82,9 @@ impl fmt::Display for Name {
 }
 
 /// Text for a one-line field. Line breaks become spaces, so that it cannot start another field.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(try_from = "String")]
-pub struct Line(String);
+pub struct Line(pub(super) String);
 
 impl TryFrom<String> for Line {
     type Error = &'static str;
@@ -112,47 +112,38 @@ impl fmt::Display for Line {
     }
 }
 
-/// A reference to a package or capability: `name` or `name >= 1.2`.
-#[derive(Clone, Debug, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
-#[serde(try_from = "String")]
-pub struct Relation {
-    pub name: String,
-    pub bound: Option<(Comparison, String)>,
-}
+/// A name, or `false` for none.
+#[derive(Clone, Debug)]
+pub struct OrNone<T>(pub Option<T>);
 
-impl Relation {
-    pub fn any(name: impl Into<String>) -> Self {
-        Self { name: name.into(), bound: None }
-    }
-
-    pub fn new(name: impl Into<String>, comparison: Comparison, version: impl Into<String>) -> Self {
-        Self { name: name.into(), bound: Some((comparison, version.into())) }
-    }
-}
-
-impl TryFrom<String> for Relation {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        let made_of = |word: &str, extra: &str| {
-            !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || extra.contains(c))
-        };
-        let relation = match Comparison::split(&text) {
-            Some((name, comparison, version)) => Self::new(name, comparison, version),
-            None => Self::any(text.trim()),
-        };
-        let valid = made_of(&relation.name, "_.+-/()")
-            && relation.bound.as_ref().is_none_or(|(_, version)| made_of(version, ".+-~:"));
-        if valid { Ok(relation) } else { Err(format!("cannot read {text:?}; write `name` or `name >= 1.2`")) }
-    }
-}
-
-impl fmt::Display for Relation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.bound {
-            Some((comparison, version)) => write!(f, "{} {} {version}", self.name, comparison.symbol()),
-            None => f.write_str(&self.name),
+impl<'de> Deserialize<'de> for OrNone<Name> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let value = Spanned::<toml::Value>::deserialize(deserializer)?;
+        match value.get_ref() {
+            toml::Value::Boolean(false) => Ok(Self(None)),
+            toml::Value::String(text) if is_capability(text) => {
+                Ok(Self(Some(Name { text: text.clone(), offset: value.span().start })))
+            }
+            other => Err(de::Error::custom(format!("{other} is neither the name of a package nor `false`"))),
         }
+    }
+}
+
+/// A package release, such as `1` or `"0.2.beta"`.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "toml::Value")]
+pub struct Release(pub String);
+
+impl TryFrom<toml::Value> for Release {
+    type Error = &'static str;
+
+    fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
+        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        let is_valid = text.starts_with(|c: char| c.is_ascii_digit())
+            && text
+                .split(['.', '+', '~'])
+                .all(|it| !it.is_empty() && it.chars().all(|c| c.is_ascii_alphanumeric()));
+        if is_valid { Ok(Self(text)) } else { Err("write the release like 1 or \"0.2.beta\"") }
     }
 }
 

@@ -1,208 +1,154 @@
 //! Gives each package its files, as a list that every writer reads. Nothing is copied here.
 
 pub mod binaries;
+mod entry;
+pub mod leaks;
+pub mod project;
+mod rules;
 pub mod tree;
 
-use std::collections::BTreeMap;
-use std::fs;
-use std::io::Read;
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, bail, ensure};
 
+pub use self::entry::{Content, Entries, Entry, add_parents, first_names};
+use self::rules::Item;
+pub use self::rules::{Origins, exclusions};
 use crate::compile::Built;
-use crate::diagnostic::{SourceFile, unknown};
-use crate::files;
-use crate::manifest::{FileRule, Origin, Template};
+use crate::manifest::{FileRule, Origin, Role};
+use crate::outline::{Outline, Rule};
+use crate::pattern::{parents, split};
 use crate::plan::Plan;
+use crate::system_folders::SystemFolders;
 
-#[derive(Clone, Debug)]
-pub enum Content {
-    File(PathBuf),
-    Bytes(Vec<u8>),
-    Link(String),
-    Folder,
-}
-
-#[derive(Clone, Debug)]
-pub struct Entry {
-    pub content: Content,
-    pub mode: u32,
-}
-
-/// A package's entries, by their absolute path once installed.
-pub type Entries = BTreeMap<String, Entry>;
-
-impl Entry {
-    pub fn bytes(content: impl Into<Vec<u8>>) -> Self {
-        Self { content: Content::Bytes(content.into()), mode: 0o644 }
-    }
-
-    pub fn file(path: PathBuf) -> Self {
-        Self { content: Content::File(path), mode: 0o644 }
-    }
-
-    pub fn link(target: String) -> Self {
-        Self { content: Content::Link(target), mode: 0o777 }
-    }
-
-    pub fn folder() -> Self {
-        Self { content: Content::Folder, mode: 0o755 }
-    }
-
-    /// Only the owner's execute bit is kept, since the others depend on the builder's umask.
-    pub fn on_disk(path: &Path) -> Result<Self> {
-        let metadata = path.symlink_metadata()?;
-        if metadata.is_symlink() {
-            let target = fs::read_link(path)?.into_os_string().into_string();
-            let target = target.map_err(|target| anyhow!("the link to {target:?} is not UTF-8"))?;
-            return Ok(Self::link(target));
-        }
-        if metadata.is_dir() {
-            return Ok(Self::folder());
-        }
-        ensure!(metadata.is_file(), "{} is not a file, folder or link", path.display());
-        let mode = if metadata.permissions().mode() & 0o100 == 0 { 0o644 } else { 0o755 };
-        Ok(Self { content: Content::File(path.to_owned()), mode })
-    }
-
-    pub fn is_regular(&self) -> bool {
-        matches!(self.content, Content::File(_) | Content::Bytes(_))
-    }
-
-    pub fn size(&self) -> Result<u64> {
-        Ok(match &self.content {
-            Content::File(path) => path.metadata()?.len(),
-            Content::Bytes(bytes) => bytes.len() as u64,
-            Content::Link(_) | Content::Folder => 0,
-        })
-    }
-
-    pub fn reader(&self) -> Result<Box<dyn Read + '_>> {
-        Ok(match &self.content {
-            Content::File(path) => Box::new(files::open(path)?),
-            Content::Bytes(bytes) => Box::new(&bytes[..]),
-            Content::Link(_) | Content::Folder => Box::new(std::io::empty()),
-        })
-    }
-}
-
-/// The folders above `path`, nearest first and without the root.
-pub fn parents(path: &str) -> impl Iterator<Item = &str> {
-    path.rmatch_indices('/').map(|(index, _)| &path[..index]).filter(|parent| !parent.is_empty())
-}
-
-/// The entries of each package of the plan, in its order.
+/// The entries of each package of the plan, in its order, with the folders above them.
 pub fn collect(plan: &Plan, built: &Built) -> Result<Vec<Entries>> {
-    let mut installed = Entries::new();
-    if let Some(destdir) = &built.destdir {
-        for (name, entry) in files::walk(destdir)? {
-            installed.insert(format!("/{name}"), Entry::on_disk(entry.path())?);
-        }
-    }
-    let collector = Collector { plan, built, installed };
-    let mut owners: BTreeMap<String, (&str, bool)> = BTreeMap::new();
-    let mut packages = Vec::new();
+    let origins = Origins::new(plan, &built.project, Some(built))?;
+    let mut collector = Collector::new(plan, &built.installed)?;
     for package in &plan.packages {
-        let mut entries = Entries::new();
-        for (rule, _, offset) in &package.files {
-            let at_rule = |message: String| plan.manifest.file.error(*offset, message);
-            for (path, mut entry) in collector.entries(rule).map_err(|error| at_rule(format!("{error:#}")))? {
-                let is_folder = matches!(entry.content, Content::Folder);
-                match owners.insert(path.clone(), (package.key, is_folder)) {
-                    Some((other, was_folder)) if !(is_folder && was_folder) => {
-                        return Err(at_rule(format!(
-                            "{path} is already in {other}; a file goes into one package"
-                        )));
-                    }
-                    _ if entry.is_regular() || matches!(rule.origin, Origin::Folder) => {
-                        entry.mode = rule.mode.unwrap_or(entry.mode);
-                    }
-                    _ => {}
-                }
-                entries.insert(path, entry);
-            }
-        }
-        packages.push(entries);
+        collector.add_package(package, &origins, |_| true)?;
     }
+    collector.add_leftovers(&origins)?;
+    collector.finish()
+}
 
-    for path in owners.keys() {
-        if let Some(parent) =
-            parents(path).find(|parent| owners.get(*parent).is_some_and(|(_, folder)| !folder))
-        {
-            bail!("{path} lies below {parent}, which is a link or a file; move one of them");
-        }
-    }
-    collector.check_all_claimed(&owners)?;
-    Ok(packages)
+/// What can be known of a package's entries without building it, given the rules that `holds`.
+pub fn preview(
+    plan: &Plan,
+    origins: &Origins,
+    package: &Outline,
+    holds: impl Fn(&Rule) -> bool,
+) -> Result<Entries> {
+    let nothing = Entries::new();
+    let mut collector = Collector::new(plan, &nothing)?;
+    collector.add_package(package, origins, holds)?;
+    Ok(collector.finish()?.remove(0))
 }
 
 struct Collector<'a> {
     plan: &'a Plan<'a>,
-    built: &'a Built,
-    installed: Entries,
+    installed: &'a Entries,
+    system: SystemFolders,
+    packages: Vec<Entries>,
+    /// The package that has each path which is not a folder.
+    owners: HashMap<String, String>,
+    /// A folder is the same in every package that has it.
+    folders: Entries,
+    /// The installed paths that a rule has taken.
+    taken: HashSet<String>,
 }
 
-impl Collector<'_> {
-    fn entries(&self, rule: &FileRule) -> Result<Vec<(String, Entry)>> {
-        let (manifest, layout) = (self.plan.manifest, &self.plan.layout);
-        let to = layout.expand(&rule.to);
-        let entry = match &rule.origin {
-            Origin::Cargo(name) => {
-                let artifacts = &self.built.cargo.artifacts;
-                let missing = || anyhow!(unknown("output of cargo", name, artifacts.keys().map(|it| &**it)));
-                Entry::on_disk(artifacts.get(name).ok_or_else(missing)?)?
-            }
-            Origin::Project(from) => {
-                let from = manifest.project_file(from)?;
-                let mut entries = vec![(to.clone(), Entry::on_disk(&from)?)];
-                for (name, entry) in files::walk(&from)? {
-                    entries.push((format!("{to}/{name}"), Entry::on_disk(entry.path())?));
-                }
-                return Ok(entries);
-            }
-            Origin::Template(from) => {
-                Entry::bytes(layout.fill(SourceFile::read(&manifest.project_file(from)?)?.text))
-            }
-            Origin::Text(text) => Entry::bytes(layout.expand(text)),
-            Origin::Link(target) => Entry::link(layout.expand(target)),
-            Origin::Folder => Entry::folder(),
-            Origin::Installed => {
-                let found: Vec<_> =
-                    self.matching(&rule.to)?.map(|(path, it)| (path.clone(), it.clone())).collect();
-                ensure!(!found.is_empty(), "the build installed nothing at {to}");
-                return Ok(found);
-            }
-        };
-        Ok(vec![(to, entry)])
+impl<'a> Collector<'a> {
+    fn new(plan: &'a Plan, installed: &'a Entries) -> Result<Self> {
+        let folders = installed.iter().filter(|(_, entry)| entry.is_folder());
+        let folders = folders.map(|(path, entry)| (path.clone(), entry.clone())).collect();
+        let (packages, owners, taken) = Default::default();
+        Ok(Self { plan, installed, system: SystemFolders::new(plan)?, packages, owners, folders, taken })
     }
 
-    /// The installed entries that match `pattern`, or lie below one that does.
-    fn matching(&self, pattern: &Template) -> Result<impl Iterator<Item = (&String, &Entry)>> {
-        let layout = &self.plan.layout;
-        let escaped = pattern.render(str::to_owned, |name| glob::Pattern::escape(layout.get(name)));
-        let text = layout.expand(pattern);
-        let pattern =
-            glob::Pattern::new(&escaped).with_context(|| format!("{text} is not a valid pattern"))?;
-        let start = text[..text.find(['*', '?', '[']).unwrap_or(text.len())].to_owned();
-        let options = glob::MatchOptions { require_literal_separator: true, ..glob::MatchOptions::new() };
-        let candidates =
-            self.installed.range(start.clone()..).take_while(move |(path, _)| path.starts_with(&start));
-        Ok(candidates.filter(move |(path, _)| {
-            [path.as_str()].into_iter().chain(parents(path)).any(|it| pattern.matches_with(it, options))
-        }))
+    fn add_package(
+        &mut self,
+        package: &Outline,
+        origins: &Origins,
+        holds: impl Fn(&Rule) -> bool,
+    ) -> Result<()> {
+        let mut entries = Entries::new();
+        for rule in package.rules.iter().filter(|rule| holds(rule)) {
+            let result = origins.items(&rule.file).and_then(|items| {
+                let only_folders = items.iter().all(|it| it.entry.is_folder());
+                items
+                    .into_iter()
+                    .try_for_each(|it| self.add(package, &mut entries, &rule.file, it, only_folders))
+            });
+            result.map_err(|error| self.plan.manifest.file.error(rule.offset, format!("{error:#}")))?;
+        }
+        self.packages.push(entries);
+        Ok(())
     }
 
-    fn check_all_claimed<T>(&self, owners: &BTreeMap<String, T>) -> Result<()> {
-        let files = self.installed.iter().filter(|(_, entry)| !matches!(entry.content, Content::Folder));
-        let mut left: std::collections::BTreeSet<_> =
-            files.map(|(path, _)| path).filter(|path| !owners.contains_key(*path)).collect();
-        for pattern in &self.plan.manifest.build.exclude {
-            for (path, _) in self.matching(pattern)? {
-                left.remove(path);
+    /// A second rule for the same file of a package adds its attributes to those of the first.
+    fn add(
+        &mut self,
+        package: &Outline,
+        entries: &mut Entries,
+        rule: &FileRule,
+        Item { path, entry, installed_at }: Item,
+        only_folders: bool,
+    ) -> Result<()> {
+        self.taken.extend(installed_at.or_else(|| entry.is_ghost().then(|| path.clone())));
+        if entry.is_folder() {
+            if let Some(other) = self.owners.get(&path) {
+                ensure!(
+                    entries.get(&path).is_some_and(Entry::is_ghost),
+                    "{path} is already in {other}, as a file"
+                );
+                return Ok(());
+            }
+            let folder = self.folders.entry(path.clone()).or_insert(entry);
+            let is_named = matches!(rule.origin, Origin::Folder);
+            if is_named || !self.system.contains(&path) {
+                folder.apply(&rule.attributes, only_folders);
+            }
+            entries.insert(path, folder.clone());
+            return Ok(());
+        }
+        let is_installed =
+            |it: &Entry| self.installed.get(&path).is_some_and(|there| there.content == it.content);
+        match entries.get_mut(&path) {
+            Some(known) if known.content == entry.content => known.apply(&rule.attributes, true),
+            Some(known) if known.is_ghost() && is_installed(&entry) => {}
+            Some(_) if rule.is_implied => {}
+            known => {
+                let is_free =
+                    known.map_or(!self.owners.contains_key(&path), |it| entry.is_ghost() && is_installed(it));
+                let other = self.owners.get(&path).unwrap_or(&package.name);
+                ensure!(
+                    is_free,
+                    "{path} is already in {other}; a file goes into one package, so `exclude` it from the other rule"
+                );
+                self.owners.insert(path.clone(), package.key.to_string());
+                entries.entry(path).insert_entry(entry).into_mut().apply(&rule.attributes, true);
             }
         }
+        Ok(())
+    }
+
+    /// An empty folder that no rule takes goes into the first package. A file is an error.
+    fn add_leftovers(&mut self, origins: &Origins) -> Result<()> {
+        let filled: HashSet<_> = self.installed.keys().map(|path| split(path).0).collect();
+        let mut left = Vec::new();
+        for (path, entry) in self.installed {
+            if self.taken.contains(path) || filled.contains(&**path) || origins.excludes(path) {
+                continue;
+            }
+            if !entry.is_folder() {
+                left.push(path);
+            } else if !self.system.contains(path) && self.packages.iter().all(|it| !it.contains_key(path)) {
+                self.packages[0].insert(path.clone(), entry.clone());
+            }
+        }
+        // A rule of another kind may have put its own file in the place of an installed one.
+        left.retain(|path| !self.owners.contains_key(*path));
         let list: String = left.iter().take(20).map(|path| format!("\n  {path}")).collect();
         ensure!(
             left.is_empty(),
@@ -211,5 +157,41 @@ impl Collector<'_> {
             left.len()
         );
         Ok(())
+    }
+
+    fn finish(mut self) -> Result<Vec<Entries>> {
+        let layout = &self.plan.layout;
+        let mut all_folders = BTreeSet::new();
+        for entries in &mut self.packages {
+            add_parents(entries, &self.folders);
+            for (path, entry) in entries.iter_mut() {
+                if entry.is_folder() {
+                    all_folders.insert(path.clone());
+                    *entry = self.folders.get(path).unwrap_or(entry).clone();
+                } else if entry.role.is_none() {
+                    entry.role = Some(match () {
+                        () if entry.is_regular() && layout.is_below("sysconfdir", path) => Role::Config,
+                        () if layout.in_datadir(path).is_some_and(|it| it.starts_with("licenses/")) => {
+                            Role::License
+                        }
+                        () if layout.is_documentation(path) => Role::Doc,
+                        () => Role::Plain,
+                    });
+                }
+            }
+        }
+        let is_ghost = |path: &str| self.packages.iter().any(|it| it.get(path).is_some_and(Entry::is_ghost));
+        let paths =
+            self.packages.iter().flatten().filter(|(_, entry)| !entry.is_ghost()).map(|(path, _)| path);
+        for path in paths {
+            if let Some(parent) = parents(path).next().filter(|parent| self.owners.contains_key(*parent)) {
+                let kind = if is_ghost(parent) { "a ghost" } else { "a link or a file" };
+                bail!("{path} lies below {parent}, which is {kind}; move one of them");
+            }
+        }
+        if let Some(path) = all_folders.iter().find(|path| self.owners.contains_key(*path)) {
+            bail!("{path} is a folder in one package, and a link or a file in another");
+        }
+        Ok(self.packages)
     }
 }

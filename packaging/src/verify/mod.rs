@@ -1,20 +1,33 @@
 //! Installs the packages with the real package managers, and runs the manifest's checks on them.
 
 pub mod sandbox;
+mod upgrade;
 
 use std::fmt::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
 use self::sandbox::Sandbox;
+use self::upgrade::Upgrade;
 use crate::build::client_files;
 use crate::format::file_url;
 use crate::host::{self, Need};
-use crate::index::{Index, Repository};
+use crate::index::{Index, Repository, System};
 use crate::process::progress;
-use crate::shell::quote;
+use crate::shell::{quote, words};
 use crate::target::{Arch, Family};
+
+#[derive(Clone, Debug, Default, clap::Args)]
+#[group(id = "checks")]
+pub struct Options {
+    /// First install these older packages, edit their settings, and upgrade: an earlier output, or any folder of packages
+    #[arg(long, value_name = "OLD")]
+    pub from: Option<PathBuf>,
+    /// Check in a root of this release of the host's distribution, such as trixie [default: the host's]
+    #[arg(long, value_name = "NAME")]
+    pub suite: Option<String>,
+}
 
 /// A repository's folder, and the system that it is for.
 pub type Subject<'a> = (&'a str, Family, Arch);
@@ -47,11 +60,12 @@ pub fn missing_tools(subjects: &[Subject]) -> Vec<Need> {
 pub struct Verifier {
     sandbox: Sandbox,
     folders: Vec<String>,
+    from: Option<PathBuf>,
 }
 
 impl Verifier {
     /// Says what cannot be checked here, and fails if that is everything.
-    pub fn new(subjects: &[Subject]) -> Result<Self> {
+    pub fn new(subjects: &[Subject], options: &Options) -> Result<Self> {
         let mut folders = Vec::new();
         for &subject in subjects {
             let lacks = |need: Need| format!("{} is not installed (--install-deps adds it)", need.package);
@@ -61,31 +75,50 @@ impl Verifier {
             }
         }
         ensure!(!folders.is_empty(), "this host can verify none of the repositories");
-        Ok(Self { sandbox: Sandbox::new()?, folders })
+        Ok(Self { sandbox: Sandbox::new(options.suite.clone())?, folders, from: options.from.clone() })
     }
 
     /// Returns the folders that it checked.
     pub fn check(self, output: &Path, index: &Index) -> Result<Vec<String>> {
+        let mut checked = Vec::new();
         for repository in index.repositories.iter().filter(|it| self.folders.contains(&it.folder)) {
+            let folder = output.join(&repository.folder).canonicalize()?;
+            let upgrade =
+                self.from.as_ref().map(|from| Upgrade::new(from, repository, &folder)).transpose()?;
+            if let (Some(from), Some(None)) = (&self.from, &upgrade) {
+                progress("Warning", format!("{} has no packages for {}", from.display(), repository.folder));
+                continue;
+            }
             progress(
                 "Verifying",
                 format!("{} with {}", repository.folder, repository.family.package_manager()),
             );
-            let script = script(repository, &output.join(&repository.folder).canonicalize()?)?;
-            let result = self.sandbox.run(&repository.system, &script);
+            let (upgrade, mut system) = (upgrade.flatten(), repository.system.clone());
+            system.extend(upgrade.iter().map(|it| it.system.clone()).next().unwrap_or_default());
+            let result = self.sandbox.run(&system, &script(repository, &system, upgrade.as_ref(), &folder)?);
             result.with_context(|| format!("{} does not pass", repository.folder))?;
+            checked.push(repository.folder.clone());
         }
-        Ok(self.folders)
+        ensure!(!checked.is_empty(), "--from holds packages for none of the repositories");
+        Ok(checked)
     }
 }
 
-fn words(list: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    list.into_iter().map(|word| quote(word.as_ref())).collect::<Vec<_>>().join(" ")
-}
-
-fn script(repository: &Repository, folder: &Path) -> Result<String> {
+fn script(
+    repository: &Repository,
+    system: &System,
+    upgrade: Option<&Upgrade>,
+    folder: &Path,
+) -> Result<String> {
     let manager = repository.family.package_manager();
     let mut script = include_str!("steps.sh").to_owned();
+    if repository.family != Family::Debian {
+        writeln!(script, "describe_root {}", words(&system.packages))?;
+    }
+    if let Some(upgrade) = upgrade {
+        script += include_str!("upgrade.sh");
+        script += &upgrade.install_old(manager)?;
+    }
     for (name, text) in client_files(repository, &file_url(folder)) {
         let place = match repository.family {
             Family::Fedora => "yum.repos.d",
@@ -101,9 +134,8 @@ fn script(repository: &Repository, folder: &Path) -> Result<String> {
             writeln!(script, "cp {folder}/{}.asc \"$ROOT\"/etc/apt/keyrings", quote(&repository.id))?;
         }
         writeln!(script, "share {folder}\nquietly apt-get update")?;
-    } else {
-        writeln!(script, "describe_root {}", words(&repository.system.packages))?;
     }
+    script += &upgrade.map(|it| it.upgrade(manager)).transpose()?.unwrap_or_default();
 
     let variables = words(repository.variables.iter().map(|(name, value)| format!("{name}={value}")));
     for step in &repository.steps {

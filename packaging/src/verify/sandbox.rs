@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::elf::Elf;
+use crate::elf::{Elf, rpm_capabilities};
 use crate::host::{self, Need};
 use crate::index::System;
 use crate::process::{self, progress};
@@ -22,6 +22,8 @@ const CACHE_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
 pub struct Sandbox {
     /// The start of a command line that gives root's powers and new namespaces.
     unshare: Vec<&'static str>,
+    /// The release of the root, if it is not the host's.
+    suite: Option<String>,
 }
 
 fn command(words: &[&str]) -> Command {
@@ -40,7 +42,9 @@ impl Sandbox {
     }
 
     /// Prefers a user namespace to sudo.
-    pub fn new() -> Result<Self> {
+    pub fn new(suite: Option<String>) -> Result<Self> {
+        ensure!(suite.is_none() || host::family() == Some(Family::Debian), "--suite needs a host with apt");
+        ensure!(suite.as_deref().is_none_or(crate::manifest::is_name), "--suite takes a name such as trixie");
         host::require(&Self::missing_tools())?;
         let starts: &[&[&str]] = if host::is_root() {
             &[&["unshare"]]
@@ -53,7 +57,7 @@ impl Sandbox {
              fix: install uidmap and give the user a range in /etc/subuid and /etc/subgid; \
              a container needs --privileged",
         )?;
-        Ok(Self { unshare })
+        Ok(Self { unshare, suite })
     }
 
     /// Runs a bash script, with the functions of sandbox.sh, beside a root that has what `system` names.
@@ -144,7 +148,7 @@ impl Sandbox {
             system.on_debian.iter().filter(|name| !["libc6", "libgcc-s1", "libstdc++6"].contains(&&***name));
         command
             .args(extra.map(|name| format!("--include={name}")))
-            .args([&suite, "-"])
+            .args([self.suite.as_ref().unwrap_or(&suite), "-"])
             .args(mirrors.lines().next());
         Ok(command)
     }
@@ -158,7 +162,10 @@ pub fn describe_root(root: &Path, package: &Path, also: &[String]) -> Result<()>
         for entry in folder.read_dir()? {
             let entry = entry?;
             if entry.file_type()?.is_file() {
-                provides.extend(Elf::open(&entry.path())?.iter().flat_map(Elf::rpm_provides));
+                let Some(Elf { soname: Some(soname), versions, .. }) = Elf::open(&entry.path())? else {
+                    continue;
+                };
+                provides.extend(rpm_capabilities(&soname, &versions));
             }
         }
     }
@@ -167,10 +174,5 @@ pub fn describe_root(root: &Path, package: &Path, also: &[String]) -> Result<()>
             provides.insert(format!("/{folder}/{}", entry?.file_name().display()));
         }
     }
-    let mut builder =
-        rpm::PackageBuilder::new("debian-root", "1", "none", arch.name(), "What this Debian root holds");
-    for name in provides {
-        builder.provides(rpm::Dependency::any(name));
-    }
-    format::rpm::finish(builder, Vec::new(), None, package)
+    format::rpm::write_provider("debian-root", "What this Debian root holds", provides, package)
 }

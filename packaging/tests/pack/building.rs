@@ -85,12 +85,12 @@ fn a_failed_or_killed_build_leaves_the_previous_output_whole() {
     project.refuses("build --without loud", &["exit status: 3"]);
     assert_eq!(snapshot(), before);
 
-    // This fails among the packages, some of which are written.
+    // This fails once everything is compiled.
     project.sh("echo 'int honk;' | cc -xc - -shared -Wl,-soname,libhorn.so.1 -o ../libhorn.so");
     let linked = format!("LDFLAGS='-Wl,--no-as-needed {}'", project.path("../libhorn.so").display());
     project.edit("pack.toml", "exit 3", "true");
     let log = project.sh(&format!("! {linked} ucx-pack build --without loud 2>&1"));
-    assert_has(&log, &["Packaging greet for rpm", "no Debian package is known"]);
+    assert_has(&log, &["no Debian package is known"]);
     assert_eq!(snapshot(), before);
 
     project.edit(

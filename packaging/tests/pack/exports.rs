@@ -94,6 +94,11 @@ fn check_finds_drift_and_nothing_written_by_hand_is_lost() {
     project.refuses("export --check", &["holds no export"]);
     project.write("greet.spec", "mine").refuses("export spec", &["--force"]);
     assert_eq!(project.read("greet.spec"), "mine");
+    project.edit(
+        "pack.toml",
+        "[package.greet-devel]",
+        "[package.greet-devel]\nscripts.post_install = 'true'",
+    );
     project.sh(
         "for kind in 'spec --force' debian spack ci; do ucx-pack export $kind; done; ucx-pack export --check",
     );
@@ -105,7 +110,7 @@ fn check_finds_drift_and_nothing_written_by_hand_is_lost() {
     project.edit("pack.toml", "[package.greet-devel]", "[package.greet-headers]");
     project.refuses(
         "export --check",
-        &["greet.spec:", "debian/control:", "debian/greet-dev.install is left over"],
+        &["greet.spec:", "debian/control:", "debian/generated/greet-dev.postinst is left over"],
     );
     project.sh("ucx-pack export spec && ucx-pack export debian && ucx-pack export --check");
 }

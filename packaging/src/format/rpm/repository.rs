@@ -4,28 +4,32 @@ use std::path::Path;
 
 use anyhow::Result;
 use rpmrepo_metadata::{
-    ChecksumType, CompressionType, Package, PackageFileOptions, RepomdData, RepomdRecord, RepomdXml,
+    Checksum, ChecksumType, CompressionType, Package, PackageSource, RepomdData, RepomdRecord, RepomdXml,
     RepositoryOptions, RepositoryWriter, utils,
 };
 
-use super::Context;
 use crate::files;
+use crate::format::{Context, Record};
 
-fn record(folder: &Path, location: String, time: u32) -> Result<Package> {
-    let path = folder.join(&location);
-    files::set_modified(&path, time)?;
-    Ok(Package::from_file_with_options(
-        path,
-        PackageFileOptions { location_href: Some(location), ..Default::default() },
-    )?)
+fn describe(context: &Context, record: &Record) -> Result<Package> {
+    let path = context.folder.join(&record.location);
+    files::set_modified(&path, context.changelog.time)?;
+    let source = PackageSource {
+        checksum: Some(Checksum::Sha256(record.sha256.clone())),
+        size_package: Some(path.metadata()?.len()),
+        time_file: context.changelog.time.into(),
+        location_href: record.location.clone(),
+        location_base: None,
+    };
+    Ok(Package::from_package_metadata(&rpm::PackageMetadata::open(path)?, source, Default::default())?)
 }
 
-pub fn write_index(context: &Context, locations: &[String]) -> Result<()> {
-    let (folder, time) = (&*context.folder, context.changelog.time);
+pub fn write_index(context: &Context, records: &[Record]) -> Result<()> {
+    let (folder, time) = (&*context.folder, context.changelog.repository_time);
     let options = RepositoryOptions::default().compression_type(CompressionType::Gzip);
-    let mut writer = RepositoryWriter::new_with_options(folder, locations.len(), options)?;
-    for location in locations {
-        writer.add_package(&record(folder, location.clone(), time)?)?;
+    let mut writer = RepositoryWriter::new_with_options(folder, records.len(), options)?;
+    for record in records {
+        writer.add_package(&describe(context, record)?)?;
     }
     writer.finish()?;
 
