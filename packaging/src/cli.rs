@@ -6,13 +6,13 @@ use clap::{Parser, Subcommand};
 
 use crate::plan::Choices;
 use crate::version::Version;
-use crate::{build, compile, export, verify};
+use crate::{build, compile, export, import, verify};
 
 /// Build RPMs, DEBs and their repositories from one manifest
 #[derive(Parser)]
 #[command(name = "ucx-pack", version)]
 pub struct Cli {
-    /// The manifest [default: pack.toml or packaging/<cargo package>.toml, here or above]
+    /// The manifest to read or to write [default: pack.toml or packaging/<cargo package>.toml, here or above]
     #[arg(long, global = true, value_name = "FILE", help_heading = "Common options")]
     pub manifest: Option<PathBuf>,
     /// Report in JSON
@@ -24,6 +24,10 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Write the manifest for the Cargo, CMake, Meson, autotools or make project in this folder
+    Init(import::Init),
+    /// Write the manifest from an RPM spec, debian/, nfpm's YAML, or cargo-deb's or cargo-generate-rpm's table
+    Import(import::Import),
     /// Show what would be built, and why, without building anything
     Plan(Choices),
     /// Build a tree that runs where it is

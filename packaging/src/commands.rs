@@ -16,7 +16,7 @@ use crate::manifest::Manifest;
 use crate::plan::{Choices, Plan};
 use crate::process::progress;
 use crate::verify::sandbox::{self, Sandbox};
-use crate::{build, bump, diff, export, files, host, stage, verify};
+use crate::{build, bump, diff, export, files, host, import, stage, verify};
 
 #[derive(Default)]
 struct Report {
@@ -28,6 +28,8 @@ struct Report {
 pub fn run(cli: &Cli) -> Result<String> {
     let manifest = || Manifest::load(&cli.manifest.clone().map_or_else(Manifest::find, Ok)?);
     let report = match &cli.command {
+        Command::Init(options) => written(&import::init(options, cli.manifest.as_deref())?)?,
+        Command::Import(options) => written(&import::import(options, cli.manifest.as_deref())?)?,
         Command::Plan(choices) => {
             let manifest = manifest()?;
             plan(&Plan::current(&manifest, choices).or_else(|error| {
@@ -72,6 +74,19 @@ pub fn run(cli: &Cli) -> Result<String> {
         }
     };
     Ok(if cli.json { serde_json::to_string_pretty(&report.json)? + "\n" } else { report.text })
+}
+
+fn written(manifest: &import::Written) -> Result<Report> {
+    let import::Written { path, packages, notes } = manifest;
+    let mut text = format!("Wrote {}, with the packages {}\n", path.display(), packages.join(" "));
+    if !notes.is_empty() {
+        text += "These are not carried over, or want a look. They are also at the top of the manifest:\n";
+        notes.iter().try_for_each(|note| writeln!(text, "  {note}"))?;
+    }
+    Ok(Report {
+        text,
+        json: json!({ "manifest": path.to_string_lossy(), "packages": packages, "notes": notes }),
+    })
 }
 
 fn plan(plans: &[Plan]) -> Result<Report> {

@@ -23,10 +23,12 @@ impl SourceFile {
             .and_then(|file| file.take(MAX_BYTES + 1).read_to_string(&mut text))
             .with_context(|| format!("cannot read {} as UTF-8 text", path.display()))?;
         ensure!(text.len() as u64 <= MAX_BYTES, "{} is over the limit of 16 MiB", path.display());
-        Ok(Self {
-            path: path.to_owned(),
-            text: text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"),
-        })
+        Ok(Self::new(path, &text))
+    }
+
+    pub fn new(path: &Path, text: &str) -> Self {
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+        Self { path: path.to_owned(), text }
     }
 
     pub fn parse_toml<T: DeserializeOwned>(&self) -> Result<T> {

@@ -18,6 +18,7 @@ pub mod export;
 pub mod files;
 pub mod format;
 pub mod host;
+pub mod import;
 pub mod index;
 pub mod layout;
 pub mod manifest;

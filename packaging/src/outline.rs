@@ -302,12 +302,14 @@ impl Linker<'_, '_> {
         let (mut relations, mut when) = (Vec::new(), when.clone());
         for mut relation in written.0.iter().cloned() {
             let is_own = manifest.packages.contains_key(&*relation.name);
+            // Such a relation is meant as it is written, whether or not the other package is built.
+            let is_exact = relation.bound.as_ref().is_some_and(|it| it.1.contains("{version}"));
             if let Some((_, version)) = &mut relation.bound {
                 *version = self.spell_version(version, is_own);
             }
             match (self.all.get(&*relation.name), manifest.dependencies.get(&*relation.name)) {
                 (Some(sibling), _) if !ends => {
-                    if written.0.len() == 1 {
+                    if written.0.len() == 1 && !is_exact {
                         when = when.and(&sibling.when);
                     }
                     let this_build = Some((Comparison::Equal, plan.epoch_prefix() + &plan.package_version()));
@@ -317,13 +319,13 @@ impl Linker<'_, '_> {
                         relation = sibling.pin(plan, from);
                     }
                 }
-                (None, _) if is_own && !ends => continue,
+                (None, _) if is_own && !ends && !is_exact => continue,
                 (None, Some(dependency)) => match target.family.package_for(&relation.name, dependency) {
                     Some(name) => relation.name = name.to_owned(),
                     None => continue,
                 },
                 // A package that has gone had the target's name for it.
-                _ if ends && (is_own || relation.name.starts_with(&*manifest.project.name)) => {
+                _ if is_own || (ends && relation.name.starts_with(&*manifest.project.name)) => {
                     relation.name = target.package_name(&manifest.project.name, &relation.name);
                 }
                 _ => {}
@@ -346,7 +348,11 @@ impl Linker<'_, '_> {
             || (is_own && parsed.as_ref() == Some(&plan.version) && text.contains('-'))
         {
             let version = plan.epoch_prefix() + &plan.package_version();
-            return if parsed.is_some() { version } else { text.replace("{version}", &version) };
+            return if parsed.is_some() {
+                version
+            } else {
+                text.replace("{version}", &version).replace("{release}", &plan.release())
+            };
         }
         let epoch = if is_own && !text.contains(':') { plan.epoch_prefix() } else { String::new() };
         epoch

@@ -249,7 +249,7 @@ impl<'a> Plan<'a> {
                 "name": **package.key,
                 "target_name": package.name,
                 "summary": *package.table.summary,
-                "when": self.manifest.packages[package.key].when.to_string(),
+                "when": self.manifest.packages[package.key].when.written(),
             });
             for link in &package.links {
                 let list = &mut object[link.kind.name()];

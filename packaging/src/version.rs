@@ -58,6 +58,12 @@ fn joint(suffix: &str) -> &'static str {
     }
 }
 
+impl Default for Version {
+    fn default() -> Self {
+        Self("0".to_owned())
+    }
+}
+
 impl FromStr for Version {
     type Err = String;
 

@@ -102,7 +102,7 @@ impl Kind {
     }
 }
 
-fn is_marked(path: &Path) -> bool {
+pub fn is_marked(path: &Path) -> bool {
     fs::read_to_string(path).is_ok_and(|text| text.lines().take(2).any(|line| line.contains(MARK)))
 }
 

@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::{Condition, Name, Tables};
+use super::{Condition, Conditional, Name, Tables, Template};
 use crate::diagnostic::SourceFile;
 use crate::version::Version;
 
@@ -50,6 +50,11 @@ impl CargoManifest {
         self.version_field()?.get_ref().as_str()?.parse().ok()
     }
 
+    pub fn default_features(&self) -> Vec<String> {
+        let defaults = self.features.get("default").into_iter().flatten();
+        defaults.filter(|name| self.features.contains_key(*name)).cloned().collect()
+    }
+
     /// Declares the features as switches, in their order and with the rules that cargo gives them.
     pub fn add_switches(&self, tables: &mut Tables) {
         let mut declared = std::mem::take(&mut tables.switches);
@@ -68,5 +73,11 @@ impl CargoManifest {
             tables.switches.insert(key, switch);
         }
         tables.switches.extend(declared);
+        // A default may also be an optional dependency, or a feature of one. No switch stands for those.
+        if defaults.iter().any(|name| !self.features.contains_key(name)) {
+            let switches = self.default_features().into_iter().map(|name| Condition::switch(&name, true));
+            let when = switches.fold(Condition::default(), |all, it| all.and(&it));
+            tables.build.args.push(Conditional { value: Template::text("--features=default"), when });
+        }
     }
 }

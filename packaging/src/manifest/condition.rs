@@ -72,6 +72,13 @@ impl Condition {
         self.terms.iter().flatten().map(|literal| &literal.fact)
     }
 
+    /// As a manifest has it.
+    pub fn written(&self) -> String {
+        let literal = |it: &Literal| it.to_string().replacen("not ", "!", 1);
+        let term = |term: &Vec<Literal>| term.iter().map(literal).collect::<Vec<_>>().join("|");
+        self.terms.iter().map(term).collect::<Vec<_>>().join(" ")
+    }
+
     /// Spells the condition in another language, given that language's literals and operators.
     pub fn render(&self, and: &str, or: &str, literal: impl Fn(&Literal) -> String) -> String {
         let term = |term: &Vec<Literal>| {

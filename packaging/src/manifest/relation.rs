@@ -38,7 +38,8 @@ impl Relation {
         if let Some(name) = relation.name.strip_suffix(ISA).or(relation.name.strip_suffix("%{_isa}")) {
             (relation.name, relation.same_arch) = (name.to_owned(), true);
         }
-        let is_version = |version: &str| made_of(&version.replace("{version}", "0"), ".+-~:^_");
+        let is_version =
+            |version: &str| made_of(&version.replace("{version}", "0").replace("{release}", "0"), ".+-~:^_");
         (is_capability(&relation.name) && relation.bound.as_ref().is_none_or(|it| is_version(&it.1)))
             .then_some(relation)
     }
