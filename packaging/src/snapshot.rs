@@ -96,8 +96,10 @@ impl History<'_> {
         let tags = self.ask(&["for-each-ref", "--merged=HEAD", format, "refs/tags"])?;
         let versions = tags.lines().filter_map(|line| {
             let tag = line.split(' ').next()?.to_lowercase();
-            let bare =
-                [name, "release", "rel"].iter().find_map(|start| tag.strip_prefix(start)).unwrap_or(&tag);
+            let bare = [name, "release", "rel", "r", "version"]
+                .iter()
+                .find_map(|start| tag.strip_prefix(start))
+                .unwrap_or(&tag);
             let version: Version = bare.trim_start_matches(['-', '_', '/']).replace('_', ".").parse().ok()?;
             Some((version, line.split_whitespace().last()?.to_owned()))
         });

@@ -55,7 +55,7 @@ fn rpmbuild_gives_the_same_ucx() {
             "{UNOPTIMISED}; ucx-pack build --target rpm {switches}; rm -rf ../top; CARGO_HOME=$PWD/../empty \
              rpmbuild --nodeps -D \"_topdir $PWD/../top\" --rebuild {switches} ../ucx.src.rpm"
         ));
-        project.assert_same_files("dist/rpm", "../top/RPMS/*");
+        project.assert_same_packages("dist/rpm", "../top/RPMS");
     }
     assert_eq!(project.packages("../top/RPMS/*"), ["ucx", "ucx-cma", "ucx-devel"]);
 }
@@ -67,7 +67,7 @@ fn dpkg_buildpackage_gives_the_same_ucx() {
         "{UNOPTIMISED}; ucx-pack build --target deb; ucx-pack export debian; dpkg-buildpackage -b -d -uc"
     ));
     project.sh("mkdir theirs && mv ../*.deb theirs");
-    project.assert_same_files("dist/deb", "theirs");
+    project.assert_same_packages("dist/deb", "theirs");
 }
 
 #[test]
@@ -89,7 +89,8 @@ fn other_tools_accept_the_exports() {
 
 #[test]
 fn two_builds_of_ucx_are_identical() {
-    let (first, second) = (checkout(), checkout());
+    let (first, second) = (checkout(), Project::empty());
+    second.sh(&format!("git clone -q {} .", first.folder.display()));
     first.pack("build --url https://example.org/ucx");
     second.sh("umask 077; TZ=Asia/Tokyo ucx-pack build --url https://example.org/ucx");
     first.sh(&format!("diff -r dist {}", second.path("dist").display()));

@@ -1,14 +1,19 @@
 //! A project in a temporary folder, and ways to run ucx-pack and other tools on it.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
+use ucx_pack::format::read::{Contents, read_all};
 
 pub const UCX_PACK: &str = env!("CARGO_BIN_EXE_ucx-pack");
 pub const PACKAGING: &str = env!("CARGO_MANIFEST_DIR");
+
+const DEMO: &str = "[project]\nname = \"demo\"\nversion = \"1.0.0\"\nlicense = \"MIT\"\n\
+                    maintainer = \"Demo <demo@example.org>\"\n[package.demo]\nsummary = \"Demo\"";
 
 pub struct Project {
     pub folder: PathBuf,
@@ -59,6 +64,7 @@ impl Project {
     }
 
     pub fn write(&self, name: &str, text: impl AsRef<[u8]>) -> &Self {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         fs::write(self.path(name), text).unwrap();
         self
     }
@@ -82,6 +88,9 @@ impl Project {
             .env("PATH", format!("{own_folder}:{}", std::env::var("PATH").unwrap()))
             .env("PACKAGING", PACKAGING)
             .env("GNUPGHOME", self.holder.path().join("gnupg"))
+            .env("GIT_CONFIG_GLOBAL", "/dev/null")
+            .envs(["AUTHOR", "COMMITTER"].map(|role| (format!("GIT_{role}_NAME"), "Demo")))
+            .envs(["AUTHOR", "COMMITTER"].map(|role| (format!("GIT_{role}_EMAIL"), "demo@example.org")))
             .env_remove("CARGO_TARGET_DIR")
             .env_remove("SOURCE_DATE_EPOCH");
         command
@@ -121,15 +130,21 @@ impl Project {
         self
     }
 
-    /// Runs a script of tests/scenarios beside a throwaway root.
+    /// Runs commands beside a throwaway root, with the scenarios' vocabulary.
     #[track_caller]
-    pub fn scenario(&self, name: &str, manager: &str, include: &[&str]) {
+    pub fn in_sandbox(&self, manager: &str, include: &[&str], commands: &str) {
         let (here, scenarios) = (self.folder.display(), format!("{PACKAGING}/tests/scenarios"));
         let script = format!(
-            "MANAGER={manager} SCENARIOS='{scenarios}'; cd {here}; . '{scenarios}/common.sh'; . '{scenarios}/{name}.sh'"
+            "MANAGER={manager} SCENARIOS='{scenarios}'; cd {here}; . '{scenarios}/common.sh'; {commands}"
         );
         let include = include.iter().map(|package| format!("--include={package}"));
         success(self.command(UCX_PACK).args(["sandbox", &script]).args(include).output().unwrap());
+    }
+
+    /// Runs a script of tests/scenarios beside a throwaway root.
+    #[track_caller]
+    pub fn scenario(&self, name: &str, manager: &str, include: &[&str]) {
+        self.in_sandbox(manager, include, &format!(". \"$SCENARIOS\"/{name}.sh"));
     }
 
     /// The names of the packages in a repository, without those of debug symbols.
@@ -142,14 +157,78 @@ impl Project {
         names
     }
 
-    /// Fails unless two folders hold the same packages, at the same versions and with the same files.
+    /// Fails unless two folders hold the same packages: the same versions, files, attributes, relations and
+    /// scripts. Contents may differ, as those of two compilations do.
     #[track_caller]
-    pub fn assert_same_files(&self, ours: &str, theirs: &str) {
+    pub fn assert_same_packages(&self, ours: &str, theirs: &str) {
         for package in self.json(&format!("diff {ours} {theirs}"))["packages"].as_array().unwrap() {
-            let files = &package["files"];
+            let (files, nothing) = (&package["files"], json!({ "added": [], "removed": [] }));
             assert_eq!(package["old_version"], package["new_version"], "{package:#}");
             assert!(files["added"] == json!([]) && files["removed"] == json!([]), "{package:#}");
+            // dpkg-deb cannot name an account that the build machine lacks. There the postinst gives the file away.
+            let differs = |pair: &Value| {
+                let [ours, theirs] = [0, 1].map(|it| pair[it].as_str().unwrap());
+                ours.replace("tally", "root") != theirs
+            };
+            assert!(!package["attributes"].as_object().unwrap().values().any(differs), "{package:#}");
+            assert!(package["dependencies"] == nothing && package["scripts"] == nothing, "{package:#}");
         }
+    }
+
+    /// Has rpmbuild build the source RPM of `dist`, and holds the result against `dist`.
+    #[track_caller]
+    pub fn assert_rpmbuild_agrees(&self) {
+        self.sh(
+            "rm -rf ../top; rpmbuild --nodeps -D \"_topdir $PWD/../top\" --rebuild dist/rpm/source/*.rpm",
+        );
+        self.assert_same_packages("dist/rpm", "../top/RPMS");
+    }
+
+    /// The same for dpkg-buildpackage and the export, in a copy of the project.
+    #[track_caller]
+    pub fn assert_dpkg_agrees(&self) {
+        self.sh("rm -rf ../debuild; mkdir ../debuild; cp -a . ../debuild/project; cd ../debuild/project; rm -rf dist target; \
+                 ucx-pack export debian; dpkg-buildpackage -b -d -uc; cd ..; rm -rf project");
+        self.assert_same_packages("dist/deb", "../debuild");
+    }
+
+    /// A project called demo, whose manifest goes on with `rest` in the table of its first package.
+    pub fn demo(rest: &str) -> Self {
+        let project = Self::empty();
+        project.write("pack.toml", DEMO).append(rest);
+        project
+    }
+
+    /// Adds a build that runs a script, with `$dest` and `$libdir`. `more` goes on in `[build]`.
+    pub fn installer(&self, script: &str, more: &str) -> &Self {
+        self.write("install.sh", format!("set -eu; dest=$1 libdir=$2\n{script}\n"));
+        self.append(&format!(
+            "[build]\ncommands = [[\"bash\", \"install.sh\", \"{{destdir}}\", \"{{libdir}}\"]]\n{more}"
+        ))
+    }
+
+    pub fn commit(&self) -> &Self {
+        self.sh(
+            "[ -d .git ] || { git init -q; echo /dist >>.gitignore; }; git add -A; git commit -qm 'A change'",
+        );
+        self
+    }
+
+    /// The attributes of each file of a package in both formats, as `diff` words them.
+    pub fn listings(&self, package: &str) -> [BTreeMap<String, String>; 2] {
+        ["rpm", "deb"].map(|format| {
+            let contents = self.contents(&format!("{format}/{package}"));
+            contents.files.iter().map(|(path, file)| (path.clone(), file.attributes())).collect()
+        })
+    }
+
+    pub fn contents(&self, key: &str) -> Contents {
+        read_all(&self.path("dist")).unwrap().remove(key).unwrap()
+    }
+
+    /// A package's relations, one to a line.
+    pub fn relations(&self, key: &str) -> String {
+        self.contents(key).relations.iter().map(|(kind, text)| format!("{} {text}\n", kind.name())).collect()
     }
 
     /// Fails if rpmlint or lintian reports an error in `dist`, which must be signed.

@@ -3,33 +3,32 @@
 use std::collections::HashMap;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
+use tempfile::NamedTempFile;
 
 use crate::stage::{Entries, Entry};
 use crate::{files, host, process};
 
 /// Lets an ordinary user's `make install` give files away.
 pub struct Fakeroot {
-    state: PathBuf,
+    state: NamedTempFile,
 }
 
 impl Fakeroot {
-    pub fn find(work: &Path) -> Result<Option<Self>> {
+    pub fn find() -> Result<Option<Self>> {
         if host::is_root() || !process::succeeds(Command::new("fakeroot").arg("true")) {
             return Ok(None);
         }
-        files::write(&work.join("fakeroot"), "")?;
-        Ok(Some(Self { state: work.join("fakeroot") }))
+        // fakeroot evaluates the name of this file as shell text, so no part of it may be the user's.
+        Ok(Some(Self { state: NamedTempFile::new_in("/tmp")? }))
     }
 
     pub fn command(&self, program: &Path) -> Command {
-        let mut command = Command::new("sh");
-        // fakeroot evaluates the name of its file as shell text, so it gets a descriptor's.
-        let script = "exec 9<>\"$0\"; exec fakeroot -i /dev/fd/9 -s /dev/fd/9 -- \"$@\"";
-        command.args(["-c", script]).arg(&self.state).arg(program);
+        let (mut command, state) = (Command::new("fakeroot"), self.state.path());
+        command.arg("-i").arg(state).arg("-s").arg(state).arg("--").arg(program);
         command
     }
 

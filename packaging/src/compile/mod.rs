@@ -193,7 +193,7 @@ impl<'a> Compiler<'a> {
             // libtool gives a run path to every folder that this host's loader does not search.
             ("LT_SYS_LIBRARY_PATH", format!("/usr/{}:", plan.target.lib)),
         ]);
-        let fakeroot = Fakeroot::find(&self.work)?;
+        let fakeroot = Fakeroot::find()?;
         for (number, words) in commands(plan, &layout).iter().enumerate() {
             let Some((program, args)) = words.split_first() else { continue };
             let program = if program.contains('/') { tree.join(program) } else { program.into() };

@@ -131,7 +131,7 @@ impl<'a> Forecast<'a> {
         let is_aimed = |folder: &&str| {
             bare == *folder || (split(bare).0 == *folder && bare.contains(crate::pattern::WILDCARDS))
         };
-        if let Some(folder) = setup::FOLDERS.into_iter().find(is_aimed)
+        if let Some(folder) = setup::FOLDERS.map(|it| it.0).into_iter().find(is_aimed)
             && matches!(rule.file.origin, Origin::Installed(_))
             && !rule.file.moves()
         {

@@ -50,6 +50,10 @@ write_package() {
         # No spelling of these characters suits every rpm, so a wildcard stands for each.
         name=$path
         [[ $name != *[]%\"\'\\\{\}*?[]* ]] || name=${name//[] %\"\'\\\{\}*?[]/[![:alnum:]._+-]}
+        # Below a wildcard, rpm finds a dangling link only by another wildcard.
+        if [[ ${kind[$path]} == l && $name != "$path" && $name =~ ^(.*/[^/[]*)([a-zA-Z0-9])([^/[]*)$ ]]; then
+            name="${BASH_REMATCH[1]}[${BASH_REMATCH[2]}]${BASH_REMATCH[3]}"
+        fi
         echo "%attr($bits,${owners[$path]/:/,}) $line \"$name\""
         [[ ${kind[$path]} == [fl] ]] || continue
         note requires "$path" "$(requirements "$path")"

@@ -153,7 +153,7 @@ impl Script<'_> {
             lines.extend(self.arguments());
             lines.push(always(format!("[ ! -f {settings} ] || set -- \"$@\" --offline --config {settings}")));
             lines.push(always(format!(
-                "{}=line-tables-only cargo --config {} build --profile {profile} --target-dir target \"$@\"",
+                "{}=line-tables-only cargo build --config {} --profile {profile} --target-dir target \"$@\"",
                 build.debug_variable(),
                 quote(&format!("target.'cfg(all())'.rustflags=['-Clink-arg={}']", flags::LINK_FLAGS)),
             )));
@@ -179,21 +179,15 @@ impl Script<'_> {
         let is_rpm = plan.target.format() == Format::Rpm;
         let system: Vec<_> = SystemFolders::list(plan).iter().map(|it| regex(it, true)).collect();
         let lines: Vec<_> = system.chunks(4).map(|it| it.join("|")).collect();
-        let [units, others] = [&setup::FOLDERS[..2], &setup::FOLDERS[2..]]
-            .map(|it| regex(&it.join(" "), true).replace(' ', "|"));
+        let scripted = setup::FOLDERS
+            .map(|(folder, it)| format!("{}/[^/]*[.]({})", regex(folder, true), it.extensions().join("|")));
         let changelogs = if is_rpm { "" } else { "|doc/.*/(changelog|changelog[.]Debian|NEWS[.]Debian)$" };
         let values = [
             ("project", project.name.to_string()),
             ("drop_in_folders", format!("^({})/[^/]*[.]d$", DROP_IN_PARENTS.join("|"))),
             ("data_folders", format!("^({})/", DATA_FOLDERS.join("|"))),
             ("documents", format!("^/usr/share/(man/|info/.*[.]info[^/]*${changelogs})")),
-            (
-                "scripted",
-                format!(
-                    "^(/usr)?(({units})/[^/]*[.]({})|({others})/[^/]*[.]conf)$",
-                    setup::UNIT_KINDS.join("|")
-                ),
-            ),
+            ("scripted", format!("^(/usr)?({})$", scripted.join("|"))),
             ("foreseen", foreseen.join("\n")),
             ("library_mode", if is_rpm { "755" } else { "644" }.to_owned()),
         ];

@@ -92,6 +92,8 @@ fn macro_for(variable: &str) -> Option<&'static str> {
         "datadir" => "%{_datadir}",
         "mandir" => "%{_mandir}",
         "docdir" => "%{_datadir}/doc/%{name}",
+        "sysusersdir" => "%{_prefix}'/lib/sysusers.d'",
+        "tmpfilesdir" => "%{_prefix}'/lib/tmpfiles.d'",
         "sysconfdir" => "%{_sysconfdir}",
         "lib" => "%{_lib}",
         "destdir" => "\"$RPM_BUILD_ROOT\"",
@@ -108,8 +110,9 @@ struct Spec<'a> {
 /// `built` has the plan's packages, if they have been built. `has_extra` tells of a second archive.
 pub fn text(plan: &Plan, project: &Project, built: &[Package], has_extra: bool) -> Result<String> {
     let packages = outlines(plan, |fact| known(plan, fact));
+    let has_main = packages[0].name == plan.target.project;
     ensure!(
-        !packages[0].table.noarch || packages.iter().all(|it| it.table.noarch),
+        !(has_main && packages[0].table.noarch) || packages.iter().all(|it| it.table.noarch),
         "in a spec, a first package that is noarch makes all of them so; take `noarch` off {}",
         packages[0].key
     );
@@ -120,8 +123,13 @@ pub fn text(plan: &Plan, project: &Project, built: &[Package], has_extra: bool) 
     spec.switches()?;
     spec.macros()?;
     spec.preamble(has_extra)?;
+    if !has_main {
+        // It has no %files, and so gives no package.
+        spec.describe(&packages[0])?;
+        write!(spec.text, "\n%description\n{}", paragraph(&packages[0].description()))?;
+    }
     for (index, (package, variants)) in packages.iter().zip(&variants).enumerate() {
-        spec.within(&package.when, |spec| spec.package(package, variants, index == 0))?;
+        spec.within(&package.when, |spec| spec.package(package, variants, has_main && index == 0))?;
     }
     spec.prep(has_extra)?;
     spec.text += "\n%build\n";
@@ -314,18 +322,22 @@ impl Spec<'_> {
         )
     }
 
-    fn package(&mut self, package: &Outline, variants: &[Variant], is_main: bool) -> Result<()> {
-        let option = if is_main { String::new() } else { format!(" -n {}", package.name) };
-        if !is_main {
-            writeln!(self.text, "\n%package{option}")?;
-        }
+    fn describe(&mut self, package: &Outline) -> Result<()> {
         writeln!(
             self.text,
             "Summary: {}\nGroup: {}",
             escape(&package.table.summary),
             group(package.section())
         )?;
-        writeln!(self.text, "License: {}\nPrefix: %{{_prefix}}", escape(package.license(self.plan)))?;
+        Ok(writeln!(self.text, "License: {}\nPrefix: %{{_prefix}}", escape(package.license(self.plan)))?)
+    }
+
+    fn package(&mut self, package: &Outline, variants: &[Variant], is_main: bool) -> Result<()> {
+        let option = if is_main { String::new() } else { format!(" -n {}", package.name) };
+        if !is_main {
+            writeln!(self.text, "\n%package{option}")?;
+        }
+        self.describe(package)?;
         if package.table.noarch {
             self.text += "BuildArch: noarch\n";
         }

@@ -165,7 +165,9 @@ impl Draft {
 
     /// The same for a file that we place ourselves. systemd's folders are below /usr on every system.
     pub fn own_destination(&self, path: &str) -> String {
-        let is_aliased = crate::setup::FOLDERS.iter().any(|it| resolve("", path).starts_with(it));
+        let is_aliased = crate::setup::FOLDERS
+            .iter()
+            .any(|it| it.0.starts_with("/lib") && resolve("", path).starts_with(it.0));
         self.destination(&format!("{}/{path}", if is_aliased { "/usr" } else { "" }))
             + if path.ends_with('/') { "/" } else { "" }
     }
@@ -289,6 +291,7 @@ pub fn escape(text: &str) -> String {
 /// A name that both formats take. The manifest's name for a Debian `-dev` package ends in `-devel`.
 pub fn package_name(name: &str) -> String {
     let name = name.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric() && !".+".contains(c), "-");
+    let name = name.replace("--", "-");
     let name = name.trim_matches(['-', '.']);
     name.strip_suffix("-dev").map_or_else(|| name.to_owned(), |stem| format!("{stem}-devel"))
 }

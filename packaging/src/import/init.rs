@@ -1,28 +1,22 @@
 //! `init` for a project with a build of its own: builds it once, and sorts what it installs into packages.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
 use anyhow::{Context, Result};
 
 use super::build_system::BuildSystem;
-use super::draft::{Draft, Fill, table};
+use super::draft::{Draft, Fill, package_name, table};
 use super::survey;
 use crate::compile::{self, Compiler};
+use crate::dpkg_database::split_soname;
 use crate::elf::Elf;
-use crate::pattern::{is_below, parents, split};
+use crate::pattern::{is_below, parents, resolve, split};
 use crate::plan::{Choices, Plan};
 use crate::stage::binaries::is_library_name;
 use crate::stage::{Content, Entries, Entry};
 use crate::system_folders::SystemFolders;
 use crate::{process, setup};
-
-#[derive(Clone, Copy, PartialEq)]
-enum Share {
-    Main,
-    Libraries,
-    Development,
-}
 
 pub fn draft(
     root: &Path,
@@ -86,7 +80,30 @@ fn is_public(path: &str) -> bool {
     ["/usr/lib64", "/usr/lib", "/lib64", "/lib"].contains(&split(path).0)
 }
 
-fn share(path: &str, entry: &Entry) -> Share {
+/// The name that Debian and SUSE give the package of the library at `path`, such as libz1 or libfoo2-3.
+fn library_package(path: &str, installed: &Entries) -> Option<String> {
+    let mut path = path.to_owned();
+    for _ in 0..8 {
+        match &installed.get(&path)?.content {
+            Content::Link(target) => path = resolve(split(&path).0, target),
+            Content::File(file) => {
+                let soname = Elf::open(file).ok()??.soname?;
+                let (stem, number) = split_soname(&soname)?;
+                let joint = if stem.ends_with(|c: char| c.is_ascii_digit()) || soname.ends_with(".so") {
+                    "-"
+                } else {
+                    ""
+                };
+                return Some(package_name(&format!("{stem}{joint}{number}")));
+            }
+            _ => break,
+        }
+    }
+    None
+}
+
+/// The package for an installed file.
+fn holder(project: &str, path: &str, installed: &Entries) -> String {
     let name = split(path).1;
     let for_developers = [
         "/include/",
@@ -98,13 +115,15 @@ fn share(path: &str, entry: &Entry) -> Share {
         "/vapi/",
         "/gtk-doc/",
     ];
-    let is_link = matches!(entry.content, Content::Link(_));
-    match () {
-        () if for_developers.iter().any(|it| path.contains(it)) || name.ends_with(".a") => Share::Development,
-        () if is_public(path) && is_link && name.ends_with(".so") => Share::Development,
-        () if is_public(path) && is_library_name(name) => Share::Libraries,
-        () => Share::Main,
+    let is_link = matches!(installed[path].content, Content::Link(_));
+    if for_developers.iter().any(|it| path.contains(it))
+        || name.ends_with(".a")
+        || (is_public(path) && is_link && name.ends_with(".so"))
+    {
+        return format!("{project}-devel");
     }
+    let library = (is_public(path) && is_library_name(name)).then(|| library_package(path, installed));
+    library.flatten().unwrap_or_else(|| project.to_owned())
 }
 
 struct Sorter<'a> {
@@ -126,29 +145,83 @@ impl Sorter<'_> {
             self.draft.build().push("exclude", pattern);
         }
         installed.retain(|path, entry| !entry.is_folder() && path != "/usr/share/info/dir");
-        let shares: Vec<_> =
-            installed.iter().map(|(path, entry)| (path, entry, share(path, entry))).collect();
-        let has = |share| shares.iter().any(|it| it.2 == share);
-        // Libraries get a package of their own, unless the project is no more than they and their documents.
-        let is_more = |it: &(&String, _, _)| it.2 == Share::Main && !is_below("/usr/share/doc", it.0);
-        let libraries = if has(Share::Libraries) && shares.iter().any(is_more) {
-            format!("{name}-libs")
-        } else {
-            name.clone()
-        };
-        let development = format!("{name}-devel");
-        if libraries != name {
-            *self.draft.package(&libraries) = table! {
-                "parent" => false,
-                "summary" => format!("Shared libraries of {name}"),
-                "description" => format!("The libraries that programs built with {name} need at run time."),
+        let mut shares: Vec<_> =
+            installed.iter().map(|(path, entry)| (path, entry, holder(&name, path, &installed))).collect();
+        self.add_packages(&mut shares, files);
+
+        // The package and the number of the files below each folder, unless their packages differ.
+        let mut folders = HashMap::<&str, Option<(&str, usize)>>::new();
+        for (path, _, share) in &shares {
+            let is_plain = setup::meaning(path).is_none();
+            for parent in parents(path) {
+                let state = folders.entry(parent).or_insert(Some((share, 0)));
+                *state = state.filter(|it| it.0 == share && is_plain).map(|it| (it.0, it.1 + 1));
+            }
+        }
+        for (path, entry, share) in &shares {
+            let is_whole = |folder: &&str| {
+                folders[folder].is_some_and(|it| {
+                    !self.system.contains(folder)
+                        || (it.1 > 8 && folder.matches('/').count() > 2 && !folder.ends_with("/doc"))
+                })
             };
-            self.draft.package(&name).push("requires", &*libraries);
+            let whole = parents(path).filter(is_whole).last();
+            let unversioned = path.find(".so.").filter(|_| is_public(path)).map(|at| &path[..at]);
+            let pattern = match (whole, unversioned) {
+                (Some(folder), _) => self.pattern(folder),
+                (None, Some(stem)) => self.pattern(stem) + ".so.*",
+                (None, None) => self.pattern(path),
+            };
+            let mut rule = table! { "installed" => pattern };
+            if setup::meaning(path).is_some() {
+                // /etc is for the administrator's units.
+                let proper = self.draft.own_destination(&path.replacen("/etc/", "/lib/", 1));
+                rule.set_some("to", (!path.starts_with("/usr/")).then_some(proper));
+                rule.set_some("mode", entry.is_executable().then_some(0o644));
+                survey::add_accounts(self.draft, &entry.text()?);
+            }
+            self.draft.package(share).push("files", rule);
         }
-        if has(Share::Libraries) {
-            self.draft.package(&libraries).set("section", "libs");
+
+        if !installed.keys().any(|path| path.ends_with(".service")) {
+            let programs = installed.iter().filter(|it| it.1.is_executable()).map(|it| it.0.clone());
+            survey::add_units(self.draft, files, &programs.collect::<Vec<_>>());
         }
-        if has(Share::Development) {
+        Ok(())
+    }
+
+    /// Each library has a package of its own, so that two versions of it can be installed side by side.
+    fn add_packages(&mut self, shares: &mut [(&String, &Entry, String)], files: &[String]) {
+        let name = self.draft.name();
+        let development = format!("{name}-devel");
+        let libraries: BTreeSet<_> =
+            shares.iter().map(|it| it.2.clone()).filter(|it| *it != name && *it != development).collect();
+        let is_more = |it: &(&String, _, String)| it.2 == name && !is_below("/usr/share/doc", it.0);
+        // A project that is only libraries needs no package of its own name.
+        let main = (!libraries.is_empty() && !shares.iter().any(is_more))
+            .then(|| self.draft.tables.at("package").remove(&name));
+        for (number, library) in libraries.iter().enumerate() {
+            let package = self.draft.package(library);
+            package.set("section", "libs");
+            if main.is_none() || number > 0 {
+                package.set("parent", false);
+                package.set("summary", format!("Shared library of {name}"));
+                package.set(
+                    "description",
+                    format!("What programs that are built with {name} need at run time."),
+                );
+            }
+            if main.is_none() {
+                self.draft.package(&name).push("requires", &**library);
+            }
+        }
+        if let Some(main) = &main {
+            shares.iter_mut().filter(|it| it.2 == name).for_each(|it| it.2.clone_from(&development));
+            self.draft
+                .package(&development)
+                .set_some("docs", main.as_ref().and_then(|it| it.get("docs").cloned()));
+        }
+        if main.is_some() || shares.iter().any(|it| it.2 == development) {
             let package = self.draft.package(&development);
             package.set("summary", format!("Development files for {name}"));
             package.set(
@@ -157,56 +230,22 @@ impl Sorter<'_> {
             );
         }
 
-        // The share and the number of the files below each folder, unless their shares differ.
-        let mut folders = HashMap::<&str, Option<(Share, usize)>>::new();
-        for (path, _, share) in &shares {
-            let is_plain = setup::meaning(path).is_none();
-            for parent in parents(path) {
-                let state = folders.entry(parent).or_insert(Some((*share, 0)));
-                *state = state.filter(|it| it.0 == *share && is_plain).map(|it| (it.0, it.1 + 1));
+        let is_code = |it: &Entry| it.start(7).is_ok_and(|it| it.starts_with(b"\x7fELF") || it == b"!<arch>");
+        let is_native = |package: &str| {
+            shares.iter().any(|it| it.2 == package && (is_code(it.1) || is_below("/usr/lib64", it.0)))
+        };
+        let has_code = shares.iter().any(|it| is_code(it.1));
+        for (key, package) in
+            self.draft.tables.at("package").iter_mut().filter_map(|(key, it)| Some((key, it.as_table_mut()?)))
+        {
+            package.set_some("noarch", (!is_native(key) && (*key != name || !has_code)).then_some(true));
+            // rpmlint allows a library's package no other file than documents.
+            let has_licenses = key.starts_with("lib") && *key != development;
+            for file in survey::license_files(files).filter(|_| has_licenses) {
+                let to = format!("{{datadir}}/licenses/{key}/");
+                package.push("files", table! { "from" => &**file, "to" => to, "mode" => 0o644, "doc" => true, "when" => "format=rpm" });
             }
         }
-        for (path, entry, share) in &shares {
-            let is_whole = |folder: &&str| {
-                folders[folder].is_some_and(|it| {
-                    !self.system.contains(folder) || (it.1 > 8 && folder.matches('/').count() > 2)
-                })
-            };
-            let whole = parents(path).filter(is_whole).last();
-            let unversioned = path.find(".so.").filter(|_| *share == Share::Libraries).map(|at| &path[..at]);
-            let pattern = match (whole, unversioned) {
-                (Some(folder), _) => self.pattern(folder),
-                (None, Some(stem)) => self.pattern(stem) + ".so.*",
-                (None, None) => self.pattern(path),
-            };
-            let mut rule = table! { "installed" => pattern };
-            if setup::meaning(path).is_some() {
-                rule.set_some("to", path.starts_with("/lib/").then(|| self.draft.own_destination(path)));
-                rule.set_some("mode", entry.is_executable().then_some(0o644));
-                survey::add_accounts(self.draft, &entry.text()?);
-            }
-            let holder = match share {
-                Share::Main => &name,
-                Share::Libraries => &libraries,
-                Share::Development => &development,
-            };
-            self.draft.package(holder).push("files", rule);
-        }
-
-        let is_code = |it: &Entry| matches!(&it.content, Content::File(file) if Elf::open(file).is_ok_and(|it| it.is_some()));
-        if !installed.iter().any(|(path, it)| is_code(it) || is_below("/usr/lib64", path)) {
-            self.draft
-                .tables
-                .at("package")
-                .iter_mut()
-                .filter_map(|it| it.1.as_table_mut())
-                .for_each(|it| it.set("noarch", true));
-        }
-        if !installed.keys().any(|path| path.ends_with(".service")) {
-            let programs = installed.iter().filter(|it| it.1.is_executable()).map(|it| it.0.clone());
-            survey::add_units(self.draft, files, &programs.collect::<Vec<_>>());
-        }
-        Ok(())
     }
 
     /// A pattern for just this path, in any version.

@@ -72,7 +72,20 @@ fn introduction(text: &str) -> Option<String> {
         (plain, rest) = (plain + before, after);
     }
     let words = (plain + rest).replace(['[', ']', '*', '`'], "");
-    Some(words.split_whitespace().map(|it| it.trim_matches('_')).collect::<Vec<_>>().join(" "))
+    let text = words
+        .split_whitespace()
+        .map(|it| it.trim_matches('_').replace("_,", ","))
+        .collect::<Vec<_>>()
+        .join(" ");
+    let sentences = text.split_inclusive(". ").take(3).take_while(|it| !it.ends_with(':'));
+    Some(sentences.collect::<String>().trim().to_owned()).filter(|it| !it.is_empty())
+}
+
+/// What a README's title has after the project's name.
+fn subtitle(name: &str, text: &str) -> Option<String> {
+    let title = text.trim_start().lines().next()?.trim_matches(['#', ' ']);
+    let (start, rest) = title.split_once(" - ").or(title.split_once(": "))?;
+    start.eq_ignore_ascii_case(name).then(|| rest.split(", ").next().unwrap_or(rest).to_owned())
 }
 
 /// A summary as rpmlint and lintian want it: short, capitalised, and without the name, an article or a stop.
@@ -97,7 +110,7 @@ pub fn summary(name: &str, text: &str) -> String {
     let mut text = words.join(" ");
     while text.len() > 79 {
         let end = text.floor_char_boundary(79);
-        let joints = [", ", " (", " that ", " which ", " for ", " with ", " and ", " "];
+        let joints = [", ", " (", " released ", " that ", " which ", " for ", " with ", " and ", " "];
         let cut = joints.iter().find_map(|joint| text[..end].rfind(joint).filter(|it| *it > 20));
         text.truncate(cut.unwrap_or(end));
     }
@@ -149,7 +162,11 @@ pub fn tagged_version(root: &Path) -> Option<String> {
     )
 }
 
-/// Takes the licence's files, the README and the changelog.
+pub fn license_files(files: &[String]) -> impl Iterator<Item = &String> {
+    top_files(files, &["LICENSE", "LICENCE", "COPYING", "UNLICENSE"])
+}
+
+/// Takes the README and the changelog.
 pub fn add_documents(draft: &mut Draft, files: &[String], version: Option<&Version>) {
     let (name, root) = (draft.name(), draft.root.clone());
     for readme in top_files(files, &["README"]).filter(|it| read(&root, it).len() > 100).take(1) {
@@ -169,7 +186,8 @@ pub fn add_documents(draft: &mut Draft, files: &[String], version: Option<&Versi
 pub fn complete(draft: &mut Draft) -> Result<()> {
     let (root, name) = (draft.root.clone(), draft.name());
     let files = files(&root)?;
-    let licenses: Vec<_> = top_files(&files, &["LICENSE", "LICENCE", "COPYING", "UNLICENSE"]).collect();
+    let first = draft.tables.at("package").keys().next().cloned().unwrap_or_default();
+    let licenses: Vec<_> = license_files(&files).collect();
     let mut tables = draft.tables.at("package").values().filter_map(|it| it.get("license_files"));
     if tables.next().is_none() && !draft.project().contains_key("license_file") {
         match licenses[..] {
@@ -182,7 +200,7 @@ pub fn complete(draft: &mut Draft) -> Result<()> {
                     .iter_mut()
                     .filter_map(|(key, it)| Some((key, it.as_table_mut()?)));
                 for (_, package) in
-                    roots.filter(|(key, it)| **key == name || it.get("parent") == Some(&false.into()))
+                    roots.filter(|(key, it)| **key == first || it.get("parent") == Some(&false.into()))
                 {
                     licenses.iter().for_each(|file| package.push("license_files", &***file));
                 }
@@ -230,12 +248,23 @@ pub fn complete(draft: &mut Draft) -> Result<()> {
     }
 
     let introduction = top_files(&files, &["README"]).find_map(|it| introduction(&read(&root, it)));
+    let subtitle = top_files(&files, &["README"]).find_map(|it| subtitle(&name, &read(&root, it)));
     for (key, package) in
         draft.tables.at("package").iter_mut().filter_map(|(key, it)| Some((key, it.as_table_mut()?)))
     {
-        let about = introduction.as_deref().filter(|_| *key == name);
+        let about = introduction.as_deref().filter(|_| *key == first);
         if package.text("summary").is_none_or(|it| it.trim().is_empty()) {
-            package.set("summary", summary(key, package.text("description").or(about).unwrap_or("")));
+            package.set(
+                "summary",
+                summary(
+                    key,
+                    package
+                        .text("description")
+                        .or(subtitle.as_deref().filter(|_| *key == first))
+                        .or(about)
+                        .unwrap_or(""),
+                ),
+            );
         }
         // lintian wants more than the summary again.
         let short = package.text("summary").unwrap_or_default().to_owned();

@@ -74,9 +74,10 @@ impl Checker<'_> {
         let Checker(manifest) = self;
         let line = manifest.project.name.offset;
         self.package_name(&manifest.project.name)?;
-        let has_main = manifest.packages.first().is_some_and(|(name, _)| *name == manifest.project.name);
+        self.require(!manifest.packages.is_empty(), line, "there is no [package.NAME]")?;
+        let is_first = manifest.packages.get_index_of(&manifest.project.name).is_none_or(|index| index == 0);
         let message = format!("the first package must be [package.{}]", manifest.project.name);
-        self.require(has_main, manifest.main_package().offset, &message)?;
+        self.require(is_first, manifest.main_package().offset, &message)?;
         self.require(manifest.packages[0].when.terms.is_empty(), line, "the first package takes no `when`")?;
         self.require(manifest.packages.len() <= MAX_PACKAGES, line, "the limit is 20,000 packages")?;
         self.require(manifest.switches.len() <= MAX_SWITCHES, line, "the limit is 2,000 switches")?;

@@ -17,8 +17,9 @@ const IS_PURGE: &str = "[ \"$1\" = purge ]";
 /// A path that leads through a link is left alone: a daemon may have put that there.
 pub const ATTRIBUTES_START: &str = r#"own() {
     [ -e "$3" ] && [ "$(readlink -f "$3")" = "$3" ] && ! dpkg-statoverride --list "$3" >/dev/null || return 0
+    [ "$2" != - ] || set -- "$1" "$(stat -c %04a "$3")" "$3"
     chown -h "$1" "$3"
-    [ "$2" = - ] || chmod "0$2" "$3"
+    chmod "0$2" "$3"
 }
 cap() { setcap "$1" "$2" || echo "Warning: $2 could not get its capabilities" >&2; }
 if [ "$1" = configure ]; then

@@ -27,11 +27,16 @@ use crate::target::Format;
 pub const SHELL: &str = "/bin/sh";
 /// rpm's own interpreter, which works in a bare chroot.
 pub const LUA: &str = "<lua>";
-pub const UNIT_KINDS: [&str; 8] =
-    ["socket", "service", "timer", "path", "mount", "automount", "swap", "target"];
-/// The folders whose files get scripts, each also without `/usr`.
-pub const FOLDERS: [&str; 4] =
-    ["/lib/systemd/system", "/lib/systemd/user", "/lib/sysusers.d", "/lib/tmpfiles.d"];
+const UNIT_KINDS: [&str; 8] = ["socket", "service", "timer", "path", "mount", "automount", "swap", "target"];
+/// The folders whose files get scripts, each also below `/usr`.
+pub const FOLDERS: [(&str, Meaning); 6] = [
+    ("/lib/systemd/system", Meaning::Unit),
+    ("/etc/systemd/system", Meaning::Unit),
+    ("/lib/systemd/user", Meaning::UserUnit),
+    ("/etc/systemd/user", Meaning::UserUnit),
+    ("/lib/sysusers.d", Meaning::Accounts),
+    ("/lib/tmpfiles.d", Meaning::Tmpfiles),
+];
 /// True where the package manager acts on a running system, and not on a chroot or an image.
 const IS_RUNNING: &str = "[ -d /run/systemd/system ]";
 
@@ -43,12 +48,26 @@ pub struct Script {
     pub text: String,
 }
 
-/// The number in [`FOLDERS`] of the one that gives `path` its meaning, if one does.
-pub fn meaning(path: &str) -> Option<usize> {
+#[derive(Clone, Copy, PartialEq)]
+pub enum Meaning {
+    Unit,
+    UserUnit,
+    Accounts,
+    Tmpfiles,
+}
+
+impl Meaning {
+    pub fn extensions(self) -> &'static [&'static str] {
+        if matches!(self, Self::Unit | Self::UserUnit) { &UNIT_KINDS } else { &["conf"] }
+    }
+}
+
+/// What a file is to systemd, by its place.
+pub fn meaning(path: &str) -> Option<Meaning> {
     let (folder, name) = split(path);
     let folder = folder.strip_prefix("/usr").unwrap_or(folder);
-    let (number, kind) = (FOLDERS.iter().position(|it| *it == folder)?, name.rsplit_once('.')?.1);
-    (if number < 2 { UNIT_KINDS.contains(&kind) } else { kind == "conf" }).then_some(number)
+    let (_, meaning) = FOLDERS.into_iter().find(|it| it.0 == folder)?;
+    meaning.extensions().contains(&name.rsplit_once('.')?.1).then_some(meaning)
 }
 
 struct Unit {
@@ -127,17 +146,19 @@ impl<'a> Setup<'a> {
             match (&entry.content, meaning(path).filter(|_| entry.is_regular())) {
                 (Content::Ghost { is_folder }, _) => setup.ghosts.push((path.clone(), *is_folder)),
                 (_, None) => {}
-                (Content::Unbuilt, Some(2)) => ensure!(
+                (Content::Unbuilt, Some(Meaning::Accounts)) => ensure!(
                     is_declared,
                     "the accounts of {path} are known only after a build\nfix: also list them in `users` or `groups`"
                 ),
-                (_, Some(2)) => setup.accounts.add(&entry.text()?).with_context(|| format!("in {path}"))?,
-                (_, Some(3)) => setup.tmpfiles.push(name),
-                (_, Some(folder)) => {
+                (_, Some(Meaning::Accounts)) => {
+                    setup.accounts.add(&entry.text()?).with_context(|| format!("in {path}"))?
+                }
+                (_, Some(Meaning::Tmpfiles)) => setup.tmpfiles.push(name),
+                (_, Some(kind)) => {
                     let options = table.services.iter().find(|(it, _)| *it.get_ref() == name).map(|it| *it.1);
                     setup.units.push(Unit {
                         name,
-                        is_for_users: folder == 1,
+                        is_for_users: kind == Meaning::UserUnit,
                         options: options.unwrap_or_default(),
                     });
                 }
@@ -177,7 +198,12 @@ impl<'a> Setup<'a> {
             }
         }
         // A package that this one requires may make the account, and so may a script.
-        let mut required = table.requires.iter().chain(&table.pre_requires).flat_map(|it| &it.value.0);
+        let mut required = table
+            .requires
+            .iter()
+            .chain(&table.pre_requires)
+            .filter(|it| self.plan.holds(&it.when))
+            .flat_map(|it| &it.value.0);
         let is_excused =
             required.any(|it| !manifest.packages.contains_key(&*it.name)) || self.customs().next().is_some();
         let owners: BTreeMap<_, _> = (entries.iter())

@@ -25,6 +25,12 @@ pub enum Content {
     Unbuilt,
 }
 
+impl Content {
+    pub fn may_be(&self, other: &Self) -> bool {
+        self == other || *self == Self::Unbuilt || *other == Self::Unbuilt
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Entry {
     pub content: Content,

@@ -115,9 +115,9 @@ impl<'a> Collector<'a> {
         let is_installed =
             |it: &Entry| self.installed.get(&path).is_some_and(|there| there.content == it.content);
         match entries.get_mut(&path) {
-            Some(known) if known.content == entry.content => known.apply(&rule.attributes, true),
-            Some(known) if known.is_ghost() && is_installed(&entry) => {}
             Some(_) if rule.is_implied => {}
+            Some(known) if known.content.may_be(&entry.content) => known.apply(&rule.attributes, true),
+            Some(known) if known.is_ghost() && is_installed(&entry) => {}
             known => {
                 let is_free =
                     known.map_or(!self.owners.contains_key(&path), |it| entry.is_ghost() && is_installed(it));
@@ -126,7 +126,10 @@ impl<'a> Collector<'a> {
                     is_free,
                     "{path} is already in {other}; a file goes into one package, so `exclude` it from the other rule"
                 );
-                self.owners.insert(path.clone(), package.key.to_string());
+                // What is still to be built may turn out to be a folder.
+                if entry.content != Content::Unbuilt {
+                    self.owners.insert(path.clone(), package.key.to_string());
+                }
                 entries.entry(path).insert_entry(entry).into_mut().apply(&rule.attributes, true);
             }
         }

@@ -10,6 +10,8 @@ export ROOT=$scratch/root HOME=$scratch/home TMPDIR=$scratch/tmp
 export PATH=/usr/sbin:/usr/bin:/sbin:/bin LC_ALL=C.UTF-8 DEBIAN_FRONTEND=noninteractive
 mkdir "$ROOT" "$HOME" "$TMPDIR"
 tar -C "$ROOT" --anchored --exclude='./dev/*' -xf "$archive"
+# The package managers hand TMPDIR on to the packages' scripts.
+mkdir -p "$ROOT$TMPDIR"
 mount -t proc proc "$ROOT/proc"
 mount -t sysfs sysfs "$ROOT/sys"
 mount --rbind /dev "$ROOT/dev"

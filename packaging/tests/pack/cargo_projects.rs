@@ -42,7 +42,7 @@ fn the_source_rpm_builds_without_a_registry() {
     project.pack("build --target rpm --source");
     project.sh("CARGO_HOME=$PWD/empty CARGO_NET_OFFLINE=true \
                 rpmbuild --nodeps -D \"_topdir $PWD/top\" --rebuild dist/rpm/source/*.rpm");
-    project.assert_same_files("dist/rpm", "top/RPMS/*");
+    project.assert_same_packages("dist/rpm", "top/RPMS");
 }
 
 #[test]
@@ -50,7 +50,7 @@ fn dpkg_buildpackage_builds_the_export() {
     let project = tiny();
     project.sh("ucx-pack build --target deb && ucx-pack export debian && dpkg-buildpackage -b -d -uc");
     project.sh("mkdir theirs && mv ../*.deb theirs");
-    project.assert_same_files("dist/deb", "theirs");
+    project.assert_same_packages("dist/deb", "theirs");
 }
 
 #[test]

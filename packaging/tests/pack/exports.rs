@@ -13,7 +13,7 @@ fn rpmbuild_gives_the_same_packages_and_obeys_the_same_rules() {
     export_spec(&project);
     for switches in ["", "--without loud"] {
         project.sh(&format!("ucx-pack build --target rpm {switches} && {RPMBUILD} {switches}"));
-        project.assert_same_files("dist/rpm", "../top/RPMS/*");
+        project.assert_same_packages("dist/rpm", "../top/RPMS");
     }
     assert_eq!(project.packages("../top/RPMS/*"), ["greet", "greet-devel"]);
     assert_has(
@@ -37,7 +37,7 @@ fn dpkg_buildpackage_gives_the_same_packages() {
     let project = Project::greet();
     project.sh("ucx-pack build --target deb && ucx-pack export debian && dpkg-buildpackage -b -uc");
     project.sh("mkdir theirs && mv ../*.deb theirs");
-    project.assert_same_files("dist/deb", "theirs");
+    project.assert_same_packages("dist/deb", "theirs");
 }
 
 #[test]
@@ -126,4 +126,35 @@ fn the_workflow_has_a_job_for_each_compilation() {
     let workflow = project.pack("export ci --out - --without loud");
     assert_eq!(workflow.matches("- { arch:").count(), 3);
     assert_has(&workflow, &["targets: \"c7,el7\"", "aarch64-unknown-linux-gnu", "--without=loud"]);
+}
+
+#[test]
+fn the_exports_of_a_daemon_have_its_scripts() {
+    let project = Project::copy_of("examples/tally");
+    project.sh("ucx-pack build && mkdir -p ../top/SOURCES && ucx-pack export spec --out ../top && \
+                tar -czf ../top/SOURCES/tally-1.0.0.tar.gz --exclude target --transform 's,^.,tally,' . && \
+                rpmbuild --nodeps -D \"_topdir $PWD/../top\" -bb ../top/tally.spec");
+    project.assert_same_packages("dist/rpm", "../top/RPMS");
+    project.assert_dpkg_agrees();
+}
+
+#[test]
+fn a_unit_under_a_switch_has_its_scripts_only_with_it() {
+    let project = Project::demo(
+        "files = [{ text = \"[Service]\", to = \"{unitdir}/demo.service\", when = \"daemon\" }]\n[switch.daemon]",
+    );
+    project.pack("export spec");
+    assert_has(&project.sh("rpmspec --parse --with daemon demo.spec"), &["%preun -n demo"]);
+    assert!(!project.sh("rpmspec --parse demo.spec").contains("%preun"));
+}
+
+#[test]
+fn an_export_never_drops_the_scripts_of_a_unit_that_it_cannot_see() {
+    let project = Project::demo("files = [{ installed = \"{unitdir}/*\" }]");
+    project.installer("install -Dm644 /dev/null $dest/usr/lib/systemd/system/demo.service", "");
+    project.refuses("export spec", &["pack.toml:", "give each a rule"]);
+    project.pack("build --target rpm --source");
+    project.assert_rpmbuild_agrees();
+    project.edit("pack.toml", "{unitdir}/*", "{prefix}").pack("export debian");
+    assert_has(&project.sh("! dpkg-buildpackage -b -d -uc 2>&1"), &["demo.service needs scripts"]);
 }

@@ -1,5 +1,7 @@
 use serde_json::json;
 
+use ucx_pack::version::Version;
+
 use crate::support::{Project, assert_has};
 
 #[test]
@@ -84,4 +86,101 @@ fn diff_shows_packages_files_dependencies_and_symbols() {
         &["rpm/greet: 1.0.0-1.demo -> 1.1.0-1.demo", "~ file /usr/lib64/libgreet.so.1"],
     );
     project.write("new/rpm/cut.rpm", "not a package").refuses("diff old new", &["cut.rpm"]);
+}
+
+/// Fails unless rpm and dpkg both have the versions in this order.
+#[track_caller]
+fn assert_ascending(project: &Project, versions: &[String]) {
+    for pair in versions.windows(2) {
+        let (old, new) = (&pair[0], &pair[1]);
+        let by_rpm =
+            project.sh(&format!("rpm --eval \"%{{lua: print(rpm.ver('{old}') < rpm.ver('{new}'))}}\""));
+        let by_dpkg =
+            project.sh(&format!("dpkg --compare-versions {old} lt {new} && echo true || echo false"));
+        assert_eq!([by_rpm.trim(), by_dpkg.trim()], ["true"; 2], "{old} < {new}");
+    }
+}
+
+#[test]
+fn what_follows_a_release_sorts_between_it_and_the_next() {
+    let written = "1.0-dev 1.0-rc1 1.0-rc1-2-gabc123 1.0-rc2 1.0 1.0-3-gabc123 1.0-12-g0fedcb 1.0-1 1.0-2 1.0-post1 \
+                   1.0.1~1 1.0.1 1.0.1-r1 1.1";
+    let versions: Vec<_> = written.split(' ').map(|it| it.parse::<Version>().unwrap().packaged()).collect();
+    assert_ascending(&Project::empty(), &versions);
+}
+
+#[test]
+fn each_build_between_releases_upgrades_the_one_before() {
+    let project = Project::demo("files = [{ from = \"program\", to = \"{bindir}/demo\" }]");
+    let mut versions = Vec::new();
+    let mut after = |commands: &str| {
+        project.sh(commands);
+        versions.push(project.json("plan")["package_version"].as_str().unwrap().to_owned());
+        versions.last().unwrap().clone()
+    };
+    project.write("program", "1").commit();
+    assert_eq!(after("true"), "1.0.0-1", "without tags, the commit that sets a version is its release");
+    assert_has(&after("echo 2 >program"), &["1.0.0+git0.", ".dirty-1"]);
+    after("git commit -qam Two");
+    after("GIT_COMMITTER_DATE=@$((EPOCHSECONDS + 5)) git commit -q --amend -m Amended");
+    after("echo 3 >program; GIT_COMMITTER_DATE=2001-01-01T00:00Z git commit -qam 'A wrong clock'");
+    assert_eq!(
+        after("ucx-pack bump 1.1.0-rc1; git commit -qam Candidate; git tag -am rc v1.1.0-rc1"),
+        "1.1.0~rc1-1"
+    );
+    assert_has(&after("ucx-pack bump 1.1.0; git commit -qam 'Not yet'"), &["1.1.0~rc1+git1."]);
+    assert_eq!(after("git commit -q --allow-empty -m Ready; git tag demo-1.1.0"), "1.1.0-1");
+    let snapshot = after("echo 4 >program; git commit -qam Four");
+    assert_ascending(&project, &versions);
+
+    let commit = project.sh("git rev-parse HEAD").trim().to_owned();
+    project
+        .installer("echo \"$UCX_PACK_COMMIT\" >../../../../commit", "")
+        .sh("git update-index --assume-unchanged pack.toml");
+    project.pack("build --source");
+    assert_has(&snapshot, &[&commit[..7]]);
+    assert_eq!(
+        [&project.contents("rpm/demo").version, &project.contents("deb/demo").version],
+        [&snapshot; 2]
+    );
+    assert_has(&project.read("dist/deb/sbom.cdx.json"), &[&commit]);
+    assert_eq!(project.read("../commit").trim(), commit);
+    assert_eq!(project.json("plan --as-release")["package_version"], "1.1.0-1");
+    assert_has(&project.pack("export spec --out -"), &["Version: 1.1.0\n"]);
+
+    let log = project.sh("git clone -q --depth 1 file://$PWD ../shallow; cd ../shallow; ucx-pack plan 2>&1");
+    assert_has(&log, &["--unshallow", "1.1.0+git"]);
+}
+
+#[test]
+fn a_changelog_marks_releases_where_no_tag_does() {
+    let project = Project::copy_of("examples/tally");
+    let version = || project.json("plan")["package_version"].as_str().unwrap().to_owned();
+    let released = project.read("CHANGELOG.md");
+    project.write("CHANGELOG.md", "## [Unreleased]\n").commit();
+    let early = version();
+    project.write("CHANGELOG.md", &released).commit();
+    assert_eq!(version(), "1.0.0-1");
+    project
+        .edit("CHANGELOG.md", "[Unreleased]\n", "[Unreleased]\n\n### Fixed\n\n- A fault\n  of old.\n")
+        .commit();
+    assert_ascending(
+        &project,
+        &[early, "1.0.0~alpha-1".into(), "1.0.0-1".into(), version(), "1.0.1-1".into()],
+    );
+
+    project.write("CHANGELOG.md", project.read("CHANGELOG.md") + "\n[1.0.0]: https://example.org/1\n");
+    project.sh("ucx-pack bump 1.0.1 && ucx-pack export debian");
+    assert_has(&project.read("CHANGELOG.md"), &["## [Unreleased]\n\n## [1.0.1] - 20"]);
+    assert_has(
+        &project.read("debian/changelog"),
+        &["  * Fixed: A fault of old.\n", "  * Added: The daemon.\n"],
+    );
+}
+
+#[test]
+fn a_release_that_is_dated_tomorrow_gives_a_repository_of_today() {
+    let project = Project::greet();
+    project.sh("sed -i \"s/2026-12-01/$(date -ud '2 days' +%F)/\" NEWS; ucx-pack build --target deb; \
+                test $(date -d \"$(sed -n 's/^Date: //p' dist/deb/Release)\" +%s) -le $EPOCHSECONDS");
 }

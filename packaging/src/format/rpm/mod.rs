@@ -117,7 +117,20 @@ impl<'a> RpmWriter<'a> {
 
     /// Writes the source RPM, whose files have bare names.
     pub fn write_source(&self, main: &Package, sources: &Entries, build_requires: &[Relation]) -> Result<()> {
-        let mut archive = self.archive(main, sources);
+        let Package { summary, description, section, license, is_noarch, .. } = main;
+        let [summary, description, section, license] =
+            [summary, description, section, license].map(String::clone);
+        let name = self.context.plan.target.project.clone();
+        let source = Package {
+            name,
+            summary,
+            description,
+            section,
+            license,
+            is_noarch: *is_noarch,
+            ..Package::default()
+        };
+        let mut archive = self.archive(&source, sources);
         archive.tags.push((Tag::RPMTAG_SOURCEPACKAGE, IndexData::Int32(vec![1])));
         for relation in build_requires {
             archive.relations.add(Kind::Requires, &relation.clone().into(), "");

@@ -85,7 +85,11 @@ pub fn import(folder: &Path) -> Result<Draft> {
         }
     }
     let first = names.first().context("debian/control has no binary package")?;
-    draft.set_name(source.get("source").filter(|it| names.iter().any(|name| name == it)).unwrap_or(first));
+    let project = source.get("source").unwrap_or(first);
+    draft.set_name(project);
+    if !names.iter().any(|name| package_name(name) == draft.name()) {
+        draft.tables.at("package").clear();
+    }
 
     version(&mut draft, folder)?;
     let files = survey::files(&draft.root)?;
@@ -204,7 +208,9 @@ fn build_depends(draft: &mut Draft, place: &Place, list: &str) {
 
 fn package(draft: &mut Draft, binary: &Paragraph, source: &Paragraph, siblings: &[String]) {
     let name = package_name(binary.get("package").unwrap_or_default());
-    if name != draft.name() {
+    draft.package(&name);
+    let is_first = draft.tables.at("package").keys().next() == Some(&name);
+    if !is_first {
         draft.package(&name).set("parent", false);
     }
     let section = binary.get("section").or(source.get("section")).and_then(|it| it.rsplit('/').next());
@@ -215,7 +221,7 @@ fn package(draft: &mut Draft, binary: &Paragraph, source: &Paragraph, siblings: 
             ("architecture", _) if value.trim() == "all" => draft.package(&name).set("noarch", true),
             ("architecture", _) => match arch_condition(value) {
                 Some(when) if when.is_empty() => {}
-                Some(when) if name != draft.name() => draft.package(&name).set("when", when),
+                Some(when) if !is_first => draft.package(&name).set("when", when),
                 _ => draft.note(place, "the package is built for every architecture"),
             },
             ("description", _) => {

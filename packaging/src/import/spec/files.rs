@@ -113,6 +113,19 @@ pub fn add(draft: &mut Draft, package: &str, exists: &Condition, section: &Secti
                     template: destination(&path),
                     path: installed,
                 });
+            } else if let Some(rest) = installed
+                .trim_start_matches("/var")
+                .strip_prefix("/run/")
+                .filter(|_| has("dir") && !has("ghost"))
+            {
+                // /run is empty at every start of the system.
+                let [user, group] = ["user", "group"].map(|key| attributes.text(key).unwrap_or("root"));
+                let mode = attributes.get("mode").and_then(Value::as_integer).unwrap_or(0o755);
+                draft.package(package).push(
+                    "tmpfiles",
+                    format!("d {{runstatedir}}/{} {mode:04o} {user} {group}", template(rest)),
+                );
+                draft.build().push("exclude", destination(&path));
             } else {
                 let kind = match (has("ghost"), has("dir") && !installed.contains('*')) {
                     (true, true) => "ghost_folder",
@@ -130,6 +143,10 @@ pub fn add(draft: &mut Draft, package: &str, exists: &Condition, section: &Secti
                     .filter(|it| it.ends_with(|c: char| c.is_ascii_digit()) || it.ends_with(".info")));
                 let mut rule = table! { kind => destination(&plain.filter(|_| is_page).map_or(path.clone(), |it| format!("{it}*"))) };
                 rule.extend(attributes.clone());
+                // systemd complains of a unit that is executable.
+                if crate::setup::meaning(&installed).is_some() && !rule.contains_key("mode") {
+                    rule.set("mode", 0o644);
+                }
                 if installed.starts_with("/etc/")
                     && rule.get("config") == Some(&true.into())
                     && kind == "installed"

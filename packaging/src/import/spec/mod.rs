@@ -199,10 +199,7 @@ impl Importer<'_> {
                 }
                 (kind, _) => self.draft.note(
                     &section.place,
-                    format!(
-                        "%{kind} has no counterpart in a manifest, and its {} lines are left out",
-                        lines().count()
-                    ),
+                    format!("this section is left out: a manifest has no counterpart to %{kind}"),
                 ),
             }
         }

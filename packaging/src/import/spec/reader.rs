@@ -335,6 +335,7 @@ impl Reader<'_> {
         let is_prose = ["description", "changelog", "check", "clean"].contains(&kind);
         let expand = |text: &str| outcomes(context, |oracle| self.macros.expand(text, oracle, is_prose));
         let pieces = match () {
+            () if kind == "package" && line.to_lowercase().starts_with("buildroot") => return Ok(()),
             () if is_comment && (is_command || ["package", "files"].contains(&kind)) => return Ok(()),
             () if is_comment || ["changelog", "check", "clean"].contains(&kind) => {
                 vec![vec![(Condition::default(), line.to_owned())]]

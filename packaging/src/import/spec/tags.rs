@@ -89,7 +89,7 @@ impl Importer<'_> {
                 .note(place, format!("this `{tag}` is left out: it cannot depend on a condition"));
         }
         match tag {
-            "name" | "buildroot" => {}
+            "name" => {}
             "prefix" if text == "/usr" => {}
             "version" if is_main => {
                 if let Err(reason) = text.parse::<Version>() {
@@ -229,6 +229,8 @@ impl Importer<'_> {
         if let Some((_, program, debian)) = TOOLS.iter().find(|it| it.0 == name) {
             dependency.set("program", *program);
             dependency.set_some("debian", (*debian != name).then_some(*debian));
+        } else if let Some(program) = name.strip_prefix("/usr/bin/") {
+            dependency.set("program", program);
         } else {
             dependency.set_some("pkgconfig", module);
             dependency.set("debian", false);
