@@ -8,7 +8,8 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let ours = include_str!("../../packaging/ucx.toml").replace(r#"root = "..""#, r#"root = ".""#);
     let greet = include_str!("../../packaging/examples/greet/pack.toml");
     let mvapich = include_str!("../../packaging/examples/mvapich2.toml");
-    [&ours, greet, mvapich].map(Vec::from).into()
+    let daemon = include_str!("../../packaging/examples/tally/pack.toml");
+    [&ours, greet, mvapich, daemon].map(Vec::from).into()
 }
 
 pub fn run(input: &[u8]) -> bool {

@@ -140,3 +140,16 @@ fn the_whole_matrix_builds_and_installs() {
     assert!(log.matches(", verified with ").count() >= 19, "{log}");
     assert_has(&log, &["sles15sp6-x86_64, verified with zypper: openucx"]);
 }
+
+#[test]
+fn a_real_systemd_starts_restarts_and_stops_a_daemon() {
+    let project = Project::copy_of("examples/tally");
+    project.sh("ucx-pack build --out old; ucx-pack bump 1.1.0; ucx-pack build --out new");
+    // The machine has no network, so the root is downloaded first.
+    let sandbox = "ucx-pack sandbox --include rpm --include systemd";
+    let log = project.sh(&format!(
+        "{sandbox} true; scenarios=$PACKAGING/tests/scenarios; \"$PACKAGING\"/../scripts/rdma-vm env HOME=\"$HOME\" \
+         {sandbox} \"MANAGER=apt-get NAME=tally; cd '$PWD'; . '$scenarios/common.sh'; . '$scenarios/systemd.sh'\""
+    ));
+    assert_has(&log, &["deb: started as", "rpm: started as"]);
+}

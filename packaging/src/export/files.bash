@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2154 # the recipe sets root, work, the lists, and each rule's attributes
+# shellcheck shell=bash disable=SC2154,SC2034 # the recipe sets root, work, the lists, and each rule's attributes
 # Gives each package its files, below $root. A rule's attributes are variables in front of its call.
 export LC_ALL=C.UTF-8
 declare -A kind=() modes=() owners=() caps_of=() roles=() treatments=() fixed=() holder=() member=() taken=() noarch=()

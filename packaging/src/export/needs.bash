@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2154,SC2034 # it shares its variables with the recipe and the other parts
+# shellcheck shell=bash disable=SC2154,SC2034,SC2004 # it shares its variables with the recipe and the other parts
 # Finds the programs and libraries, and which of their needs this build meets itself.
 declare -A needed=() run_paths=() sonames=() libraries=() is_code=()
 verbatim=() public=${loader_folders//:/ }
