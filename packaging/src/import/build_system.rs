@@ -181,10 +181,9 @@ impl BuildSystem {
             words.iter().skip_while(|it| *it != key).nth(1).filter(|it| !it.contains(['$', '(', '[']))
         };
         let is_name = |it: &&String| {
-            it.len() > 1
-                && !it.contains(['$', '(', '/'])
-                && !it.ends_with(".c")
-                && !(it.contains('_') && **it == it.to_uppercase())
+            let is_macro = it.contains(['$', '(']) || (it.contains('_') && **it == it.to_uppercase());
+            let is_file = it.contains('/') || it.ends_with(".c");
+            it.len() > 1 && !is_macro && !is_file
         };
         let folder = draft.root.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let unversioned = folder.rsplit_once('-').filter(|it| it.1.parse::<Version>().is_ok());

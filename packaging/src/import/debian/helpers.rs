@@ -288,7 +288,7 @@ impl Helpers {
         for (_, words) in self.lines(draft, &first, "not-installed") {
             words
                 .iter()
-                .filter_map(|word| Some(Self::origin(draft, word, true).remove("installed")?))
+                .filter_map(|word| Self::origin(draft, word, true).remove("installed"))
                 .collect::<Vec<_>>()
                 .into_iter()
                 .for_each(|it| draft.build().push("exclude", it));
