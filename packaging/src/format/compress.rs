@@ -108,6 +108,8 @@ impl Compression {
                 ))?;
                 if size >= PARALLEL_FROM {
                     encoder.multithread(threads)?;
+                    // The highest levels would have each job read the whole window before its own block.
+                    encoder.set_parameter(zstd::zstd_safe::CParameter::OverlapSizeLog(6))?;
                     encoder
                         .set_parameter(zstd::zstd_safe::CParameter::JobSize(Self::block(size, 4 << 20)))?;
                 }
