@@ -149,7 +149,7 @@ fn a_real_systemd_starts_restarts_and_stops_a_daemon() {
     let sandbox = "ucx-pack sandbox --include rpm --include systemd";
     let log = project.sh(&format!(
         "{sandbox} true; scenarios=$PACKAGING/tests/scenarios; \"$PACKAGING\"/../scripts/rdma-vm env HOME=\"$HOME\" \
-         {sandbox} \"MANAGER=apt-get NAME=tally; cd '$PWD'; . '$scenarios/common.sh'; . '$scenarios/systemd.sh'\""
+         {sandbox} \"MANAGER=apt-get NAME=tally; cd '$PWD'; . '$scenarios/common.sh'; . '$scenarios/systemd.sh'\" 2>&1"
     ));
     assert_has(&log, &["deb: started as", "rpm: started as"]);
 }
