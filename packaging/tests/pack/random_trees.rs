@@ -113,10 +113,12 @@ impl Model {
         TOPS.iter().for_each(|top| self.add((*top).to_owned(), Kind::Folder));
         for number in 0..self.rng.usize(25..50) {
             let folder = self.random_path(|_, it| matches!(it.kind, Kind::Folder)).unwrap();
-            let path = format!("{folder}/{}", self.pick(&NAMES));
+            let name = self.pick(&NAMES);
+            let path = format!("{folder}/{name}");
             let kind = match self.rng.u8(..10) {
                 0..3 => Kind::Folder,
-                3 => Kind::Link(
+                // rpmbuild refuses a loop of links, so none has the name of a target.
+                3 if !["plain", "two words", NAMES[19]].contains(&name) => Kind::Link(
                     self.pick(&["plain", "../two words", "/etc/demo", "./a//b", NAMES[19]]).to_owned(),
                 ),
                 4 | 5 => Kind::File(self.rng.usize(..3)),
