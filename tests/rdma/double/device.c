@@ -50,19 +50,18 @@ static int refuse(const struct qp *qp, int syndrome, const char *why)
 
 static bool copy(bool write, pid_t owner, uint64_t address, void *bytes, size_t length)
 {
-    for (const struct region *at = fabric->regions; at < fabric->regions + fabric->region_count; at++) {
-        if (at->owner == owner && at->shift && address - at->start < at->length) {
-            address += at->shift;
-            break;
-        }
-    }
     struct iovec here = {bytes, length}, there = {(void *)address, length};
     return (write ? process_vm_writev : process_vm_readv)(owner, &here, 1, &there, 1, 0) == (ssize_t)length;
 }
 
+static const struct region *region_of(uint32_t key)
+{
+    return &fabric->regions[(key >> 8) % (8 * OBJECTS)];
+}
+
 static bool covers(uint32_t domain, uint32_t key, uint64_t start, uint64_t length, uint32_t access)
 {
-    const struct region *region = &fabric->regions[(key >> 8) % (8 * OBJECTS)];
+    const struct region *region = region_of(key);
     return region->owner && region->key == key && region->domain == domain && (region->access & access) == access &&
            start >= region->start && length <= region->length && start - region->start <= region->length - length;
 }
@@ -192,6 +191,7 @@ static int decode(struct qp *qp, uint8_t *entry, unsigned segments, struct reque
             uint32_t access = fetches ? IBV_ACCESS_LOCAL_WRITE : 0;
             if (!covers(qp->domain, be32toh(data->lkey), request->local, request->length, access))
                 return refuse(qp, MLX5_CQE_SYNDROME_LOCAL_PROT_ERR, "the local key does not allow that");
+            request->local += region_of(be32toh(data->lkey))->shift;
             at += SEGMENT;
         }
     }
@@ -224,6 +224,7 @@ static int access_memory(struct qp *qp, struct qp *peer, const struct request *r
         if (peer->kind == RC) peer->state = IBV_QPS_ERR;
         return MLX5_CQE_SYNDROME_REMOTE_ACCESS_ERR;
     }
+    address += region_of(be32toh(request->remote.rkey))->shift;
     if (request->inlined) return copy(true, peer->owner, address, request->inlined, request->length) ? DONE : silence;
     if (write || read) {
         pid_t owners[] = {qp->owner, peer->owner};
