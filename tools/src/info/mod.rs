@@ -86,7 +86,8 @@ struct Section {
     json: Value,
 }
 
-pub fn run(cli: Cli) -> Result {
+/// `commit` is empty for a release.
+pub fn run(cli: Cli, commit: &str) -> Result {
     if let Some(Command::Doctor) = cli.command {
         return doctor::run(cli.json);
     }
@@ -94,7 +95,7 @@ pub fn run(cli: Cli) -> Result {
     let config = || Config::load().inspect(logging::init);
     let mut sections = Vec::new();
     if cli.show_version {
-        sections.push(version());
+        sections.push(version(commit));
     }
     if cli.system {
         sections.push(system());
@@ -139,19 +140,21 @@ pub fn run(cli: Cli) -> Result {
     Ok(())
 }
 
-fn version() -> Section {
+fn version(commit: &str) -> Section {
     let plugins = installed_folder();
     let library =
         plugins.as_ref().map(|folder| folder.with_file_name("libucp.so.0")).filter(|file| file.exists());
     let library = library.or_else(|| env::current_exe().ok()).unwrap_or_default().display().to_string();
+    let commit = Some(commit).filter(|it| !it.is_empty());
+    let origin = commit.map(|it| format!("# Built from commit {it}\n")).unwrap_or_default();
     let text = format!(
         "# Library version: {VERSION}\n# Library path: {library}\n# API headers version: {VERSION}\n\
-         # An independent implementation of UCX, in Rust. It does not talk to the C implementation.\n"
+         {origin}# An independent implementation of UCX, in Rust. It does not talk to the C implementation.\n"
     );
     Section {
         name: "version",
         text,
-        json: json!({ "version": VERSION, "library": library, "independent": true }),
+        json: json!({ "version": VERSION, "commit": commit, "library": library, "independent": true }),
     }
 }
 

@@ -12,7 +12,7 @@ type Main = fn(Vec<OsString>) -> ExitCode;
 
 const TOOLS: [(&str, Main); 5] = [
     ("io_demo", |arguments| start(io_demo::run, arguments)),
-    ("ucx_info", |arguments| start(info::run, arguments)),
+    ("ucx_info", |arguments| start(|cli| info::run(cli, env!("UCX_COMMIT")), arguments)),
     ("ucx_perftest", |arguments| {
         start(|cli| perftest::run(cli, &arguments, ucx_programs::run), arguments.clone())
     }),
