@@ -81,12 +81,14 @@ extern "C" fn in_child() {
     std::mem::forget(std::mem::take(&mut *numbers));
 }
 
-/// Keeps a descriptor that somebody else owns from forked children. Drop it before the descriptor is closed.
+/// Keeps a descriptor that somebody else owns from forked children.
 #[derive(Debug)]
 pub struct KeptFromChildren(RawFd);
 
 impl KeptFromChildren {
-    pub fn new(descriptor: BorrowedFd<'_>) -> Self {
+    /// # Safety
+    /// This is dropped before the descriptor is closed. Otherwise a child would lose whichever file has the number next.
+    pub unsafe fn new(descriptor: BorrowedFd<'_>) -> Self {
         Self::listed(&mut watch_forks(), descriptor.as_raw_fd())
     }
 

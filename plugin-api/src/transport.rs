@@ -157,6 +157,7 @@ pub trait Transport: Send {
     }
 
     /// Starts a transfer, which [`Sink::transferred`] ends. `NO_RESOURCE` means "ask again after progress".
+    /// A lane's transfers take effect in order, and a frame comes after the transfers that have ended.
     ///
     /// # Safety
     /// The local bytes stay valid and registered until the transfer ends or the lane is closed.

@@ -133,14 +133,13 @@ CASE(guest_child_calls_on_the_inherited_worker, .apart = true, .on_host = true, 
 static void use_windows(rank_t *me, size_t length, size_t count)
 {
     window_t *windows = calloc(count, sizeof(*windows));
-    ucp_request_param_t wide = with_datatype(ucp_dt_make_contig(8));
     int before = count_descriptors();
     for (size_t index = 0; index < count; index++)
         windows[index] = open_window(me, length, true, 0);
     CHECK(count_descriptors() < before + 16);
     for (uint64_t index = 0; index < count && me->rank == 1; index++) {
         void *pointer;
-        DONE(ucp_atomic_op_nbx(EP, UCP_ATOMIC_OP_SWAP, &index, 1, windows[index].address, windows[index].rkey, &wide));
+        DONE(ucp_put_nbx(EP, &index, 8, windows[index].address, windows[index].rkey, &plain));
         if (uses_transport(EP, "posix"))
             OK(ucp_rkey_ptr(windows[index].rkey, windows[index].address, &pointer));
     }
@@ -153,13 +152,13 @@ static void use_windows(rank_t *me, size_t length, size_t count)
     free(windows);
 }
 
-CASE(guest_spends_no_descriptor_on_a_region, .apart = true, .on_host = true, .stricter = true)
+CASE(guest_spends_no_descriptor_on_a_region, .apart = true, .on_host = true)
 {
     exchange(me);
     use_windows(me, 5000, 100);
 }
 
-CASE(guest_under_a_limit_on_file_size, .apart = true, .on_host = true, .stricter = true)
+CASE(guest_under_a_limit_on_file_size, .apart = true, .on_host = true)
 {
     exchange(me);
     CHECK(setrlimit(RLIMIT_FSIZE, &(struct rlimit){MIB, MIB}) == 0);

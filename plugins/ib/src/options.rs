@@ -204,11 +204,11 @@ settings! {
 settings! {
     struct DatagramOptions {
         /// How long a peer may leave a first contact unanswered, and a datagram peer that is not watched any
-        /// packet. `auto` is `UCX_KEEPALIVE_TIMEOUT`.
+        /// packet. With `auto` it is `UCX_KEEPALIVE_TIMEOUT`, and the second only gets a warning.
         timeout: Auto<Time> = "TIMEOUT", "auto";
         /// The datagram peers of a worker that also get a small connection, which tells a stopped process from
         /// a dead one.
-        watched_peers: Count<usize, 0, 1024> = "WATCHED_PEERS", "64";
+        watched_peers: Count<usize, 0, 65536> = "WATCHED_PEERS", "4096";
     }
 }
 
@@ -277,6 +277,7 @@ impl Flavour {
             retry_count: connection.retry_count,
             datagram_timeout: datagram.timeout.unwrap_or(core_time("KEEPALIVE_TIMEOUT")?),
             keepalive: core_time("KEEPALIVE_INTERVAL")?.max(Duration::from_millis(10)),
+            silence_is_death: datagram.timeout.is_some(),
             watched_peers: datagram.watched_peers,
             initiators: pool.initiators,
             policy: pool.policy,
@@ -299,6 +300,8 @@ pub struct Options {
     pub retry_count: u8,
     pub datagram_timeout: Duration,
     pub keepalive: Duration,
+    /// Whether that time also ends the lane of a peer that is not watched, and so may only be stopped.
+    pub silence_is_death: bool,
     pub watched_peers: usize,
     pub initiators: usize,
     pub policy: Policy,

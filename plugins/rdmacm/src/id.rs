@@ -11,7 +11,7 @@ use ucx_ib::nic::Work;
 use ucx_ib::socket_address;
 use ucx_ib::verbs::sys::*;
 use ucx_ib::verbs::{Object, QpPlan, Resource, Shared, failure, post_work};
-use ucx_plugin_api::{Handle, KeptFromChildren, Result, Status, fail};
+use ucx_plugin_api::{Handle, KeptFromChildren, Result, Status, fail, sparing_stdio};
 
 use crate::sys::*;
 
@@ -22,8 +22,8 @@ impl Resource for rdma_event_channel {
     }
 
     fn keep_from_children(&self) -> Option<KeptFromChildren> {
-        // SAFETY: the descriptor is open for as long as the channel.
-        Some(KeptFromChildren::new(unsafe { BorrowedFd::borrow_raw(self.fd) }))
+        // SAFETY: the descriptor is open for as long as the channel, whose object drops this first.
+        Some(unsafe { KeptFromChildren::new(BorrowedFd::borrow_raw(self.fd)) })
     }
 }
 
@@ -83,7 +83,7 @@ impl Channel {
     pub fn new() -> Result<Self> {
         // SAFETY: the channel is new, and the descriptor is its own.
         unsafe {
-            let Ok(channel) = Object::adopt(rdma_create_event_channel(), "", []) else {
+            let Ok(channel) = Object::adopt(sparing_stdio(|| rdma_create_event_channel()), "", []) else {
                 let cause = io::Error::last_os_error();
                 fail!(
                     NO_DEVICE,

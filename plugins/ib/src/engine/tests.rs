@@ -287,13 +287,28 @@ fn a_stopped_peer_is_not_dead() {
 }
 
 #[test]
+fn nor_is_a_stopped_datagram_peer_among_many_or_one_that_is_not_watched() {
+    for (peers, setting) in [(70, ("UD_TIMEOUT", "5s")), (1, ("UD_WATCHED_PEERS", "0"))] {
+        let mut cluster = Cluster::new(Service::Ud, peers + 1, 4, 0.0, &[TIGHT, &[setting]].concat());
+        (1..=peers).for_each(|peer| cluster.connect(0, peer, peer as u8 - 1));
+        let last = 2 * (peers as u64 - 1);
+        cluster.nodes[peers].mood = Mood::Stopped;
+        cluster.pass(Duration::from_secs(7));
+        assert_eq!(cluster.nodes[0].end(last).ended, None);
+        cluster.nodes[peers].mood = Mood::Polling;
+        cluster.exchange(0, peers, peers as u64 - 1, 10);
+    }
+}
+
+#[test]
 fn a_dead_peer_ends_its_lane_and_no_other() {
     let variants = [("UD_WATCHED_PEERS", "64"), ("UD_WATCHED_PEERS", "0"), ("DC_TX_POLICY", "rand")];
     for (service, variant) in
         SERVICES.into_iter().flat_map(|service| variants.map(|variant| (service, variant)))
     {
         for backlog in [0, 50] {
-            let mut cluster = Cluster::new(service, 3, 5, 0.0, &[variant, ("DC_NUM_DCI", "1")]);
+            let mut cluster =
+                Cluster::new(service, 3, 5, 0.0, &[variant, ("DC_NUM_DCI", "1"), ("UD_TIMEOUT", "5s")]);
             cluster.connect(0, 1, 0);
             cluster.connect(0, 2, 1);
             cluster.nodes.pop();

@@ -10,7 +10,7 @@ use ucx_plugin_api::{Status, log};
 
 use super::Engine;
 use super::flow::Debt;
-use super::lane::Link;
+use super::lane::{Link, Owner};
 use crate::nic::{Nic, Service};
 
 pub const STEP: Duration = Duration::from_millis(4);
@@ -139,7 +139,19 @@ impl<N: Nic> Engine<N> {
             // The first ping has had no time to be answered.
             let waited =
                 if lane.silence.is_zero() { Duration::from_nanos(1) } else { self.options.keepalive };
-            self.endure(slot, waited, self.options.datagram_timeout);
+            let (silence, limit) = (lane.silence, self.options.datagram_timeout);
+            if self.options.silence_is_death || lane.owner == Owner::Gone {
+                self.endure(slot, waited, limit);
+            } else {
+                lane.silence = silence.saturating_add(waited);
+                if silence <= limit && lane.silence > limit {
+                    let peer = lane.peer.port;
+                    log!(
+                        Warn,
+                        "the RDMA peer at {peer} has been silent for {limit:?}; UCX_UD_TIMEOUT can end the wait"
+                    );
+                }
+            }
         }
         self.mark_pending(slot);
     }

@@ -29,8 +29,8 @@ impl Resource for ibv_context {
 
     fn keep_from_children(&self) -> Option<KeptFromChildren> {
         super::fork::keep_mappings_from_children();
-        // SAFETY: the descriptor is open for as long as the context.
-        Some(KeptFromChildren::new(unsafe { BorrowedFd::borrow_raw(self.cmd_fd) }))
+        // SAFETY: the descriptor is open for as long as the context, whose object drops this first.
+        Some(unsafe { KeptFromChildren::new(BorrowedFd::borrow_raw(self.cmd_fd)) })
     }
 }
 
