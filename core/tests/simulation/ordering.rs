@@ -340,6 +340,23 @@ fn past_the_budget_a_flush_or_a_close_ends_only_with_its_sends_and_holds_nothing
 }
 
 #[test]
+fn a_fence_keeps_a_message_behind_a_stream_that_is_paused() {
+    for_each_pair(&ALL_MEDIA, 2, &[("UNEXPECTED_BUDGET", "40k")], |pair| {
+        let (sent, got) = (pair.noise(12 << 20), pair.keep(vec![0; 12 << 20]));
+        let write = pair.start(0, |worker, endpoint, done| worker.stream_send(endpoint, sent.0.into(), done));
+        pair.workers[0].fence();
+        pair.start(0, |worker, endpoint, done| worker.tag_send(endpoint, 1, false, Span::EMPTY.into(), done));
+        let (receive, _) = pair.receive(1, 1, 0);
+        (0..5000).for_each(|_| pair.jiggle());
+        assert!(receive.status() == Status::IN_PROGRESS || write.status() == Status::OK);
+        let whole = StreamReceive::WHOLE_BUFFER;
+        let read = pair
+            .start(1, |worker, endpoint, done| worker.stream_receive(endpoint, whole, got.0.into(), done));
+        assert_eq!([pair.wait(receive), read.status()], [Status::OK; 2]);
+    });
+}
+
+#[test]
 fn after_a_failed_allocation_no_later_message_passes_for_the_lost_one() {
     for_each_pair(&ALL_MEDIA, 4, &[], |pair| {
         let sent = [3001, 20, 3002].map(|length| pair.noise(length));
