@@ -16,7 +16,7 @@ static void send_before_receiving(rank_t *me, size_t size, int count, const ucp_
 }
 
 /* A blocking MPI_Send has this flag. */
-CASE(reliance_on_sends_that_end_before_their_receives)
+CASE(reliance_on_sends_that_end_before_their_receives, .apart = true)
 {
     ucp_request_param_t blocking = {.op_attr_mask = UCP_OP_ATTR_FLAG_FAST_CMPL};
     send_before_receiving(me, 4000, 300, &plain);

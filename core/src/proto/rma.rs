@@ -142,6 +142,13 @@ impl Protocols {
                 access.check(key, address, length).ok()?;
                 self.try_put(ports, id, (key, address), local.bytes())
             }
+            RemoteAccess::Put if key.is_unguarded() && self.endpoints[id].may_send_next() => {
+                access
+                    .check(key, address, length)
+                    .ok()
+                    .filter(|()| self.may_bypass(ports, id, address, length))?;
+                key.copy_attached(Direction::ToPeer, local, address)
+            }
             RemoteAccess::Atomic(atomic) if local.is_empty() && key.atomic_domain == 0 => {
                 access.check(key, address, 0).ok().filter(|()| is_sent || key.is_unguarded())?;
                 self.express(ports, id, atomic_header(atomic, key, address, 0), &[], &[]).then(|| {
