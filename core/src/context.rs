@@ -5,16 +5,16 @@ use std::sync::Arc;
 use ucx_plugin_api::settings::Attempt;
 use ucx_plugin_api::{Access, Device, DeviceInfo, Naming, Result, Scope, fail, log, sparing_stdio};
 
-use crate::buffer::{Buffer, Span};
 use crate::config::{AtomicMode, Config};
-use crate::gpu::GpuRegion;
 use crate::host::Place;
+use crate::iface::loopback::LoopbackDevice;
+use crate::iface::{Resource, shm, tcp};
 use crate::logging;
-use crate::memory::{Backing, Pin, PinCache, Region, Regions};
+use crate::memory::buffer::{Buffer, Span};
+use crate::memory::gpu::GpuRegion;
+use crate::memory::{Backing, MemoryHandle, Region, Regions, RegistrationCache};
 use crate::plugins::{Copier, Plugins};
 use crate::request::RequestExtension;
-use crate::transport::loopback::LoopbackDevice;
-use crate::transport::{Resource, shm, tcp};
 use crate::vfs::Folder;
 
 /// Registering costs about as much as copying this many bytes, so less is not registered for one transfer.
@@ -30,7 +30,7 @@ pub struct ContextOptions {
 pub struct Context {
     // Registrations are dropped before their devices, and devices before their plugins.
     pub(crate) regions: Regions,
-    pins: PinCache,
+    handles: RegistrationCache,
     /// A device of each memory domain; the first has the number one.
     domains: Vec<Arc<dyn Device>>,
     pub(crate) resources: Vec<Arc<Resource>>,
@@ -79,8 +79,19 @@ impl Context {
         }
         options.expected_endpoints = config.num_eps.unwrap_or(options.expected_endpoints);
         let folder = Folder::for_context(&plugins, infos());
-        let (regions, pins, config) = (Regions::default(), PinCache::new(config), config.clone());
-        Ok(Arc::new(Self { regions, pins, domains, resources, plugins, config, options, place, tcp, folder }))
+        let (regions, handles, config) = (Regions::default(), RegistrationCache::new(config), config.clone());
+        Ok(Arc::new(Self {
+            regions,
+            handles,
+            domains,
+            resources,
+            plugins,
+            config,
+            options,
+            place,
+            tcp,
+            folder,
+        }))
     }
 
     pub fn config(&self) -> &Config {
@@ -123,13 +134,16 @@ impl Context {
             }
             Backing::Allocated { .. } | Backing::Words { .. } => None,
         };
-        let pin = |span, gpu: Option<&GpuRegion>| {
-            let (mut pins, atomic_domain) = self.pin_region(span, gpu, access);
-            pins.extend(granter.filter(|_| gpu.is_none()).and_then(|copier| Pin::grant(copier, span)));
-            (pins, atomic_domain)
+        let handle = |span, gpu: Option<&GpuRegion>| {
+            let (mut handles, atomic_domain) = self.register_region(span, gpu, access);
+            handles.extend(
+                granter.filter(|_| gpu.is_none()).and_then(|copier| MemoryHandle::grant(copier, span)),
+            );
+            (handles, atomic_domain)
         };
         // SAFETY: the caller's contract.
-        let region = unsafe { Region::new(backing, gpu, access, is_shared.then_some(&self.regions), pin) }?;
+        let region =
+            unsafe { Region::new(backing, gpu, access, is_shared.then_some(&self.regions), handle) }?;
         Ok(self.regions.insert(region))
     }
 
@@ -139,31 +153,44 @@ impl Context {
     }
 
     /// Registers with every domain that will, and names the one that does the atomics.
-    fn pin_region(&self, span: Span, gpu: Option<&GpuRegion>, access: Access) -> (Vec<Arc<Pin>>, u8) {
-        let pin = |(device, domain)| match gpu {
+    fn register_region(
+        &self,
+        span: Span,
+        gpu: Option<&GpuRegion>,
+        access: Access,
+    ) -> (Vec<Arc<MemoryHandle>>, u8) {
+        let handle = |(device, domain)| match gpu {
             Some(_) if self.config.gpu_direct_rdma == Attempt::No => None,
             Some(gpu) => gpu.register(device, domain, access),
-            None => Pin::new(device, domain, span, access).inspect_err(warn_of_copying).ok(),
+            None => MemoryHandle::new(device, domain, span, access).inspect_err(warn_of_copying).ok(),
         };
-        let pins: Vec<_> = self.domains.iter().zip(1..).filter_map(pin).collect();
-        let does_atomics = |pin: &&Arc<Pin>| self.domains[usize::from(pin.domain) - 1].info().traits.atomics;
+        let handles: Vec<_> = self.domains.iter().zip(1..).filter_map(handle).collect();
+        let does_atomics =
+            |handle: &&Arc<MemoryHandle>| self.domains[usize::from(handle.domain) - 1].info().traits.atomics;
         let atomic_domain =
-            pins.iter().find(does_atomics).filter(|_| self.config.atomic_mode == AtomicMode::Device);
-        let atomic_domain = atomic_domain.map_or(0, |pin| pin.domain);
-        (pins, atomic_domain)
+            handles.iter().find(does_atomics).filter(|_| self.config.atomic_mode == AtomicMode::Device);
+        let atomic_domain = atomic_domain.map_or(0, |handle| handle.domain);
+        (handles, atomic_domain)
     }
 
     /// A registration of `span`, the start of `buffer`, if there is one already or making one beats copying.
-    pub(crate) fn pin(&self, domain: u8, buffer: &Buffer, span: Span, access: Access) -> Option<Arc<Pin>> {
+    pub(crate) fn register(
+        &self,
+        domain: u8,
+        buffer: &Buffer,
+        span: Span,
+        access: Access,
+    ) -> Option<Arc<MemoryHandle>> {
         let device = self.domains.get(usize::from(domain).checked_sub(1)?)?;
-        self.regions.pin_covering(domain, span, access).or_else(|| {
+        self.regions.handle_covering(domain, span, access).or_else(|| {
             if let Some(buffer) = buffer.gpu() {
                 let is_allowed = self.config.gpu_direct_rdma != Attempt::No;
-                return is_allowed.then(|| buffer.pin(device, domain, span.len(), access))?;
+                return is_allowed.then(|| buffer.register(device, domain, span.len(), access))?;
             }
-            let is_worth_it = span.len() >= WORTH_REGISTERING || self.pins.keeps(device.as_ref());
-            is_worth_it
-                .then(|| self.pins.pin(device, domain, span, access).inspect_err(warn_of_copying).ok())?
+            let is_worth_it = span.len() >= WORTH_REGISTERING || self.handles.keeps(device.as_ref());
+            is_worth_it.then(|| {
+                self.handles.register(device, domain, span, access).inspect_err(warn_of_copying).ok()
+            })?
         })
     }
 }

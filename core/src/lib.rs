@@ -1,15 +1,12 @@
 //! Workers, endpoints, protocols and built-in transports.
 
-mod address;
 mod api;
-mod buffer;
 pub mod config;
 mod contest;
 mod context;
-mod envelope;
-mod gpu;
 mod headroom;
 mod host;
+mod iface;
 pub mod logging;
 mod mapping;
 mod memory;
@@ -19,8 +16,8 @@ pub mod profile;
 mod proto;
 pub mod raw;
 mod request;
-mod transport;
 mod vfs;
+mod wire;
 mod worker;
 
 pub use api::*;

@@ -3,15 +3,15 @@
 
 pub use ucx_plugin_api::{Access, DeviceInfo, MemoryKind, Scope, Traits};
 
-pub use crate::address::Address;
-pub use crate::buffer::{Buffer, Packer, Span};
 pub use crate::context::{Context, ContextOptions};
-pub use crate::envelope::PREFIX as PACKED_PREFIX;
-pub use crate::gpu::watch::Lookout;
+pub use crate::memory::buffer::{Buffer, Packer, Span};
+pub use crate::memory::gpu::watch::RuntimeWatch;
 pub use crate::memory::{Atomic, AtomicOp, Backing, Region, RemoteKey};
 pub use crate::proto::{
     ActiveContent, ActiveMessage, ActiveSend, Delivery, EndpointId, EndpointInfo, Event, MAX_ACTIVE_HEADER,
     MessageId, Probed, RemoteAccess, SendMode, StreamData, StreamReceive, Traffic, from_word, to_word,
 };
 pub use crate::request::{Completion, Finished, Notice, Request, RequestExtension};
+pub use crate::wire::address::Address;
+pub use crate::wire::envelope::PREFIX as PACKED_PREFIX;
 pub use crate::worker::{Client, ConnectionRequest, ListenerId, Sleeper, Wakeup, Worker, WorkerOptions};

@@ -9,7 +9,7 @@ use ucx_plugin_api::*;
 
 // The core's own parser of tcp streams.
 #[allow(dead_code)]
-#[path = "../../core/src/transport/tcp/inbound.rs"]
+#[path = "../../core/src/iface/tcp/inbound.rs"]
 mod stream;
 
 pub use stream::Prefix;

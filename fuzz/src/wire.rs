@@ -161,7 +161,7 @@ fn send_frame(input: &mut Input<'_>, script: &mut Script, neighbour: Option<&mut
     let head: Vec<u8> = words.flat_map(u64::to_le_bytes).collect();
     let body = vec![1; input.length()];
     match neighbour {
-        Some(neighbour) => neighbour.forge(Frame { kind, head: &head, body: &body }),
+        Some(neighbour) => neighbour.inject(Frame { kind, head: &head, body: &body }),
         None => {
             let prefix = Prefix::new(kind, head.len(), body.len());
             script.arrivals.push_back(Arrival::Bytes([&prefix.0[..], &head, &body].concat()));

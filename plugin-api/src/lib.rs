@@ -35,6 +35,6 @@ pub use single_copy::{Attachment, Direction, Naming, PeerCopy, SingleCopy, Touch
 pub use status::Status;
 pub use stdio::sparing_stdio;
 pub use transport::{
-    Dial, Frame, Hello, Lane, MAX_ADDRESS, MAX_HEAD, Multipath, Operation, Reach, Sent, Sink, Token,
-    Transfer, Transport,
+    Dial, Fill, Frame, Head, Hello, InPlace, Lane, MAX_ADDRESS, MAX_HEAD, MAX_SHORT, Multipath, Operation,
+    Reach, Sent, ShortSend, Sink, Token, Transfer, Transport,
 };

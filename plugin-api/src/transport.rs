@@ -11,6 +11,9 @@ use crate::{DeviceInfo, Result, Status};
 /// The longest head of a frame. Heads are whole 8-byte words.
 pub const MAX_HEAD: usize = 56;
 
+/// The longest body of a [`ShortSend`].
+pub const MAX_SHORT: usize = 8 << 10;
+
 /// The longest address of a transport. Some programs take no more than 1,024 bytes for all of a worker's.
 pub const MAX_ADDRESS: usize = 800;
 
@@ -40,6 +43,29 @@ impl<'a> Frame<'a> {
     #[inline]
     pub const fn continuation(body: &'a [u8]) -> Self {
         Self { kind: Self::CONTINUATION, head: &[], body }
+    }
+}
+
+/// A frame's kind and head, by value.
+#[derive(Clone, Copy, Debug)]
+pub struct Head {
+    kind: u8,
+    length: usize,
+    words: [u64; MAX_HEAD / 8],
+}
+
+impl Head {
+    /// Takes the first seven words, which are in the order of the wire already.
+    #[inline(always)]
+    pub fn new(kind: u8, fields: &[u64]) -> Self {
+        let (mut words, length) = ([0; MAX_HEAD / 8], fields.len().min(MAX_HEAD / 8));
+        words[..length].copy_from_slice(&fields[..length]);
+        Self { kind, length, words }
+    }
+
+    #[inline(always)]
+    pub fn frame<'a>(&'a self, body: &'a [u8]) -> Frame<'a> {
+        Frame { kind: self.kind, head: bytemuck::cast_slice(&self.words[..self.length]), body }
     }
 }
 
@@ -188,10 +214,44 @@ pub trait Transport: Send {
     /// need not wait for them. The core does not say this to a plugin in another library.
     fn give_up_frames(&mut self, _lane: Lane) {}
 
+    /// The answer stays the same for as long as the transport is open.
+    fn short_send(&mut self) -> Option<&mut dyn ShortSend> {
+        None
+    }
+
+    /// The answer stays the same for as long as the transport is open.
+    fn in_place(&mut self) -> Option<&mut dyn InPlace> {
+        None
+    }
+
     /// The core does not ask this of a plugin in another library.
     fn multipath(&mut self) -> Option<&mut dyn Multipath> {
         None
     }
+}
+
+/// A transport that can take a short message so that its send needs no request.
+pub trait ShortSend {
+    /// Sends a whole frame, whose body is `prefix` and then `frame.body`, or nothing. It comes after every frame that
+    /// the lane has taken. True promises that the peer, the kernel or the card has the bytes, and needs no further call.
+    ///
+    /// The core asks only on a lane that is established, between two messages, for a body of up to [`MAX_SHORT`] bytes.
+    /// After false it uses [`Transport::send`].
+    fn send_short(&mut self, lane: Lane, frame: Frame<'_>, prefix: &[u8]) -> bool;
+}
+
+/// Writes a body, and gives the frame's head and the body's length. With `None` nothing is sent.
+pub type Fill<'a> = dyn FnMut(&mut [u8]) -> Option<(Head, usize)> + 'a;
+
+/// A transport that lets the core pack data where the peer, or the card, will read it.
+pub trait InPlace {
+    /// How many bytes of a body of this length the lane takes now, in any number of frames. `None` stands for too few to
+    /// be worth sending, and counts as [`Sent::Busy`] for [`Transport::arm`].
+    fn room(&mut self, lane: Lane, length: usize) -> Option<usize>;
+
+    /// Calls `fill` with `length` bytes, unless no frame can be that long now. What it gives is sent as by
+    /// [`ShortSend::send_short`], and may be a continuation.
+    fn send_in_place(&mut self, lane: Lane, length: usize, fill: &mut Fill<'_>);
 }
 
 /// A transport that spans several devices, and chooses among them for each lane.

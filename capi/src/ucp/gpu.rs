@@ -37,15 +37,15 @@ impl Held<'_> {
     #[inline(always)]
     pub fn is_surely_host(&self, options: Options) -> bool {
         match options.memory_type() {
-            None => !self.worker.may_meet_gpus || self.with(|state| state.lookout.is_quiet()),
+            None => !self.worker.may_meet_gpus || self.with(|state| state.runtime_watch.is_quiet()),
             Some(stated) => stated == UCS_MEMORY_TYPE_HOST,
         }
     }
 
     #[inline(never)]
     fn search(&self, data: Data, stated: ucs_memory_type_t) -> Result<Option<Buffer>, Status> {
-        let search = |State { core, lookout, .. }: &mut State| {
-            lookout.note_miss(core.context());
+        let search = |State { core, runtime_watch, .. }: &mut State| {
+            runtime_watch.note_miss(core.context());
             kind_of(stated)?.map_or(Ok(()), |kind| core.context().check_kind(kind))?;
             core.context().gpu_buffer(data.spans())
         };
@@ -81,7 +81,7 @@ impl Worker {
             // SAFETY: the caller's word, or a copy of it.
             unsafe {
                 let (held, data) = (worker.hold(), Data::new(word, width, ucp_dt_make_contig(1)));
-                let is_quiet = held.with(|state| state.lookout.is_quiet());
+                let is_quiet = held.with(|state| state.runtime_watch.is_quiet());
                 let found = if is_quiet { None } else { held.search(data, UCS_MEMORY_TYPE_UNKNOWN)? };
                 let Some(mut buffer) = found else {
                     return Ok(read(word, width));

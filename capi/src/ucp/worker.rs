@@ -10,7 +10,7 @@ use foldhash::{HashMap, HashSet};
 use libc::FILE;
 use ucx_abi::*;
 use ucx_core::raw::{
-    self, Address, EndpointId, ListenerId, Lookout, MAX_ACTIVE_HEADER, StreamData, Wakeup, WorkerOptions,
+    self, Address, EndpointId, ListenerId, MAX_ACTIVE_HEADER, RuntimeWatch, StreamData, Wakeup, WorkerOptions,
 };
 use ucx_plugin_api::{fail, log};
 
@@ -43,7 +43,7 @@ pub struct Worker {
 #[repr(align(128))]
 pub struct State {
     pub core: raw::Worker,
-    pub lookout: Lookout,
+    pub runtime_watch: RuntimeWatch,
     /// These two maps own what the handles point to.
     pub endpoints: HashMap<EndpointId, Rc<Endpoint>>,
     pub listeners: HashMap<ListenerId, Rc<Listener>>,
@@ -84,7 +84,7 @@ impl Worker {
         let held = || Held { worker: self, _lock: None };
         let is_watched = || {
             std::hint::cold_path();
-            self.watched_features & feature != 0 && held().with(|state| state.lookout.is_quiet())
+            self.watched_features & feature != 0 && held().with(|state| state.runtime_watch.is_quiet())
         };
         (self.unlocked_features & feature != 0 || is_watched()).then(held)
     }
@@ -165,7 +165,7 @@ pub unsafe extern "C" fn ucp_worker_create(
             ),
             state: UnsafeCell::new(State {
                 core,
-                lookout: Lookout::default(),
+                runtime_watch: RuntimeWatch::default(),
                 endpoints: HashMap::default(),
                 listeners: HashMap::default(),
                 active: am::Inbox::default(),

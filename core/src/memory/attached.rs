@@ -5,7 +5,7 @@ use std::mem::{ManuallyDrop, MaybeUninit};
 
 use ucx_plugin_api::{Attachment, Direction, SingleCopy, Status, log};
 
-use crate::buffer::Span;
+use crate::memory::buffer::Span;
 
 /// Attaching costs only address space, so views are made wide enough for the next buffer too.
 const VIEW_ALIGNMENT: u64 = 32 << 20;

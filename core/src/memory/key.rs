@@ -5,12 +5,12 @@ use std::sync::Arc;
 use bytes::{Buf, BufMut};
 use ucx_plugin_api::{Access, Direction, Export, Result, Scope, Status};
 
-use super::{Extent, Mark, Pin, Region, Right, RosterName, View, Whereabouts};
-use crate::buffer::Span;
+use super::{Extent, Mark, MemoryHandle, Region, Right, RosterName, View, Whereabouts};
 use crate::context::Context;
-use crate::envelope::{self, Envelope};
-use crate::gpu::GpuKey;
 use crate::mapping::Mapping;
+use crate::memory::buffer::Span;
+use crate::memory::gpu::GpuKey;
+use crate::wire::envelope::{self, Envelope};
 
 const ENVELOPE: Envelope = Envelope { magic: *b"\xffRk", noun: "remote key", status: Status::INVALID_PARAM };
 
@@ -22,10 +22,10 @@ impl DeviceKeys {
     /// A domain's number and its key.
     pub const ENTRY: usize = 9;
 
-    pub fn pack(pins: &[Arc<Pin>], into: &mut Vec<u8>) {
-        for pin in pins {
-            into.put_u8(pin.domain);
-            into.put_u64_le(pin.registration.remote_key);
+    pub fn pack(handles: &[Arc<MemoryHandle>], into: &mut Vec<u8>) {
+        for handle in handles {
+            into.put_u8(handle.domain);
+            into.put_u64_le(handle.registration.remote_key);
         }
     }
 
@@ -53,7 +53,7 @@ impl DeviceKeys {
 
     /// Takes out the cookie of a single-copy plugin.
     pub fn take_grant(&mut self) -> Option<u64> {
-        self.0.pop_if(|entry| entry.0 == Pin::GRANT).map(|entry| entry.1)
+        self.0.pop_if(|entry| entry.0 == MemoryHandle::GRANT).map(|entry| entry.1)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -105,7 +105,7 @@ impl Region {
             self.gpu.is_some().into(),
         ]);
         DeviceKeys::pack_export(self.gpu.as_ref().and_then(|gpu| gpu.export.as_ref()), &mut bytes);
-        DeviceKeys::pack(self.holdings.read().as_ref().map_or(&[], |held| &held.pins), &mut bytes);
+        DeviceKeys::pack(self.holdings.read().as_ref().map_or(&[], |held| &held.handles), &mut bytes);
         ENVELOPE.seal(&bytes)
     }
 }

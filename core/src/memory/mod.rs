@@ -3,8 +3,10 @@
 mod arena;
 mod atomic;
 mod attached;
+pub mod buffer;
+pub mod gpu;
+mod handle;
 mod key;
-mod pin;
 mod roster;
 pub mod unmap;
 mod words;
@@ -22,15 +24,15 @@ use ucx_plugin_api::{Access, MemoryKind, Result, Status, fail};
 use self::arena::{Allocation, Arena, Whereabouts};
 pub use self::atomic::{Atomic, AtomicOp};
 pub(crate) use self::attached::{View, Views};
+pub(crate) use self::handle::{Grant, MemoryHandle, RegistrationCache};
 pub(crate) use self::key::DeviceKeys;
 pub use self::key::RemoteKey;
-pub(crate) use self::pin::{Grant, Pin, PinCache};
 pub(crate) use self::roster::{Mark, RosterName, Seat};
 use self::roster::{PeerRosters, Roster};
 pub(crate) use self::words::Words;
-use crate::buffer::Span;
-use crate::gpu::{Gpu, GpuRegion, HostPin};
 use crate::host::{self, Maker};
+use crate::memory::buffer::Span;
+use crate::memory::gpu::{Gpu, GpuRegion, HostPin};
 
 /// What an operation needs of a region.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -61,7 +63,7 @@ impl Extent {
 }
 
 struct Holdings {
-    pins: Vec<Arc<Pin>>,
+    handles: Vec<Arc<MemoryHandle>>,
     // Dropped before the allocation.
     gpu_pin: OnceLock<Option<HostPin>>,
     allocation: Option<Allocation>,
@@ -147,7 +149,7 @@ impl Region {
         gpu: Option<GpuRegion>,
         access: Access,
         sharer: Option<&Regions>,
-        pin: impl FnOnce(Span, Option<&GpuRegion>) -> (Vec<Arc<Pin>>, u8),
+        handle: impl FnOnce(Span, Option<&GpuRegion>) -> (Vec<Arc<MemoryHandle>>, u8),
     ) -> Result<Self> {
         let entry = sharer.and_then(Regions::enter);
         let id = entry.as_ref().map_or_else(|| host::random().map(|[id]| id.max(1)), |entry| Ok(entry.id))?;
@@ -168,9 +170,9 @@ impl Region {
             fail!(INVALID_PARAM, "{} bytes at {:p} run past the end of memory", span.len(), span.start());
         }
         let extent = Extent { address: span.address(), length: span.len() as u64, access };
-        let (pins, atomic_domain) =
-            if span.is_empty() { Default::default() } else { pin(span, gpu.as_ref()) };
-        let holdings = RwLock::new(Some(Holdings { pins, gpu_pin: OnceLock::new(), allocation }));
+        let (handles, atomic_domain) =
+            if span.is_empty() { Default::default() } else { handle(span, gpu.as_ref()) };
+        let holdings = RwLock::new(Some(Holdings { handles, gpu_pin: OnceLock::new(), allocation }));
         let is_words = matches!(backing, Backing::Words { .. });
         let touchable =
             Extent { access: if gpu.is_some() || is_words { Access::default() } else { access }, ..extent };
@@ -373,9 +375,16 @@ impl Regions {
     }
 
     /// A registration of the application's that covers `span`, among the few regions that start nearest.
-    pub fn pin_covering(&self, domain: u8, span: Span, access: Access) -> Option<Arc<Pin>> {
+    pub fn handle_covering(&self, domain: u8, span: Span, access: Access) -> Option<Arc<MemoryHandle>> {
         self.by_address.read().range(..=(span.address(), u64::MAX)).rev().take(4).find_map(|(_, region)| {
-            region.holdings.read().as_ref()?.pins.iter().find(|pin| pin.covers(domain, span, access)).cloned()
+            region
+                .holdings
+                .read()
+                .as_ref()?
+                .handles
+                .iter()
+                .find(|handle| handle.covers(domain, span, access))
+                .cloned()
         })
     }
 }

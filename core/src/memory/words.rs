@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use super::Atomic;
-use crate::buffer::Span;
+use crate::memory::buffer::Span;
 
 const WORD: usize = size_of::<u64>();
 

@@ -9,7 +9,7 @@ use ucx_plugin_api::{Error, MemoryKind, Result, Status, fail};
 
 use super::known::{KNOWN, Part};
 use super::{Plugins, Slot, elf};
-use crate::gpu::{Gpu, Permit, watch};
+use crate::memory::gpu::{Gpu, Permit, watch};
 
 struct Runtime {
     plugin: &'static str,

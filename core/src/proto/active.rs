@@ -5,15 +5,15 @@ use std::ops::{Deref, DerefMut};
 use ucx_plugin_api::{Frame, Status};
 
 use super::fetch::Offered;
-use super::header::{Header, Kind, Label, MAX_ACTIVE_HEADER};
 use super::inbound::Outcome;
 use super::message::Message;
 use super::outbound::{Envelope, Operation};
 use super::policy::Delivery;
 use super::{EndpointId, Event, LinkId, MessageId, Protocols};
-use crate::buffer::Buffer;
+use crate::iface::Ifaces;
+use crate::memory::buffer::Buffer;
 use crate::request::Completion;
-use crate::transport::Ports;
+use crate::wire::header::{Header, Kind, Label, MAX_ACTIVE_HEADER};
 
 const HEADER_ALIGNMENT: usize = 8;
 pub const MIN_ALIGNMENT: usize = 8;
@@ -106,14 +106,14 @@ impl Protocols {
     #[inline(always)]
     pub fn try_active_send(
         &mut self,
-        ports: &mut Ports,
+        ifaces: &mut Ifaces,
         id: EndpointId,
         send: ActiveSend<'_>,
         data: &[u8],
     ) -> bool {
         let header = Header::Active { label: send.label().word(), length: data.len() as u64 };
         self.note_question(id, send);
-        send.delivery != Delivery::Rendezvous && self.express(ports, id, header, send.header, data)
+        send.delivery != Delivery::Rendezvous && self.express(ifaces, id, header, send.header, data)
     }
 
     #[inline(always)]
@@ -127,7 +127,7 @@ impl Protocols {
 
     pub fn active_send(
         &mut self,
-        ports: &mut Ports,
+        ifaces: &mut Ifaces,
         id: EndpointId,
         send: ActiveSend<'_>,
         buffer: Buffer,
@@ -138,7 +138,7 @@ impl Protocols {
         match fits.and_then(|()| self.spare.copy_of(send.header)) {
             Ok(header) => {
                 let envelope = Envelope::Active { label: send.label(), header, delivery: send.delivery };
-                self.submit(ports, id, buffer.len(), Operation::Message(envelope, buffer, completion));
+                self.submit(ifaces, id, buffer.len(), Operation::Message(envelope, buffer, completion));
             }
             Err(status) => self.requests.complete(completion, status),
         }

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 use ucx_plugin_api::log;
 
-use super::header::{HOLD_DATA, Header};
 use super::{EndpointId, MessageId, Protocols};
 use crate::headroom::Headroom;
+use crate::wire::header::{HOLD_DATA, Header};
 
 /// A backlog up to this size is not worth a look at the limits.
 const UNCHECKED: usize = 8 << 20;

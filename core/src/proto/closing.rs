@@ -7,13 +7,13 @@
 use ucx_plugin_api::{Status, log};
 
 use super::endpoint::{Health, Owner};
-use super::header::{Header, IS_ANSWER, WANTS_ADDRESS};
 use super::inbound::{Outcome, VIOLATION};
 use super::link::{Outflow, Then};
 use super::{EndpointId, LinkId, Protocols};
-use crate::address::Address;
 use crate::host;
-use crate::transport::Ports;
+use crate::iface::Ifaces;
+use crate::wire::address::Address;
+use crate::wire::header::{Header, IS_ANSWER, WANTS_ADDRESS};
 
 /// Marks the channels that are drawn at random for dialling again.
 const REDIALLED: u64 = 1 << 60;
@@ -95,22 +95,22 @@ impl Protocols {
 
     /// Takes an endpoint with nothing to send a step towards its end. Returns whether it then has something.
     #[inline]
-    pub(super) fn wind_down(&mut self, ports: &mut Ports, id: EndpointId) -> bool {
+    pub(super) fn wind_down(&mut self, ifaces: &mut Ifaces, id: EndpointId) -> bool {
         let endpoint = &self.endpoints[id];
         self.is_ending(id)
             && endpoint.transfers == 0
             && endpoint.order.confirming.is_empty()
-            && self.take_closing_step(ports, id)
+            && self.take_closing_step(ifaces, id)
     }
 
     #[cold]
-    fn take_closing_step(&mut self, ports: &mut Ports, id: EndpointId) -> bool {
+    fn take_closing_step(&mut self, ifaces: &mut Ifaces, id: EndpointId) -> bool {
         let endpoint = &mut self.endpoints[id];
         let is_finished = match endpoint.owner {
             Owner::Closed => true,
             Owner::Nobody | Owner::Lent => endpoint.stream.unread.is_empty(),
             Owner::Application if endpoint.is_introduced => {
-                self.fail(ports, id, Status::CONNECTION_RESET);
+                self.fail(ifaces, id, Status::CONNECTION_RESET);
                 return false;
             }
             Owner::Application => false,
@@ -127,55 +127,55 @@ impl Protocols {
                 self.directory.remove(id, endpoint);
                 self.directory.remember_finished(endpoint);
             }
-            self.emit(ports, main, Header::Closed { flags }.into());
+            self.emit(ifaces, main, Header::Closed { flags }.into());
         }
-        self.answer_with_address(ports, main);
-        ports.push();
+        self.answer_with_address(ifaces, main);
+        ifaces.push();
         let (closing, is_waiting) = (&self.endpoints[id].closing, !self.links[main].is_free());
         if !is_waiting
             && !is_parting
             && closing.peer_closed
             && (closing.peer_answered || !closing.expects_replies)
         {
-            self.retire(ports, id);
+            self.retire(ifaces, id);
         }
         is_waiting
     }
 
-    fn answer_with_address(&mut self, ports: &mut Ports, main: LinkId) {
+    fn answer_with_address(&mut self, ifaces: &mut Ifaces, main: LinkId) {
         if std::mem::take(&mut self.endpoints[self.links[main].endpoint].closing.peer_wants_address) {
-            let packed = self.address(ports, false).pack();
+            let packed = self.address(ifaces, false).pack();
             let header = Header::ReturnAddress { length: packed.len() as u64 };
-            self.emit(ports, main, Outflow::new(header, packed.into(), Then::Nothing));
+            self.emit(ifaces, main, Outflow::new(header, packed.into(), Then::Nothing));
         }
     }
 
     /// Connects an endpoint that has no lane, even if it has given up its last.
     #[cold]
-    pub(super) fn reconnect(&mut self, ports: &mut Ports, id: EndpointId) -> Option<LinkId> {
+    pub(super) fn reconnect(&mut self, ifaces: &mut Ifaces, id: EndpointId) -> Option<LinkId> {
         let endpoint = &self.endpoints[id];
         let needs_routes =
             endpoint.closing.is_redialled && endpoint.routes.is_empty() && endpoint.has_output();
         if let Some(address) = endpoint.address.as_ref().filter(|_| needs_routes).cloned()
-            && let Err(error) = self.introduce(ports, id, address)
+            && let Err(error) = self.introduce(ifaces, id, address)
         {
             log!(Error, "{error}");
             self.start_failing(id, error.status);
         }
-        self.connect(ports, id)
+        self.connect(ifaces, id)
     }
 
     /// Gives up the lanes of an endpoint that has its peer's address.
     #[cold]
-    pub(super) fn part(&mut self, ports: &mut Ports, id: EndpointId) {
+    pub(super) fn part(&mut self, ifaces: &mut Ifaces, id: EndpointId) {
         if let Some(main) = self.endpoints[id].main {
-            self.answer_with_address(ports, main);
+            self.answer_with_address(ifaces, main);
         }
         let random = host::random().inspect_err(|error| log!(Error, "{error}"));
         let (Ok([random]), 0) = (random, self.endpoints[id].transfers) else {
-            return self.fail(ports, id, Status::CONNECTION_RESET);
+            return self.fail(ifaces, id, Status::CONNECTION_RESET);
         };
-        self.close_links(ports, id);
+        self.close_links(ifaces, id);
         self.throttle(id, 0);
         let endpoint = &mut self.endpoints[id];
         let closing =

@@ -6,12 +6,12 @@ use foldhash::HashMap;
 use ucx_plugin_api::{Dial, Error, Hello, Lane, Reach, Result, Scope, Status, Token, fail, log};
 
 use super::endpoint::{Endpoint, Health, Owner};
-use super::hello::Greeting;
 use super::link::Link;
 use super::route::Route;
 use super::{EndpointId, Event, LinkId, Protocols, to_word};
-use crate::address::Address;
-use crate::transport::{PortId, Ports, Wire};
+use crate::iface::{IfaceId, IfaceLane, Ifaces};
+use crate::wire::address::Address;
+use crate::wire::hello::Greeting;
 
 /// Channels on which a worker's endpoints to itself are paired with each other.
 const PAIRED: u64 = 1 << 62;
@@ -23,7 +23,7 @@ const REMEMBERED: usize = 256;
 const MAX_RAILS: u32 = 4;
 
 pub enum Change {
-    Accepted(PortId),
+    Accepted(IfaceId),
     Ended(LinkId, Status),
     /// The peer has read this many frames of the link.
     Echoed(LinkId, u64),
@@ -72,8 +72,8 @@ impl Protocols {
         id
     }
 
-    fn checked_routes(&self, ports: &mut Ports, address: &Address) -> Result<Vec<Route>> {
-        let routes = self.routes(ports, address);
+    fn checked_routes(&self, ifaces: &mut Ifaces, address: &Address) -> Result<Vec<Route>> {
+        let routes = self.routes(ifaces, address);
         if routes.is_empty() {
             let ours: Vec<_> = self
                 .resources
@@ -95,11 +95,11 @@ impl Protocols {
     /// With `is_paired`, two endpoints from a worker to itself are each other's other side.
     pub fn create_endpoint(
         &mut self,
-        ports: &mut Ports,
+        ifaces: &mut Ifaces,
         address: Address,
         is_paired: bool,
     ) -> Result<EndpointId> {
-        let (routes, peer) = (self.checked_routes(ports, &address)?, address.worker);
+        let (routes, peer) = (self.checked_routes(ifaces, &address)?, address.worker);
         let kind = if is_paired && peer == self.id { PAIRED } else { 0 };
         let made = self.directory.made.entry((peer, kind)).or_default();
         let channel = kind | std::mem::replace(made, *made + 1);
@@ -123,10 +123,10 @@ impl Protocols {
     }
 
     /// Dials now, so that the peer's death is noticed even if nothing is ever sent to it.
-    pub fn watch(&mut self, ports: &mut Ports, id: EndpointId) {
+    pub fn watch(&mut self, ifaces: &mut Ifaces, id: EndpointId) {
         if let Some(endpoint) = self.endpoints.get_mut(id) {
             endpoint.is_watched = true;
-            self.pump_now(ports, id);
+            self.pump_now(ifaces, id);
         }
     }
 
@@ -154,17 +154,19 @@ impl Protocols {
         id
     }
 
-    pub fn introduce(&mut self, ports: &mut Ports, id: EndpointId, address: Address) -> Result<()> {
-        let routes = self.checked_routes(ports, &address)?;
+    pub fn introduce(&mut self, ifaces: &mut Ifaces, id: EndpointId, address: Address) -> Result<()> {
+        let routes = self.checked_routes(ifaces, &address)?;
         let endpoint = self.wake(id);
         (endpoint.peer, endpoint.routes, endpoint.address) = (address.worker, routes, Some(address));
         Ok(())
     }
 
     /// Keeps an endpoint that has yet to dial to one device, if that leads to the peer.
-    pub fn confine(&mut self, ports: &mut Ports, id: EndpointId, device: &str) {
-        let routes =
-            self.endpoints[id].address.as_ref().map(|address| self.routes_from(ports, address, Some(device)));
+    pub fn confine(&mut self, ifaces: &mut Ifaces, id: EndpointId, device: &str) {
+        let routes = self.endpoints[id]
+            .address
+            .as_ref()
+            .map(|address| self.routes_from(ifaces, address, Some(device)));
         if let Some(routes) = routes.filter(|routes| !routes.is_empty()) {
             (self.endpoints[id].routes, self.endpoints[id].has_sought_rails) = (routes, true);
         }
@@ -172,29 +174,32 @@ impl Protocols {
 
     /// Gives an endpoint that needs one its main link, if it can yet.
     #[cold]
-    pub(super) fn connect(&mut self, ports: &mut Ports, id: EndpointId) -> Option<LinkId> {
+    pub(super) fn connect(&mut self, ifaces: &mut Ifaces, id: EndpointId) -> Option<LinkId> {
         let endpoint = &self.endpoints[id];
         if !endpoint.has_output() && endpoint.owner == Owner::Closed {
-            self.retire(ports, id);
+            self.retire(ifaces, id);
             return None;
         }
         let best = endpoint.routes.last().filter(|_| endpoint.has_output() || endpoint.is_watched)?;
         // The peer may have dialled already, and one lane serves both.
-        self.has_unreported_events |= ports.tick(best.port, self) > 0;
-        self.tidy(ports);
+        self.has_unreported_events |= ifaces.tick(best.iface, self) > 0;
+        self.tidy(ifaces);
         let endpoint = self.endpoints.get(id).filter(|endpoint| endpoint.health == Health::Good)?;
-        endpoint.main.or_else(|| self.dial_next_route(ports, id, false)).inspect(|_| self.announce(ports, id))
+        endpoint
+            .main
+            .or_else(|| self.dial_next_route(ifaces, id, false))
+            .inspect(|_| self.announce(ifaces, id))
     }
 
     pub(super) fn dial_next_route(
         &mut self,
-        ports: &mut Ports,
+        ifaces: &mut Ifaces,
         id: EndpointId,
         is_retry: bool,
     ) -> Option<LinkId> {
         let mut failure = Error::from(Status::UNREACHABLE);
         while let Some(route) = self.endpoints[id].routes.pop() {
-            match self.dial(ports, id, route, false, is_retry) {
+            match self.dial(ifaces, id, route, false, is_retry) {
                 Ok(link) => {
                     self.endpoints[id].main = Some(link);
                     return Some(link);
@@ -221,7 +226,7 @@ impl Protocols {
 
     fn dial(
         &mut self,
-        ports: &mut Ports,
+        ifaces: &mut Ifaces,
         id: EndpointId,
         route: Route,
         is_rail: bool,
@@ -235,7 +240,7 @@ impl Protocols {
             secret: address.secret,
             dialler: self.id,
             channels: [there, here],
-            domain: self.resources[route.port].domain,
+            domain: self.resources[route.iface].domain,
             is_rail,
             is_introduced: endpoint.is_introduced,
             is_retry,
@@ -243,29 +248,35 @@ impl Protocols {
         let (entry, has_alternative) =
             (address.entries[route.entry].clone(), !is_rail && !endpoint.routes.is_empty());
         let links = endpoint.main.iter().chain(&endpoint.links).map(|&link| self.links[link].wire);
-        let beside: Vec<_> = links.filter(|wire| wire.port == route.port).map(|wire| wire.lane).collect();
-        let link = self.add_link(id, Wire { port: route.port, lane: Lane(0) }, entry.domain, is_rail);
+        let beside: Vec<_> = links.filter(|wire| wire.iface == route.iface).map(|wire| wire.lane).collect();
+        let link = self.add_link(id, IfaceLane { iface: route.iface, lane: Lane(0) }, entry.domain, is_rail);
         let dial = Dial { hello: greeting.encode(), token: Token(to_word(link)), has_alternative };
-        let transport = ports.transport(route.port);
+        let transport = ifaces.transport(route.iface);
         let lane = match transport.multipath().filter(|_| is_rail) {
             Some(multipath) => multipath.connect_rail(&entry.address, &dial, &beside),
             None => transport.connect(&entry.address, &dial),
         };
         let lane = lane.inspect_err(|_| _ = self.remove_link(link))?;
-        ports.opened(route.port);
+        ifaces.opened(route.iface);
         let made = &mut self.links[link];
         (made.wire.lane, made.is_dialled) = (lane, true);
-        made.is_established = self.resources[route.port].info.traits.scope != Scope::Network;
+        made.is_established = self.resources[route.iface].info.traits.scope != Scope::Network;
         made.replay = (has_alternative && !made.is_established).then(Default::default);
-        if self.resources[route.port].is_loopback() {
+        if self.resources[route.iface].is_loopback() {
             self.unmatched_twin = Some(link);
-            ports.tick(route.port, self);
+            ifaces.tick(route.iface, self);
             self.unmatched_twin = None;
         }
         Ok(link)
     }
 
-    fn add_link(&mut self, endpoint: EndpointId, wire: Wire, remote_domain: u8, is_rail: bool) -> LinkId {
+    fn add_link(
+        &mut self,
+        endpoint: EndpointId,
+        wire: IfaceLane,
+        remote_domain: u8,
+        is_rail: bool,
+    ) -> LinkId {
         let link = self.links.insert(Link {
             endpoint,
             wire,
@@ -281,7 +292,7 @@ impl Protocols {
             inflow: Default::default(),
             frames: 0,
             sent: 0,
-            eager_limit: self.eager_limit(wire.port),
+            eager_limit: self.eager_limit(wire.iface),
         });
         self.endpoints[endpoint].links.push(link);
         link
@@ -298,9 +309,9 @@ impl Protocols {
     }
 
     /// For an endpoint that is about to end with work undone, so that nothing waits for a peer that does not read.
-    pub(super) fn give_up_frames(&self, ports: &mut Ports, id: EndpointId) {
+    pub(super) fn give_up_frames(&self, ifaces: &mut Ifaces, id: EndpointId) {
         for wire in self.endpoints[id].links.iter().map(|&link| self.links[link].wire) {
-            ports.transport(wire.port).give_up_frames(wire.lane);
+            ifaces.transport(wire.iface).give_up_frames(wire.lane);
         }
     }
 
@@ -325,11 +336,12 @@ impl Protocols {
             None if greeting.is_introduced => return Err(Status::CONNECTION_RESET),
             None => self.add_endpoint(greeting.dialler, greeting.channels),
         };
-        let link = self.add_link(id, Wire { port: self.port, lane }, greeting.domain, greeting.is_rail);
+        let link =
+            self.add_link(id, IfaceLane { iface: self.iface, lane }, greeting.domain, greeting.is_rail);
         if let Some(dialler) = self.unmatched_twin.take() {
             (self.links[dialler].twin, self.links[link].twin) = (Some(link), Some(dialler));
         }
-        self.changes.push(Change::Accepted(self.port));
+        self.changes.push(Change::Accepted(self.iface));
         if !greeting.is_rail && self.endpoints[id].health == Health::Good {
             let main = *self.wake(id).main.get_or_insert(link);
             self.note_crossing(main, link);
@@ -338,13 +350,13 @@ impl Protocols {
     }
 
     /// Dials further devices of the main link's kind, once, when the first large message comes.
-    pub(super) fn seek_rails(&mut self, ports: &mut Ports, id: EndpointId) {
+    pub(super) fn seek_rails(&mut self, ifaces: &mut Ifaces, id: EndpointId) {
         let endpoint = &mut self.endpoints[id];
         let Some(main) = endpoint.main.filter(|_| !std::mem::replace(&mut endpoint.has_sought_rails, true))
         else {
             return;
         };
-        let (endpoint, main) = (&self.endpoints[id], self.links[main].wire.port);
+        let (endpoint, main) = (&self.endpoints[id], self.links[main].wire.iface);
         let own = self.resources[main].clone();
         let has_rails = endpoint.links.iter().any(|&link| self.links[link].is_rail);
         let Some(address) =
@@ -352,25 +364,25 @@ impl Protocols {
         else {
             return;
         };
-        let routes = self.routes(ports, address);
+        let routes = self.routes(ifaces, address);
         let mut taken: Vec<Route> =
-            routes.iter().rfind(|route| route.port == main).copied().into_iter().collect();
+            routes.iter().rfind(|route| route.iface == main).copied().into_iter().collect();
         let most = self.context.config().max_rndv_rails.min(MAX_RAILS) as usize;
-        if let (Some(&route), Some(_)) = (taken.first(), ports.transport(main).multipath()) {
-            while taken.len() < most && self.dial(ports, id, route, true, false).is_ok() {
+        if let (Some(&route), Some(_)) = (taken.first(), ifaces.transport(main).multipath()) {
+            while taken.len() < most && self.dial(ifaces, id, route, true, false).is_ok() {
                 taken.push(route);
             }
         }
         for &route in routes.iter().rev() {
-            let info = &self.resources[route.port].info;
+            let info = &self.resources[route.iface].info;
             // A much slower rail would only make the last piece late.
             let is_worth_it = info.transport == own.info.transport
                 && route.reach == Reach::Direct
                 && info.traits.bandwidth >= own.info.traits.bandwidth / 4
                 && info.traits.latency_ns < 2 * own.info.traits.latency_ns;
-            let is_apart = taken.iter().all(|other| other.port != route.port && other.entry != route.entry);
+            let is_apart = taken.iter().all(|other| other.iface != route.iface && other.entry != route.entry);
             let is_wanted = taken.len() < most;
-            if is_worth_it && is_apart && is_wanted && self.dial(ports, id, route, true, false).is_ok() {
+            if is_worth_it && is_apart && is_wanted && self.dial(ifaces, id, route, true, false).is_ok() {
                 taken.push(route);
             }
         }
@@ -378,15 +390,15 @@ impl Protocols {
 
     pub(super) fn dial_for_atomics(
         &mut self,
-        ports: &mut Ports,
+        ifaces: &mut Ifaces,
         id: EndpointId,
         domain: u8,
     ) -> Option<LinkId> {
         let address = self.endpoints[id].address.as_ref()?;
         let is_suitable = |route: &Route| {
-            address.entries[route.entry].domain == domain && self.resources[route.port].info.traits.atomics
+            address.entries[route.entry].domain == domain && self.resources[route.iface].info.traits.atomics
         };
-        let route = self.routes(ports, address).into_iter().rfind(is_suitable)?;
-        self.dial(ports, id, route, true, false).inspect_err(|error| log!(Error, "{error}")).ok()
+        let route = self.routes(ifaces, address).into_iter().rfind(is_suitable)?;
+        self.dial(ifaces, id, route, true, false).inspect_err(|error| log!(Error, "{error}")).ok()
     }
 }

@@ -4,10 +4,10 @@
 
 use super::connect::Change;
 use super::endpoint::{Health, Owner};
-use super::header::Header;
 use super::{LinkId, Protocols, to_word};
 use crate::Status;
-use crate::transport::Ports;
+use crate::iface::Ifaces;
+use crate::wire::header::Header;
 
 /// An echo is asked for after twice as many ticks each time, up to this many.
 const MOST_TICKS: u32 = 1024;
@@ -22,14 +22,14 @@ impl Protocols {
     /// The peer has dialled `theirs` as its main link.
     pub(super) fn note_crossing(&mut self, own: LinkId, theirs: LinkId) {
         let link = &self.links[own];
-        let is_alike = link.is_dialled && link.wire.port == self.links[theirs].wire.port;
+        let is_alike = link.is_dialled && link.wire.iface == self.links[theirs].wire.iface;
         if is_alike && self.id > self.endpoints[link.endpoint].peer {
             self.crossings.push(Crossing { own, theirs, ticks: 0 });
         }
     }
 
     /// Call it on each tick. A ring shows how far it has been read; any other lane has to be asked.
-    pub fn resolve_crossings(&mut self, ports: &mut Ports) {
+    pub fn resolve_crossings(&mut self, ifaces: &mut Ifaces) {
         let mut crossings = std::mem::take(&mut self.crossings);
         crossings.retain_mut(|Crossing { own, theirs, ticks }| {
             if !self.is_crossed(*own, *theirs) {
@@ -39,13 +39,13 @@ impl Protocols {
             }
             let (wire, sent) = (self.links[*own].wire, self.links[*own].sent);
             *ticks = ticks.wrapping_add(1);
-            match ports.shm_at(wire.port).map(|shm| shm.is_caught_up(wire.lane)) {
-                Some(true) if self.catch_up(ports, self.links[*own].endpoint) => {
-                    self.leave(ports, *own, *theirs)
+            match ifaces.shm_at(wire.iface).map(|shm| shm.is_caught_up(wire.lane)) {
+                Some(true) if self.catch_up(ifaces, self.links[*own].endpoint) => {
+                    self.leave(ifaces, *own, *theirs)
                 }
                 None if ticks.is_power_of_two() || ticks.is_multiple_of(MOST_TICKS) => {
                     let echo = Header::Echo { link: to_word(*own), sent: sent + 1 };
-                    self.send_now(ports, *own, echo);
+                    self.send_now(ifaces, *own, echo);
                 }
                 _ => {}
             }
@@ -55,13 +55,13 @@ impl Protocols {
     }
 
     /// The peer has read the first `sent` frames of a link.
-    pub(super) fn echoed(&mut self, ports: &mut Ports, own: LinkId, sent: u64) {
+    pub(super) fn echoed(&mut self, ifaces: &mut Ifaces, own: LinkId, sent: u64) {
         if let Some(&Crossing { theirs, .. }) = self.crossings.iter().find(|crossing| crossing.own == own)
             && self.is_crossed(own, theirs)
             && self.may_leave(own)
             && self.links[own].sent == sent
         {
-            self.leave(ports, own, theirs);
+            self.leave(ifaces, own, theirs);
         }
     }
 
@@ -83,18 +83,18 @@ impl Protocols {
             && !endpoint.sharing.is_active()
     }
 
-    fn leave(&mut self, ports: &mut Ports, own: LinkId, theirs: LinkId) {
+    fn leave(&mut self, ifaces: &mut Ifaces, own: LinkId, theirs: LinkId) {
         self.links[own].is_abandoned = true;
-        self.send_now(ports, own, Header::Abandoned {});
+        self.send_now(ifaces, own, Header::Abandoned {});
         let endpoint = &mut self.endpoints[self.links[own].endpoint];
         (endpoint.main, endpoint.writer) = (Some(theirs), None);
         endpoint.sharing.change_lane();
     }
 
-    fn send_now(&mut self, ports: &mut Ports, link: LinkId, header: Header) {
-        self.emit(ports, link, header.into());
+    fn send_now(&mut self, ifaces: &mut Ifaces, link: LinkId, header: Header) {
+        self.emit(ifaces, link, header.into());
         self.wake(self.links[link].endpoint).express = None;
-        ports.push();
+        ifaces.push();
     }
 
     /// The peer has moved to this side's lane, so its own is closed. If there is no such lane, that is a failure.

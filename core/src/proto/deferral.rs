@@ -6,8 +6,8 @@ use std::collections::VecDeque;
 use ucx_plugin_api::{Frame, Status, Token};
 
 use super::connect::Change;
-use super::header::Kind;
 use super::{LinkId, Protocols, to_word};
+use crate::wire::header::Kind;
 
 /// The worker's part.
 #[derive(Default)]

@@ -6,8 +6,8 @@ use std::io::Write;
 use ucx_plugin_api::{DeviceInfo, Scope};
 
 use super::{EndpointId, Protocols};
-use crate::address::Address;
-use crate::transport::Ports;
+use crate::iface::Ifaces;
+use crate::wire::address::Address;
 
 /// Bytes that an endpoint has sent or received other than in messages.
 #[derive(Clone, Copy, Debug, Default)]
@@ -69,33 +69,33 @@ impl fmt::Display for EndpointInfo {
 
 impl Protocols {
     /// Prints the description if `UCX_PROTO_INFO` asks for it.
-    pub(super) fn announce(&self, ports: &mut Ports, id: EndpointId) {
-        if let Some(info) = self.context.config().proto_info.then(|| self.describe(ports, id)).flatten() {
+    pub(super) fn announce(&self, ifaces: &mut Ifaces, id: EndpointId) {
+        if let Some(info) = self.context.config().proto_info.then(|| self.describe(ifaces, id)).flatten() {
             let _ = std::io::stderr().write_all(info.to_string().as_bytes());
         }
     }
 
-    pub fn describe(&self, ports: &mut Ports, id: EndpointId) -> Option<EndpointInfo> {
+    pub fn describe(&self, ifaces: &mut Ifaces, id: EndpointId) -> Option<EndpointInfo> {
         let endpoint = self.endpoints.get(id)?;
         let main = endpoint.main.map(|main| &self.links[main]);
-        let port = main.map(|main| main.wire.port).or(endpoint.routes.last().map(|route| route.port));
+        let iface = main.map(|main| main.wire.iface).or(endpoint.routes.last().map(|route| route.iface));
         let rails = endpoint.links.iter().map(|&link| &self.links[link]);
         let rails = rails.filter(|link| main.is_some_and(|main| link.helps(main, &self.resources)));
         let mut devices = Vec::new();
         for wire in main.into_iter().chain(rails).map(|link| link.wire) {
             let chosen =
-                ports.transport(wire.port).multipath().map(|multipath| multipath.device_of(wire.lane));
-            devices.push(chosen.unwrap_or(&self.resources[wire.port].info).clone());
+                ifaces.transport(wire.iface).multipath().map(|multipath| multipath.device_of(wire.lane));
+            devices.push(chosen.unwrap_or(&self.resources[wire.iface].info).clone());
         }
         if let (None, Some(route), Some(address)) = (main, endpoint.routes.last(), &endpoint.address) {
-            let multipath = ports.transport(route.port).multipath();
+            let multipath = ifaces.transport(route.iface).multipath();
             let chosen = multipath
                 .and_then(|multipath| multipath.device_towards(&address.entries[route.entry].address));
-            devices.push(chosen.unwrap_or(&self.resources[route.port].info).clone());
+            devices.push(chosen.unwrap_or(&self.resources[route.iface].info).clone());
         }
 
         let mut passed_over = Vec::new();
-        for faster in self.resources[..port.unwrap_or(0)].iter().map(|resource| &resource.info) {
+        for faster in self.resources[..iface.unwrap_or(0)].iter().map(|resource| &resource.info) {
             let offered =
                 |address: &Address| address.entries.iter().any(|entry| *entry.transport == faster.transport);
             let reason = match &endpoint.address {
@@ -107,14 +107,14 @@ impl Protocols {
             passed_over.push(format!("{}/{}: {reason}", faster.transport, faster.name));
         }
         let mut single_copy = None;
-        if port.is_some_and(|port| ports.shm_at(port).is_some()) {
+        if iface.is_some_and(|iface| ifaces.shm_at(iface).is_some()) {
             match self.context.single_copy() {
                 None => passed_over
                     .push("single-copy: its plugin is not installed, or UCX_TLS leaves it out".into()),
                 Some(copier)
                     if endpoint
                         .main
-                        .and_then(|main| self.neighbour(ports, main))
+                        .and_then(|main| self.peer_memory(ifaces, main))
                         .is_some_and(|peer| !peer.seems_open(copier)) =>
                 {
                     passed_over
@@ -123,7 +123,7 @@ impl Protocols {
                 Some(copier) => single_copy = Some(copier.name().into()),
             }
         }
-        let eager_limit = port.map_or(usize::MAX, |port| self.eager_limit(port));
+        let eager_limit = iface.map_or(usize::MAX, |iface| self.eager_limit(iface));
         let (lanes, traffic) = (endpoint.links.len(), endpoint.traffic);
         Some(EndpointInfo { devices, lanes, eager_limit, single_copy, passed_over, traffic })
     }

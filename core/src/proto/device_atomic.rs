@@ -6,8 +6,8 @@ use ucx_plugin_api::{Operation, Status, Token, Transfer};
 
 use super::zero_copy::DeviceWork;
 use super::{EndpointId, FetchId, LinkId, Protocols};
+use crate::iface::Ifaces;
 use crate::memory::{Atomic, AtomicOp, RemoteKey};
-use crate::transport::Ports;
 
 pub struct DeviceAtomic {
     pub link: LinkId,
@@ -42,7 +42,7 @@ impl DeviceAtomic {
 impl Protocols {
     pub(super) fn start_device_atomic(
         &mut self,
-        ports: &mut Ports,
+        ifaces: &mut Ifaces,
         fetch: FetchId,
         atomic: Atomic,
         key: &RemoteKey,
@@ -53,10 +53,10 @@ impl Protocols {
         let is_suitable = |&link: &LinkId| {
             (self.endpoints[id].main == Some(link) || self.links[link].is_rail)
                 && self.links[link].remote_domain == domain
-                && self.resources[self.links[link].wire.port].info.traits.atomics
+                && self.resources[self.links[link].wire.iface].info.traits.atomics
         };
         let link = self.endpoints[id].links.iter().copied().find(is_suitable);
-        match link.or_else(|| self.dial_for_atomics(ports, id, domain)).zip(key.device_keys.get(domain)) {
+        match link.or_else(|| self.dial_for_atomics(ifaces, id, domain)).zip(key.device_keys.get(domain)) {
             Some((link, device_key)) => {
                 if self.endpoints[id].main != Some(link) {
                     self.settle_main(id, key, address);

@@ -13,7 +13,6 @@ use ucx_plugin_api::{Lane, Status};
 use super::closing::Closing;
 use super::describe::Traffic;
 use super::fetch::Offered;
-use super::header::{HOLD_STREAM, Header};
 use super::order::Order;
 use super::outbound::Operation;
 use super::push::Push;
@@ -24,8 +23,9 @@ use super::stream::Stream;
 use super::takeover::Writer;
 use super::zero_copy::Devices;
 use super::{EndpointId, FetchId, LinkId, Protocols};
-use crate::address::Address;
 use crate::request::Completion;
+use crate::wire::address::Address;
+use crate::wire::header::{HOLD_STREAM, Header};
 
 /// The most lanes of one endpoint, whoever dialled them.
 pub const MAX_LINKS: usize = 10;

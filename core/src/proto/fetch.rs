@@ -7,15 +7,15 @@ use ucx_plugin_api::Status;
 
 use super::copy_model::Timing;
 use super::endpoint::Reply;
-use super::header::{ANY_ORDER, CONFIRMED, Header, UNSHARED, status_word};
 use super::inbound::{Outcome, VIOLATION};
 use super::order::Generation;
 use super::shared_copy::{Origin, Plan};
 use super::{EndpointId, FetchId, LinkId, MessageId, Protocols, from_word, to_word};
-use crate::buffer::{Buffer, Span};
-use crate::memory::{DeviceKeys, Grant, Pin};
+use crate::iface::Ifaces;
+use crate::memory::buffer::{Buffer, Span};
+use crate::memory::{DeviceKeys, Grant, MemoryHandle};
 use crate::request::Completion;
-use crate::transport::Ports;
+use crate::wire::header::{ANY_ORDER, CONFIRMED, Header, UNSHARED, status_word};
 
 /// Data that the peer holds for us.
 pub struct Offered {
@@ -43,7 +43,7 @@ pub struct Fetch {
     pub stores: Option<MessageId>,
     /// A device does it, so the peer may neither write to the buffer, which may be a put's, nor end it early.
     pub is_device_work: bool,
-    pub pins: Vec<Arc<Pin>>,
+    pub handles: Vec<Arc<MemoryHandle>>,
     pub timing: Option<Timing>,
 }
 
@@ -75,7 +75,7 @@ impl Fetch {
             generation: Generation::default(),
             stores: None,
             is_device_work: false,
-            pins: Vec::new(),
+            handles: Vec::new(),
             timing: None,
         }
     }
@@ -89,7 +89,7 @@ impl Fetch {
     /// The buffer of an access that holds nothing else, and that `length` bytes from `endpoint` would end.
     #[inline(always)]
     pub fn awaiting(&self, endpoint: EndpointId, length: usize) -> Option<Span> {
-        let is_plain = self.is_remote_access && !self.is_device_work && self.pins.capacity() == 0;
+        let is_plain = self.is_remote_access && !self.is_device_work && self.handles.capacity() == 0;
         let is_whole = (self.endpoint, self.arrived, self.expected) == (endpoint, 0, length);
         self.buffer.contiguous().filter(|_| is_plain && is_whole && self.timing.is_none())
     }
@@ -138,26 +138,26 @@ impl Protocols {
     }
 
     /// Chooses how an offer's data comes: by a device's reads, by both processes, or as messages.
-    pub(super) fn accept_offer(&mut self, ports: &mut Ports, main: LinkId, id: FetchId, offered: Offered) {
+    pub(super) fn accept_offer(&mut self, ifaces: &mut Ifaces, main: LinkId, id: FetchId, offered: Offered) {
         let Offered { offer, address, mut keys } = offered;
         let grant = keys.take_grant().map(|cookie| Grant { cookie, start: address });
         let Some(fetch) = self.fetches.get(id) else { return };
         let length = fetch.expected;
         let order = if fetch.buffer.is_sequential() { 0 } else { ANY_ORDER };
-        self.seek_rails(ports, self.links[main].endpoint);
+        self.seek_rails(ifaces, self.links[main].endpoint);
         let export = keys.take_export();
         if export.is_some_and(|export| self.read_gpu_offer(main, id, offer, (&export, address)))
             || (address != 0 && self.start_device_read(id, address, &keys))
         {
             return self.fetches[id].done = Some(offer);
         }
-        if self.fetches[id].buffer.gpu().is_some() && self.invite_to_gpu(ports, main, id, offer) {
+        if self.fetches[id].buffer.gpu().is_some() && self.invite_to_gpu(ifaces, main, id, offer) {
             return;
         }
         let plan = if address == 0 || export.is_some() {
             Plan::Messages
         } else {
-            self.share(ports, main, id, Origin::Offer(offer, grant), address)
+            self.share(ifaces, main, id, Origin::Offer(offer, grant), address)
         };
         let (base, destination, flags) = match plan {
             Plan::Finished => return,
@@ -166,7 +166,7 @@ impl Protocols {
         };
         let (fetch, length) = (to_word(id), length as u64);
         self.emit(
-            ports,
+            ifaces,
             main,
             Header::Accept { offer, fetch, offset: 0, length, base, destination, flags }.into(),
         );
@@ -229,8 +229,8 @@ impl Protocols {
         if fetch.buffer.gpu().is_some() {
             self.finish_on_gpu(&mut fetch);
         }
-        let Fetch { endpoint, buffer, completion, status, done, pins, stores, .. } = fetch;
-        drop((buffer, pins));
+        let Fetch { endpoint, buffer, completion, status, done, handles, stores, .. } = fetch;
+        drop((buffer, handles));
         if let Some(offer) = done {
             // A short buffer is the receiver's business alone.
             let told = if status == Status::MESSAGE_TRUNCATED { Status::OK } else { status };

@@ -7,12 +7,12 @@ use std::sync::atomic::fence;
 use ucx_plugin_api::Status;
 
 use super::endpoint::{Endpoint, Health};
-use super::header::{Header, status_word};
 use super::outbound::Operation;
 use super::{EndpointId, FlushId, LinkId, Protocols};
-use crate::buffer::Span;
+use crate::iface::Ifaces;
+use crate::memory::buffer::Span;
 use crate::request::Completion;
-use crate::transport::Ports;
+use crate::wire::header::{Header, status_word};
 
 /// Bits of [`Endpoint::listed`].
 const UNFLUSHED: u8 = 1;
@@ -75,19 +75,19 @@ impl Protocols {
     pub(super) fn may_pass_fence(&self, main: LinkId) -> bool {
         let (link, endpoint) = (&self.links[main], &self.endpoints[self.links[main].endpoint]);
         endpoint.order.is_idle()
-            && (endpoint.settling.is_empty() || self.resources[link.wire.port].domain == 0)
+            && (endpoint.settling.is_empty() || self.resources[link.wire.iface].domain == 0)
     }
 
-    pub fn flush_worker(&mut self, ports: &mut Ports, completion: Completion) {
+    pub fn flush_worker(&mut self, ifaces: &mut Ifaces, completion: Completion) {
         let mut ids = std::mem::take(&mut self.unflushed);
         ids.retain(|&id| self.endpoints.get_mut(id).map(|endpoint| endpoint.listed &= !UNFLUSHED).is_some());
-        self.flush(ports, &ids, completion);
+        self.flush(ifaces, &ids, completion);
         ids.clear();
         ids.append(&mut self.unflushed);
         self.unflushed = ids;
     }
 
-    pub fn flush(&mut self, ports: &mut Ports, ids: &[EndpointId], completion: Completion) {
+    pub fn flush(&mut self, ifaces: &mut Ifaces, ids: &[EndpointId], completion: Completion) {
         if let &[id] = ids
             && self.only_needs_confirming(id)
         {
@@ -95,11 +95,11 @@ impl Protocols {
             let count = self.endpoints[id].order.written();
             self.await_confirmation(id, count, flush);
             self.watch_reader(id);
-            return self.send_next(ports, id, Header::Flush { count }, Span::EMPTY);
+            return self.send_next(ifaces, id, Header::Flush { count }, Span::EMPTY);
         }
         // Stores to a mapped region are complete when they are visible.
         fence(SeqCst);
-        ports.push();
+        ifaces.push();
         let flush = self.flushes.insert(Flush { waiting: ids.len() + 1, status: Status::OK, completion });
         for &id in ids {
             let Some(endpoint) = self.endpoints.get_mut(id) else {
@@ -114,11 +114,11 @@ impl Protocols {
                     self.report(flush, if has_lost_work { status } else { Status::OK });
                 }
                 Health::Good if is_unused => self.report(flush, Status::OK),
-                _ => self.submit(ports, id, 0, Operation::Flush(flush)),
+                _ => self.submit(ifaces, id, 0, Operation::Flush(flush)),
             }
         }
         self.report(flush, Status::OK);
-        ports.push();
+        ifaces.push();
     }
 
     /// Whether writes have gone by a ring, and nothing else is outstanding. The answer also shows that earlier stores
@@ -142,27 +142,27 @@ impl Protocols {
 
     /// Takes on the flushes whose operations have finished, once the transports have let go of them. Returns whether
     /// there were any.
-    pub(super) fn advance_flushes(&mut self, ports: &mut Ports, main: LinkId) -> bool {
+    pub(super) fn advance_flushes(&mut self, ifaces: &mut Ifaces, main: LinkId) -> bool {
         let (id, mut has_moved) = (self.links[main].endpoint, false);
         while self.endpoints[id].order.has_ready_waiter()
-            && self.has_all_left(ports, id)
+            && self.has_all_left(ifaces, id)
             && let Some(waiter) = self.endpoints[id].order.take_waiter()
         {
             has_moved = true;
             self.await_confirmation(id, waiter.written, waiter.flush);
-            self.ask_for_receipt(ports, main, waiter.written);
+            self.ask_for_receipt(ifaces, main, waiter.written);
             self.confirm(id, 0, Status::OK);
         }
         has_moved
     }
 
     /// Sees to it that this side hears when so many writes have been carried out.
-    pub(super) fn ask_for_receipt(&mut self, ports: &mut Ports, main: LinkId, count: u64) {
+    pub(super) fn ask_for_receipt(&mut self, ifaces: &mut Ifaces, main: LinkId, count: u64) {
         let id = self.links[main].endpoint;
         if !self.endpoints[id].order.is_applied(count) && !self.has_receipts(main) {
             self.watch_reader(id);
             if self.endpoints[id].order.note_asked(count) {
-                self.emit(ports, main, Header::Flush { count }.into());
+                self.emit(ifaces, main, Header::Flush { count }.into());
             }
         }
     }
@@ -170,10 +170,10 @@ impl Protocols {
     /// On RDMA, where a flush needs no call by the peer, that reports the writes that it has carried out unasked.
     #[inline(always)]
     fn has_receipts(&self, link: LinkId) -> bool {
-        self.resources[self.links[link].wire.port].domain != 0
+        self.resources[self.links[link].wire.iface].domain != 0
     }
 
-    fn has_all_left(&mut self, ports: &mut Ports, id: EndpointId) -> bool {
+    fn has_all_left(&mut self, ifaces: &mut Ifaces, id: EndpointId) -> bool {
         let Endpoint { links, .. } = &self.endpoints[id];
         if !links.iter().all(|&link| self.links[link].is_free()) {
             return false;
@@ -182,7 +182,7 @@ impl Protocols {
         for &link in links {
             self.links[link].has_gathered = !self.links[link].is_rail || self.links[link].is_established;
         }
-        self.settle(ports, id)
+        self.settle(ifaces, id)
     }
 
     /// Counts a write of the peer's that has been carried out or refused.

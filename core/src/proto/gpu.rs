@@ -9,15 +9,15 @@ use slotmap::Key;
 use ucx_plugin_api::{Direction, Export, Status};
 
 use super::fetch::Fetch;
-use super::header::{ANY_ORDER, CONFIRMED, COPIED, Header, INVITED, UNSHARED};
 use super::link::{Outflow, Then};
 use super::rma::RemoteAccess;
 use super::{EndpointId, FetchId, LinkId, OfferId, Protocols, to_word};
-use crate::buffer::Buffer;
-use crate::gpu::{Gpu, GpuBuffer, Receipt, Way};
+use crate::iface::Ifaces;
+use crate::memory::buffer::Buffer;
+use crate::memory::gpu::{Gpu, GpuBuffer, Receipt, Way};
 use crate::memory::{DeviceKeys, RemoteKey, Right};
 use crate::request::Completion;
-use crate::transport::Ports;
+use crate::wire::header::{ANY_ORDER, CONFIRMED, COPIED, Header, INVITED, UNSHARED};
 
 /// A shorter message crosses the ring in about the time that a copy takes to start.
 const WORTH_INVITING: usize = 128 << 10;
@@ -78,7 +78,7 @@ impl Protocols {
 
     /// Returns whether anything has ended, and whether anything is left.
     #[cold]
-    pub(super) fn pump_copies(&mut self, ports: &mut Ports) -> (bool, bool) {
+    pub(super) fn pump_copies(&mut self, ifaces: &mut Ifaces) -> (bool, bool) {
         self.copying.has_sent = false;
         if !self.copying.is_idle() {
             self.copying.gpus.iter().for_each(|gpu| gpu.poll());
@@ -90,7 +90,7 @@ impl Protocols {
             has_moved = true;
             match waiting {
                 Waiting::Receive(buffer, completion) => self.end_receive(buffer, completion),
-                Waiting::Fetch(id, link) => self.end_peer_copy(ports, id, link),
+                Waiting::Fetch(id, link) => self.end_peer_copy(ifaces, id, link),
                 Waiting::Send(_) => {}
             }
         }
@@ -101,7 +101,7 @@ impl Protocols {
                 })
             {
                 let link = *link;
-                self.end_relayed(ports, relayed, link);
+                self.end_relayed(ifaces, relayed, link);
                 has_moved = true;
             }
         }
@@ -213,10 +213,10 @@ impl Protocols {
         self.start_peer_copy(main, id, Direction::FromPeer, peer, (way, Some(retry)))
     }
 
-    fn end_relayed(&mut self, ports: &mut Ports, Relayed { fetch: id, retry }: Relayed, link: LinkId) {
+    fn end_relayed(&mut self, ifaces: &mut Ifaces, Relayed { fetch: id, retry }: Relayed, link: LinkId) {
         let Some(fetch) = self.fetches.get_mut(id) else { return };
         match (fetch.buffer.settle(), retry) {
-            (Ok(()), _) => self.end_peer_copy(ports, id, link),
+            (Ok(()), _) => self.end_peer_copy(ifaces, id, link),
             (Err(status), None) => self.end_fetch(id, status),
             (Err(_), Some(header)) => {
                 fetch.done = None;
@@ -228,9 +228,9 @@ impl Protocols {
 
     /// A sender that has closed its lane has taken its buffer back, perhaps while it was being read. Shared
     /// memory shows that at once; elsewhere the sender is asked.
-    fn end_peer_copy(&mut self, ports: &mut Ports, id: FetchId, link: LinkId) {
+    fn end_peer_copy(&mut self, ifaces: &mut Ifaces, id: FetchId, link: LinkId) {
         let Some(&Fetch { endpoint, expected, done, .. }) = self.fetches.get(id) else { return };
-        let status = match (done, self.neighbour(ports, link)) {
+        let status = match (done, self.peer_memory(ifaces, link)) {
             (None, _) => Ok(()),
             (Some(_), Some(peer)) => peer.check_open(),
             (Some(offer), None) => {
@@ -246,9 +246,15 @@ impl Protocols {
 
     /// Asks for an offer that this side's GPU cannot read, and lets the sender's GPU write it.
     #[cold]
-    pub(super) fn invite_to_gpu(&mut self, ports: &mut Ports, main: LinkId, id: FetchId, offer: u64) -> bool {
+    pub(super) fn invite_to_gpu(
+        &mut self,
+        ifaces: &mut Ifaces,
+        main: LinkId,
+        id: FetchId,
+        offer: u64,
+    ) -> bool {
         let is_worth_it =
-            self.fetches[id].expected >= WORTH_INVITING && self.neighbour(ports, main).is_some();
+            self.fetches[id].expected >= WORTH_INVITING && self.peer_memory(ifaces, main).is_some();
         let fetch = &mut self.fetches[id];
         let buffer = fetch.buffer.gpu_mut().filter(|_| is_worth_it);
         let Some((export, into)) = buffer.and_then(|buffer| buffer.export().zip(buffer.addresses())) else {
@@ -266,7 +272,7 @@ impl Protocols {
         };
         let mut payload = Vec::new();
         DeviceKeys::pack_export(Some(&export), &mut payload);
-        self.emit(ports, main, Outflow::new(header, payload.into(), Then::Nothing));
+        self.emit(ifaces, main, Outflow::new(header, payload.into(), Then::Nothing));
         true
     }
 
@@ -275,14 +281,14 @@ impl Protocols {
     #[cold]
     pub(super) fn write_to_gpu(
         &mut self,
-        ports: &mut Ports,
+        ifaces: &mut Ifaces,
         main: LinkId,
         id: OfferId,
         invitation: &Invitation,
         left: Range<usize>,
     ) -> Option<usize> {
         let piece = left.start..left.end.min(left.start + INVITED_PIECE);
-        let (peer, buffer) = (self.neighbour(ports, main)?, &mut self.offers.get_mut(id)?.buffer);
+        let (peer, buffer) = (self.peer_memory(ifaces, main)?, &mut self.offers.get_mut(id)?.buffer);
         let to = (&invitation.export, invitation.destination.wrapping_add(piece.start as u64));
         let write = |_: &mut _| match self.context.copy_with_peer(
             buffer,

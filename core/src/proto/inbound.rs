@@ -11,11 +11,11 @@ use super::deferral::Deferred;
 use super::endpoint::Health;
 use super::fetch::Offered;
 use super::gpu::Invitation;
-use super::header::{Header, INVITED, Kind, Label, word_status};
 use super::link::Link;
 use super::{EndpointId, FetchId, LinkId, MessageId, Protocols, from_word};
+use crate::iface::{IfaceId, IfaceSink};
 use crate::memory::{DeviceKeys, Region, Right};
-use crate::transport::{PortId, PortSink};
+use crate::wire::header::{Header, INVITED, Kind, Label, word_status};
 
 /// A key for each domain that an offer can name.
 const MAX_KEYS: u64 = 255 * DeviceKeys::ENTRY as u64;
@@ -56,9 +56,9 @@ pub type Outcome<T = ()> = Result<T, Status>;
 
 pub const VIOLATION: Status = Status::IO_ERROR;
 
-impl PortSink for Protocols {
-    fn listen_to(&mut self, port: PortId) {
-        self.port = port;
+impl IfaceSink for Protocols {
+    fn listen_to(&mut self, iface: IfaceId) {
+        self.iface = iface;
     }
 }
 

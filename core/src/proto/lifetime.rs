@@ -6,12 +6,12 @@ use ucx_plugin_api::{Status, log};
 
 use super::connect::Change;
 use super::endpoint::{Health, Owner};
-use super::header::Header;
 use super::link::{Link, Outflow, Payload, Then};
 use super::outbound::Operation;
 use super::{EndpointId, Event, LinkId, Protocols};
+use crate::iface::Ifaces;
 use crate::request::Completion;
-use crate::transport::Ports;
+use crate::wire::header::Header;
 
 /// After one lane has ended, how long the endpoint's others may stay silent and open.
 const GRACE: Duration = Duration::from_millis(500);
@@ -19,24 +19,24 @@ const GRACE: Duration = Duration::from_millis(500);
 impl Protocols {
     /// Deals with the lanes that transports have reported.
     #[inline]
-    pub fn tidy(&mut self, ports: &mut Ports) {
+    pub fn tidy(&mut self, ifaces: &mut Ifaces) {
         if !self.changes.is_empty() {
-            self.apply_changes(ports);
+            self.apply_changes(ifaces);
         }
     }
 
     #[cold]
-    fn apply_changes(&mut self, ports: &mut Ports) {
+    fn apply_changes(&mut self, ifaces: &mut Ifaces) {
         let changes = std::mem::take(&mut self.changes);
         for change in &changes {
-            if let Change::Accepted(port) = *change {
-                ports.opened(port);
+            if let Change::Accepted(iface) = *change {
+                ifaces.opened(iface);
             }
         }
         for change in changes {
             match change {
-                Change::Ended(link, status) => self.link_ended(ports, link, status),
-                Change::Echoed(link, sent) => self.echoed(ports, link, sent),
+                Change::Ended(link, status) => self.link_ended(ifaces, link, status),
+                Change::Echoed(link, sent) => self.echoed(ifaces, link, sent),
                 Change::Broken(id, status) if self.is_alive(id) => {
                     let cause = if status == Status::NO_MEMORY {
                         "no memory for its message"
@@ -44,32 +44,32 @@ impl Protocols {
                         "it broke the protocol"
                     };
                     log!(Error, "dropping a peer: {cause}");
-                    self.fail(ports, id, status);
+                    self.fail(ifaces, id, status);
                 }
                 Change::Accepted(_) | Change::Broken(..) => {}
             }
         }
     }
 
-    fn link_ended(&mut self, ports: &mut Ports, id: LinkId, status: Status) {
+    fn link_ended(&mut self, ifaces: &mut Ifaces, id: LinkId, status: Status) {
         let Some(endpoint) = self.links.get(id).map(|link| link.endpoint) else { return };
         let status = if status.is_error() { status } else { Status::CONNECTION_RESET };
         if self.links[id].is_established {
-            self.settle(ports, endpoint);
+            self.settle(ifaces, endpoint);
         }
         // A peer that has carried out every write before it left has cost nothing.
         if self.endpoints[endpoint].main == Some(id) {
-            self.catch_up(ports, endpoint);
+            self.catch_up(ifaces, endpoint);
         }
         let Some(mut link) = self.remove_link(id) else { return };
-        ports.close(link.wire);
+        ifaces.close(link.wire);
         if link.is_abandoned || (link.is_rail && !link.is_established) {
             self.wake(endpoint);
             return;
         }
         if status == Status::UNREACHABLE
             && let Some((mut replay, _)) = link.replay.take()
-            && let Some(next) = self.dial_next_route(ports, endpoint, true)
+            && let Some(next) = self.dial_next_route(ifaces, endpoint, true)
         {
             // Sends that were gathered now wait for their copies.
             let wait = |completion| Outflow {
@@ -113,13 +113,13 @@ impl Protocols {
 
     /// Ends those of the first `count` failing endpoints that have nothing more coming. Every transport has
     /// ticked since they began to fail. Returns how many it ended.
-    pub fn judge(&mut self, ports: &mut Ports, count: usize) -> usize {
+    pub fn judge(&mut self, ifaces: &mut Ifaces, count: usize) -> usize {
         let mut ended = 0;
         for id in self.failing.drain(..count).collect::<Vec<_>>() {
             let Some(endpoint) = self.endpoints.get(id) else { continue };
             match endpoint.health {
                 Health::Failing(status, since) if endpoint.links.is_empty() || since.elapsed() > GRACE => {
-                    self.fail(ports, id, status);
+                    self.fail(ifaces, id, status);
                     ended += 1;
                 }
                 Health::Failing(..) => self.failing.push(id),
@@ -142,8 +142,8 @@ impl Protocols {
             || !(endpoint.stranded.is_empty() && endpoint.settling.is_empty())
     }
 
-    pub(super) fn fail(&mut self, ports: &mut Ports, id: EndpointId, status: Status) {
-        self.abort(ports, id, status);
+    pub(super) fn fail(&mut self, ifaces: &mut Ifaces, id: EndpointId, status: Status) {
+        self.abort(ifaces, id, status);
         let endpoint = &self.endpoints[id];
         self.directory.remember_failure(endpoint);
         match endpoint.owner {
@@ -157,25 +157,25 @@ impl Protocols {
             }
             // The application may yet make its side, and read what has come.
             Owner::Nobody if !endpoint.stream.unread.is_empty() => {}
-            Owner::Nobody | Owner::Closed => self.retire(ports, id),
+            Owner::Nobody | Owner::Closed => self.retire(ifaces, id),
         }
     }
 
-    pub(super) fn close_links(&mut self, ports: &mut Ports, id: EndpointId) {
+    pub(super) fn close_links(&mut self, ifaces: &mut Ifaces, id: EndpointId) {
         while let Some(link) =
             self.endpoints[id].links.last().copied().and_then(|link| self.remove_link(link))
         {
-            ports.close(link.wire);
+            ifaces.close(link.wire);
             self.strand(link);
         }
     }
 
     /// Closes the lanes, so that nothing touches the application's buffers, and then ends every request.
-    fn abort(&mut self, ports: &mut Ports, id: EndpointId, status: Status) {
+    fn abort(&mut self, ifaces: &mut Ifaces, id: EndpointId, status: Status) {
         if status == Status::ENDPOINT_TIMEOUT || self.has_unfinished_work(id) {
-            self.give_up_frames(ports, id);
+            self.give_up_frames(ifaces, id);
         }
-        self.close_links(ports, id);
+        self.close_links(ifaces, id);
         let has_lost_work = self.has_unfinished_work(id);
         let endpoint = &mut self.endpoints[id];
         (endpoint.health, endpoint.has_lost_work) = (Health::Failed(status), has_lost_work);
@@ -221,8 +221,8 @@ impl Protocols {
         }
     }
 
-    pub(super) fn retire(&mut self, ports: &mut Ports, id: EndpointId) {
-        self.abort(ports, id, Status::CANCELED);
+    pub(super) fn retire(&mut self, ifaces: &mut Ifaces, id: EndpointId) {
+        self.abort(ifaces, id, Status::CANCELED);
         while self.take_stream_data(id).is_some() {}
         if let Some(endpoint) = self.endpoints.remove(id) {
             self.directory.remove(id, &endpoint);
@@ -230,18 +230,18 @@ impl Protocols {
     }
 
     /// Cancels everything at once. The peer's side fails.
-    pub fn close_by_force(&mut self, ports: &mut Ports, id: EndpointId) {
-        self.tidy(ports);
+    pub fn close_by_force(&mut self, ifaces: &mut Ifaces, id: EndpointId) {
+        self.tidy(ifaces);
         if self.endpoints.contains_key(id) {
-            self.give_up_frames(ports, id);
-            self.retire(ports, id);
+            self.give_up_frames(ifaces, id);
+            self.retire(ifaces, id);
         }
     }
 
     /// Completes like a flush. Transfers that wait for the peer's receive go on afterwards, and the peer can
     /// still send to this worker.
-    pub fn close(&mut self, ports: &mut Ports, id: EndpointId, completion: Completion) {
-        self.tidy(ports);
+    pub fn close(&mut self, ifaces: &mut Ifaces, id: EndpointId, completion: Completion) {
+        self.tidy(ifaces);
         let Some(endpoint) = self.endpoints.get_mut(id).filter(|endpoint| endpoint.owner != Owner::Closed)
         else {
             return self.requests.complete(completion, Status::INVALID_PARAM);
@@ -249,13 +249,13 @@ impl Protocols {
         if matches!(endpoint.health, Health::Failed(_))
             || (endpoint.links.is_empty() && !self.has_unfinished_work(id))
         {
-            self.retire(ports, id);
+            self.retire(ifaces, id);
             return self.requests.complete(completion, Status::OK);
         }
         self.wake(id).owner = Owner::Closed;
         self.end_stream_receives(id, Status::CANCELED);
         while self.take_stream_data(id).is_some() {}
-        self.flush(ports, &[id], completion);
+        self.flush(ifaces, &[id], completion);
     }
 
     /// Ends a send whose data cannot be had. Later messages must not pass for it, unless the fault is its packer's.
@@ -278,15 +278,15 @@ impl Protocols {
     }
 
     /// Tells every peer that this worker is leaving on purpose, and ends every request.
-    pub fn shut_down(&mut self, ports: &mut Ports) {
-        self.pump(ports);
-        self.tidy(ports);
+    pub fn shut_down(&mut self, ifaces: &mut Ifaces) {
+        self.pump(ifaces);
+        self.tidy(ifaces);
         for id in self.endpoints.keys().collect::<Vec<_>>() {
             if let Some(main) = self.endpoints[id].main {
-                ports.push();
-                self.emit(ports, main, Header::Goodbye {}.into());
+                ifaces.push();
+                self.emit(ifaces, main, Header::Goodbye {}.into());
             }
-            self.retire(ports, id);
+            self.retire(ifaces, id);
         }
         self.finish_copies();
         self.end_all_receives(Status::CANCELED);

@@ -6,20 +6,19 @@ use std::sync::Arc;
 
 use ucx_plugin_api::{Frame, MAX_HEAD, Sent, Sink, Status, Token};
 
-use super::header::Header;
 use super::inbound::Inflow;
 use super::{EndpointId, LinkId, OfferId, Protocols, to_word};
-use crate::buffer::Span;
+use crate::iface::{IfaceLane, Ifaces, Resource};
+use crate::memory::buffer::Span;
 use crate::request::Completion;
-use crate::transport::shm::Heading;
-use crate::transport::{Ports, Resource, Wire};
+use crate::wire::header::Header;
 
 /// A lane that may turn out to lead nowhere sends this much before it waits to be accepted.
 const REPLAY_LIMIT: usize = 256 << 10;
 
 pub struct Link {
     pub endpoint: EndpointId,
-    pub wire: Wire,
+    pub wire: IfaceLane,
     /// The peer's number for the lane's memory domain.
     pub remote_domain: u8,
     pub is_rail: bool,
@@ -102,8 +101,8 @@ impl From<Header> for Outflow {
 
 impl Link {
     /// Hands over as much as the transport takes. Returns whether that was all, and whether it was any.
-    fn transmit(&mut self, ports: &mut Ports, flow: &mut Outflow) -> (bool, bool) {
-        let (transport, mut has_moved) = (ports.transport(self.wire.port), false);
+    fn transmit(&mut self, ifaces: &mut Ifaces, flow: &mut Outflow) -> (bool, bool) {
+        let (transport, mut has_moved) = (ifaces.transport(self.wire.iface), false);
         while self.replay.as_ref().is_none_or(|(_, size)| *size < REPLAY_LIMIT) {
             let (head, body) = (flow.header.map(Header::encode), flow.payload.bytes());
             let sent = transport.send(
@@ -137,12 +136,12 @@ impl Link {
     /// called unless the message can go now, in one frame.
     pub fn pack_in_ring(
         &self,
-        ports: &mut Ports,
+        ifaces: &mut Ifaces,
         room: usize,
         pack: impl FnOnce(&mut [u8]) -> Result<(Header, usize), Status>,
     ) -> Option<Result<usize, Status>> {
         // What fits in a slot is not worth a second cache line.
-        let shm = ports.shm_at(self.wire.port).filter(|_| self.is_free() && room > MAX_HEAD)?;
+        let shm = ifaces.shm_at(self.wire.iface).filter(|_| self.is_free() && room > MAX_HEAD)?;
         let mut outcome = None;
         shm.send_in_place(self.wire.lane, room, |into| {
             let packed = pack(into);
@@ -154,7 +153,7 @@ impl Link {
 
     /// Whether this is a rail that can share large messages with `main`. Others only serve atomics.
     pub fn helps(&self, main: &Self, resources: &[Arc<Resource>]) -> bool {
-        let transport = |link: &Self| &resources[link.wire.port].info.transport;
+        let transport = |link: &Self| &resources[link.wire.iface].info.transport;
         self.is_rail && self.is_established && transport(self) == transport(main)
     }
 
@@ -163,21 +162,21 @@ impl Link {
     }
 
     /// All that matters of an abandoned link is known to have been read.
-    pub fn is_drained(&mut self, ports: &mut Ports) -> bool {
+    pub fn is_drained(&mut self, ifaces: &mut Ifaces) -> bool {
         self.has_gathered = self.has_gathered
             && !self.is_abandoned
-            && !ports.transport(self.wire.port).is_drained(self.wire.lane);
+            && !ifaces.transport(self.wire.iface).is_drained(self.wire.lane);
         !self.has_gathered
     }
 }
 
 impl Protocols {
     /// Returns whether all of the flow went, and whether any did.
-    pub(super) fn transmit(&mut self, ports: &mut Ports, id: LinkId, flow: &mut Outflow) -> (bool, bool) {
+    pub(super) fn transmit(&mut self, ifaces: &mut Ifaces, id: LinkId, flow: &mut Outflow) -> (bool, bool) {
         let (link, body) = (&mut self.links[id], flow.payload.bytes());
         match (link.twin, flow.header) {
             (_, None) if body.is_empty() => {}
-            (None, _) => return link.transmit(ports, flow),
+            (None, _) => return link.transmit(ifaces, flow),
             (Some(twin), None) => self.hand_to_twin(twin, Frame::continuation(body)),
             (Some(twin), Some(header)) => self.hand_to_twin(twin, header.encode().frame(body)),
         }
@@ -193,8 +192,8 @@ impl Protocols {
     }
 
     /// Sends now, or after what is waiting.
-    pub(super) fn emit(&mut self, ports: &mut Ports, id: LinkId, mut flow: Outflow) {
-        if self.links[id].is_free() && self.transmit(ports, id, &mut flow).0 {
+    pub(super) fn emit(&mut self, ifaces: &mut Ifaces, id: LinkId, mut flow: Outflow) {
+        if self.links[id].is_free() && self.transmit(ifaces, id, &mut flow).0 {
             self.handed_over(id, flow);
         } else {
             self.links[id].backlog.push_back(flow);
@@ -202,10 +201,10 @@ impl Protocols {
     }
 
     /// Returns whether anything went.
-    pub(super) fn send_backlog(&mut self, ports: &mut Ports, id: LinkId) -> bool {
+    pub(super) fn send_backlog(&mut self, ifaces: &mut Ifaces, id: LinkId) -> bool {
         let mut has_moved = false;
         while let Some(mut flow) = self.links[id].backlog.pop_front() {
-            let (all, any) = self.transmit(ports, id, &mut flow);
+            let (all, any) = self.transmit(ifaces, id, &mut flow);
             has_moved |= any;
             if !all {
                 self.links[id].backlog.push_front(flow);
@@ -239,9 +238,9 @@ impl Protocols {
     }
 
     /// Completes the sends that were gathered, if they have left. Returns whether all has left.
-    pub(super) fn settle(&mut self, ports: &mut Ports, id: EndpointId) -> bool {
+    pub(super) fn settle(&mut self, ifaces: &mut Ifaces, id: EndpointId) -> bool {
         let endpoint = &mut self.endpoints[id];
-        let is_drained = endpoint.links.iter().all(|&link| self.links[link].is_drained(ports));
+        let is_drained = endpoint.links.iter().all(|&link| self.links[link].is_drained(ifaces));
         if is_drained {
             endpoint.settling.drain(..).for_each(|completion| self.requests.complete(completion, Status::OK));
         }

@@ -5,14 +5,14 @@ use ucx_plugin_api::{Status, Token};
 
 use super::endpoint::Health;
 use super::fetch::{Fetch, Offered};
-use super::header::{Header, status_word};
 use super::inbound::{Outcome, Target};
 use super::outbound::{Envelope, Operation};
 use super::policy::SendMode;
 use super::{EndpointId, LinkId, MessageId, Protocols, from_word};
-use crate::buffer::{Buffer, Span, fill};
+use crate::iface::Ifaces;
+use crate::memory::buffer::{Buffer, Span, fill};
 use crate::request::{Completion, Request};
-use crate::transport::Ports;
+use crate::wire::header::{Header, status_word};
 
 pub struct Receive {
     buffer: Buffer,
@@ -92,13 +92,13 @@ pub struct Probed {
 
 impl Protocols {
     #[inline(always)]
-    pub fn try_tag_send(&mut self, ports: &mut Ports, id: EndpointId, tag: u64, data: &[u8]) -> bool {
-        self.express(ports, id, Header::Tag { tag, length: data.len() as u64 }, &[], data)
+    pub fn try_tag_send(&mut self, ifaces: &mut Ifaces, id: EndpointId, tag: u64, data: &[u8]) -> bool {
+        self.express(ifaces, id, Header::Tag { tag, length: data.len() as u64 }, &[], data)
     }
 
     pub fn tag_send(
         &mut self,
-        ports: &mut Ports,
+        ifaces: &mut Ifaces,
         id: EndpointId,
         tag: u64,
         mode: SendMode,
@@ -108,10 +108,10 @@ impl Protocols {
         if let Some(data) =
             buffer.contiguous().filter(|&data| mode == SendMode::Synchronous && self.is_quick(id, data))
         {
-            return self.send_sync_quickly(ports, id, tag, data, completion);
+            return self.send_sync_quickly(ifaces, id, tag, data, completion);
         }
         self.submit(
-            ports,
+            ifaces,
             id,
             buffer.len(),
             Operation::Message(Envelope::Tag { tag, mode }, buffer, completion),
@@ -121,14 +121,14 @@ impl Protocols {
     #[inline(always)]
     pub fn tag_receive(
         &mut self,
-        ports: &mut Ports,
+        ifaces: &mut Ifaces,
         tag: u64,
         mask: u64,
         buffer: impl Into<Buffer>,
         completion: Completion,
     ) {
         if let Some(position) = self.unexpected.locate(tag, mask) {
-            return self.receive_waiting(ports, position, buffer.into(), completion);
+            return self.receive_waiting(ifaces, position, buffer.into(), completion);
         }
         completion.set_info(tag, mask);
         self.posted.push(tag, mask, Receive { buffer: buffer.into(), completion });
@@ -369,7 +369,7 @@ impl Protocols {
     #[inline(never)]
     fn receive_waiting(
         &mut self,
-        ports: &mut Ports,
+        ifaces: &mut Ifaces,
         position: usize,
         buffer: Buffer,
         completion: Completion,
@@ -378,7 +378,7 @@ impl Protocols {
             Some(taken) => self.complete_receive(completion, taken),
             None => {
                 let id = self.set_aside(position);
-                self.receive_message(ports, id, buffer, completion);
+                self.receive_message(ifaces, id, buffer, completion);
             }
         }
     }
@@ -420,7 +420,7 @@ impl Protocols {
     /// Receives a message that a probe has removed, or the data of an active message.
     pub fn receive_message(
         &mut self,
-        ports: &mut Ports,
+        ifaces: &mut Ifaces,
         id: MessageId,
         buffer: Buffer,
         completion: Completion,
@@ -438,18 +438,18 @@ impl Protocols {
         let endpoint = message.endpoint;
         self.match_message(message, Receive { buffer, completion });
         if self.endpoints.get(endpoint).is_some_and(|endpoint| !endpoint.replies.is_empty()) {
-            self.pump_now(ports, endpoint);
+            self.pump_now(ifaces, endpoint);
         }
     }
 
     /// Lets the sender of an active message go without taking its data.
-    pub fn decline_message(&mut self, ports: &mut Ports, id: MessageId, status: Status) {
+    pub fn decline_message(&mut self, ifaces: &mut Ifaces, id: MessageId, status: Status) {
         if let Some(&Message { endpoint, body: Body::Offered(Offered { offer, .. }), .. }) =
             self.messages.get(id)
         {
             self.messages.remove(id);
             self.reply(endpoint, Header::Done { offer, status: status_word(status) });
-            self.pump_now(ports, endpoint);
+            self.pump_now(ifaces, endpoint);
         }
     }
 

@@ -17,8 +17,6 @@ mod endpoint;
 mod fetch;
 mod flush;
 mod gpu;
-mod header;
-mod hello;
 mod inbound;
 mod lifetime;
 mod link;
@@ -48,16 +46,16 @@ use ucx_plugin_api::{MAX_ADDRESS, Scope, Status};
 pub use self::active::{ActiveContent, ActiveMessage, ActiveSend};
 pub use self::describe::{EndpointInfo, Traffic};
 use self::endpoint::Endpoint;
-pub use self::header::MAX_ACTIVE_HEADER;
 pub use self::message::Probed;
 pub use self::policy::{Delivery, SendMode};
 pub use self::rma::RemoteAccess;
 pub use self::stream::{StreamData, StreamReceive};
-use crate::address::{Address, Entry};
 use crate::context::Context;
+use crate::iface::{IfaceId, Ifaces, Resource};
 use crate::memory::Region;
 use crate::request::Requests;
-use crate::transport::{PortId, Ports, Resource};
+use crate::wire::address::{Address, Entry};
+pub use crate::wire::header::MAX_ACTIVE_HEADER;
 use crate::worker::ConnectionRequest;
 
 new_key_type! {
@@ -142,8 +140,8 @@ pub(crate) struct Protocols {
 
     pub id: u64,
     pub secret: [u64; 2],
-    /// The port that is reporting.
-    port: PortId,
+    /// The iface that is reporting.
+    iface: IfaceId,
     resources: Vec<Arc<Resource>>,
     numa_node: i32,
     pub context: Arc<Context>,
@@ -152,7 +150,7 @@ pub(crate) struct Protocols {
 }
 
 impl Protocols {
-    /// `resources` are those of the worker's ports, in order.
+    /// `resources` are those of the worker's interfaces, in order.
     pub fn new(
         context: Arc<Context>,
         [id, secret @ ..]: [u64; 3],
@@ -195,17 +193,17 @@ impl Protocols {
             active_alignment: active_alignment.max(active::MIN_ALIGNMENT),
             id,
             secret,
-            port: 0,
+            iface: 0,
             resources,
             numa_node: crate::host::numa_node(),
             context,
         }
     }
 
-    pub fn address(&self, ports: &mut Ports, network_only: bool) -> Address {
+    pub fn address(&self, ifaces: &mut Ifaces, network_only: bool) -> Address {
         let mut entries = Vec::new();
-        for (port, resource) in self.resources.iter().enumerate() {
-            let address: Box<[u8]> = ports.transport(port).address().into();
+        for (iface, resource) in self.resources.iter().enumerate() {
+            let address: Box<[u8]> = ifaces.transport(iface).address().into();
             if (!network_only || resource.info.traits.scope == Scope::Network) && address.len() <= MAX_ADDRESS
             {
                 let transport = resource.info.transport.as_str().into();

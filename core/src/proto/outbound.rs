@@ -3,18 +3,18 @@
 use slotmap::Key;
 
 use super::endpoint::{Express, Health, Reply};
-use super::header::{Header, Kind, Label};
 use super::link::{Outflow, Payload, Then};
 use super::piecewise::PACKED_WHOLE;
 use super::policy::{ALWAYS_EAGER, Delivery, Protocol, SendMode};
 use super::rma::RemoteOperation;
 use super::{EndpointId, FlushId, LinkId, Protocols, to_word};
 use crate::Status;
-use crate::buffer::{Buffer, Span};
+use crate::iface::Ifaces;
+use crate::iface::shm::FRAGMENT;
 use crate::memory::DeviceKeys;
+use crate::memory::buffer::{Buffer, Span};
 use crate::request::Completion;
-use crate::transport::Ports;
-use crate::transport::shm::{FRAGMENT, Heading};
+use crate::wire::header::{Header, Kind, Label};
 
 /// What a message costs its receiver beside its data, as far as credit goes.
 const ENVELOPE_COST: usize = 128;
@@ -43,7 +43,7 @@ impl Protocols {
     #[inline(always)]
     pub(super) fn express(
         &mut self,
-        ports: &mut Ports,
+        ifaces: &mut Ifaces,
         id: EndpointId,
         header: Header,
         prefix: &[u8],
@@ -51,7 +51,7 @@ impl Protocols {
     ) -> bool {
         let Some(endpoint) = self.endpoints.get_mut(id) else { return false };
         let Some(credit) = endpoint.credit.checked_sub(data.len() + ENVELOPE_COST) else { return false };
-        match (endpoint.express, &mut ports.shm) {
+        match (endpoint.express, &mut ifaces.shm) {
             (Some(Express::Ring(lane)), Some(shm)) => {
                 let sent = shm.send_whole(lane, header.encode().frame(data), prefix);
                 if sent {
@@ -64,16 +64,16 @@ impl Protocols {
                 self.hand_to_twin(twin, header.encode().frame(data));
                 true
             }
-            _ if self.is_insisting => self.send_or_refuse(ports, id, header, prefix, data),
+            _ if self.is_insisting => self.send_or_refuse(ifaces, id, header, prefix, data),
             _ => false,
         }
     }
 
     /// Opens the short paths of an endpoint as far as that can be done, for a caller that takes no request.
-    pub fn insist(&mut self, ports: &mut Ports, id: EndpointId) {
+    pub fn insist(&mut self, ifaces: &mut Ifaces, id: EndpointId) {
         if self.check_usable(id).is_ok() {
-            self.watch(ports, id);
-            self.spend(ports, id, if self.endpoints[id].credit > 2 * FRAGMENT { 0 } else { CREDIT });
+            self.watch(ifaces, id);
+            self.spend(ifaces, id, if self.endpoints[id].credit > 2 * FRAGMENT { 0 } else { CREDIT });
         }
     }
 
@@ -81,7 +81,7 @@ impl Protocols {
     #[cold]
     fn send_or_refuse(
         &mut self,
-        ports: &mut Ports,
+        ifaces: &mut Ifaces,
         id: EndpointId,
         header: Header,
         prefix: &[u8],
@@ -97,19 +97,19 @@ impl Protocols {
             return false;
         };
         let mut flow = Outflow::new(header, [prefix, data].concat().into(), Then::Nothing);
-        let (has_all_gone, has_moved) = self.transmit(ports, main, &mut flow);
+        let (has_all_gone, has_moved) = self.transmit(ifaces, main, &mut flow);
         if has_moved && !has_all_gone {
             self.links[main].backlog.push_back(flow);
-            self.pump_now(ports, id);
+            self.pump_now(ifaces, id);
         }
-        ports.push();
+        ifaces.push();
         has_moved
     }
 
     /// Queues an operation, and starts it if it can.
     pub(super) fn submit(
         &mut self,
-        ports: &mut Ports,
+        ifaces: &mut Ifaces,
         id: EndpointId,
         length: usize,
         mut operation: Operation,
@@ -127,7 +127,7 @@ impl Protocols {
                 operation => !matches!(operation, Operation::Flush(_)),
             };
         match endpoint.main.filter(|_| is_next) {
-            Some(main) => self.start(ports, main, operation),
+            Some(main) => self.start(ifaces, main, operation),
             None => endpoint.outbox.push_back(operation),
         }
         // An operation that has gone whole leaves nothing for a pump to do before the next progress.
@@ -144,30 +144,30 @@ impl Protocols {
             }
             _ => {
                 endpoint.express = None;
-                self.spend(ports, id, length);
+                self.spend(ifaces, id, length);
             }
         }
     }
 
     /// Accounts for `length` bytes that have been queued, and starts them if it can.
-    pub(super) fn spend(&mut self, ports: &mut Ports, id: EndpointId, length: usize) {
-        self.pump_now(ports, id);
+    pub(super) fn spend(&mut self, ifaces: &mut Ifaces, id: EndpointId, length: usize) {
+        self.pump_now(ifaces, id);
         let Some(endpoint) = self.endpoints.get_mut(id) else { return };
         let left = endpoint.credit.checked_sub(length.saturating_add(ENVELOPE_COST + 1));
         endpoint.credit = left.unwrap_or(CREDIT);
         if left.is_none() && endpoint.outbox.is_empty() {
-            self.has_unreported_events |= self.poll(ports) > 0;
+            self.has_unreported_events |= self.poll(ifaces) > 0;
         }
     }
 
     /// Has the transports that have lanes deliver. Returns the number of events.
-    pub fn poll(&mut self, ports: &mut Ports) -> usize {
-        self.poll_rings(ports) + ports.progress_others(self)
+    pub fn poll(&mut self, ifaces: &mut Ifaces) -> usize {
+        self.poll_rings(ifaces) + ifaces.progress_others(self)
     }
 
     #[inline(always)]
-    pub fn poll_rings(&mut self, ports: &mut Ports) -> usize {
-        let Some(shm) = &mut ports.shm else { return 0 };
+    pub fn poll_rings(&mut self, ifaces: &mut Ifaces) -> usize {
+        let Some(shm) = &mut ifaces.shm else { return 0 };
         shm.poll(
             Kind::Done as u8,
             #[inline(always)]
@@ -176,11 +176,11 @@ impl Protocols {
     }
 
     /// Does what every busy endpoint can do now. Returns how many got anywhere.
-    pub fn pump(&mut self, ports: &mut Ports) -> usize {
+    pub fn pump(&mut self, ifaces: &mut Ifaces) -> usize {
         let (mut index, mut count) = (0, if self.deferrals.link_count() > 0 { self.resume() } else { 0 });
-        self.tidy(ports);
+        self.tidy(ifaces);
         while let Some(&id) = self.busy.get(index) {
-            let (has_moved, is_waiting) = self.pump_endpoint(ports, id);
+            let (has_moved, is_waiting) = self.pump_endpoint(ifaces, id);
             count += usize::from(has_moved);
             if is_waiting {
                 index += 1;
@@ -194,25 +194,25 @@ impl Protocols {
         count
     }
 
-    pub(super) fn pump_now(&mut self, ports: &mut Ports, id: EndpointId) {
-        self.tidy(ports);
-        if self.pump_endpoint(ports, id).1 {
+    pub(super) fn pump_now(&mut self, ifaces: &mut Ifaces, id: EndpointId) {
+        self.tidy(ifaces);
+        if self.pump_endpoint(ifaces, id).1 {
             self.wake(id);
             self.note_outstanding(id);
         }
     }
 
     /// Returns whether anything happened, and whether anything is left.
-    fn pump_endpoint(&mut self, ports: &mut Ports, id: EndpointId) -> (bool, bool) {
+    fn pump_endpoint(&mut self, ifaces: &mut Ifaces, id: EndpointId) -> (bool, bool) {
         if self.endpoints.get(id).is_some_and(|endpoint| endpoint.closing.may_part()) && self.is_alive(id) {
-            self.part(ports, id);
+            self.part(ifaces, id);
         }
         let main = match self.endpoints.get(id) {
             Some(endpoint) if endpoint.health == Health::Good => endpoint.main,
-            None if id.is_null() => return self.pump_copies(ports),
+            None if id.is_null() => return self.pump_copies(ifaces),
             _ => return (false, false),
         };
-        let Some(main) = main.or_else(|| self.reconnect(ports, id)) else {
+        let Some(main) = main.or_else(|| self.reconnect(ifaces, id)) else {
             let wants_lane = |endpoint: &super::Endpoint| {
                 endpoint.has_output() || (endpoint.is_watched && !endpoint.routes.is_empty())
             };
@@ -221,26 +221,26 @@ impl Protocols {
 
         let mut has_moved = false;
         for index in 0..self.endpoints[id].links.len() {
-            has_moved |= self.send_backlog(ports, self.endpoints[id].links[index]);
+            has_moved |= self.send_backlog(ifaces, self.endpoints[id].links[index]);
         }
         if !self.endpoints[id].settling.is_empty() {
-            has_moved |= self.settle(ports, id);
+            has_moved |= self.settle(ifaces, id);
         }
-        has_moved |= self.send_replies(ports, main);
+        has_moved |= self.send_replies(ifaces, main);
         if let Some(put) = self.endpoints[id].put.take() {
-            has_moved |= self.send_ring_put(ports, main, *put);
+            has_moved |= self.send_ring_put(ifaces, main, *put);
         }
-        has_moved |= self.send_stream(ports, main);
-        has_moved |= self.start_queued(ports, main);
+        has_moved |= self.send_stream(ifaces, main);
+        has_moved |= self.start_queued(ifaces, main);
         // While both sides have something to read, each reads its own, which leaves it in the right cache.
         if !self.endpoints[id].sharing.is_reading() {
-            has_moved |= self.push_pieces(ports, main);
+            has_moved |= self.push_pieces(ifaces, main);
         }
-        has_moved |= self.post_transfers(ports, id);
-        if self.pull_shared(ports, main) {
+        has_moved |= self.post_transfers(ifaces, id);
+        if self.pull_shared(ifaces, main) {
             has_moved = true;
-            self.send_replies(ports, main);
-            self.start_queued(ports, main);
+            self.send_replies(ifaces, main);
+            self.start_queued(ifaces, main);
         }
 
         let (endpoint, link) = (&mut self.endpoints[id], &self.links[main]);
@@ -249,14 +249,14 @@ impl Protocols {
         let is_open =
             endpoint.health == Health::Good && endpoint.held_back == 0 && link.eager_limit >= FRAGMENT;
         let is_express = is_free && is_open && endpoint.may_send_next();
-        let ring = ports.shm_at(link.wire.port).map(|_| Express::Ring(link.wire.lane));
+        let ring = ifaces.shm_at(link.wire.iface).map(|_| Express::Ring(link.wire.lane));
         endpoint.express =
             is_express.then(|| ring.or(link.twin.map(Express::Twin)).unwrap_or(Express::Transport));
         let is_waiting = !is_free || endpoint.has_output() || endpoint.sharing.is_active();
-        (has_moved, is_waiting || self.wind_down(ports, id))
+        (has_moved, is_waiting || self.wind_down(ifaces, id))
     }
 
-    fn send_replies(&mut self, ports: &mut Ports, main: LinkId) -> bool {
+    fn send_replies(&mut self, ifaces: &mut Ifaces, main: LinkId) -> bool {
         let (id, mut has_sent) = (self.links[main].endpoint, false);
         if self.links[main].is_free() && std::mem::take(&mut self.endpoints[id].owes_receipt) {
             let receipt = self.receipt(id, self.endpoints[id].served);
@@ -267,28 +267,28 @@ impl Protocols {
         {
             has_sent = true;
             match reply {
-                Reply::Frame(header) => self.emit(ports, main, header.into()),
-                Reply::Accept(fetch, offered) => self.accept_offer(ports, main, fetch, offered),
+                Reply::Frame(header) => self.emit(ifaces, main, header.into()),
+                Reply::Accept(fetch, offered) => self.accept_offer(ifaces, main, fetch, offered),
             }
         }
         has_sent
     }
 
     /// Returns whether anything was started, or any flush got further.
-    fn start_queued(&mut self, ports: &mut Ports, main: LinkId) -> bool {
+    fn start_queued(&mut self, ifaces: &mut Ifaces, main: LinkId) -> bool {
         let (id, mut has_moved) = (self.links[main].endpoint, false);
         loop {
-            has_moved |= self.endpoints[id].order.has_waiters() && self.advance_flushes(ports, main);
-            let may_start = self.may_start_next(ports, main);
+            has_moved |= self.endpoints[id].order.has_waiters() && self.advance_flushes(ifaces, main);
+            let may_start = self.may_start_next(ifaces, main);
             let Some(operation) = self.endpoints[id].outbox.pop_front_if(|_| may_start) else {
                 return has_moved;
             };
             has_moved = true;
-            self.start(ports, main, operation);
+            self.start(ifaces, main, operation);
         }
     }
 
-    fn may_start_next(&mut self, ports: &mut Ports, main: LinkId) -> bool {
+    fn may_start_next(&mut self, ifaces: &mut Ifaces, main: LinkId) -> bool {
         let (id, is_free) = (self.links[main].endpoint, self.links[main].is_free());
         let endpoint = &self.endpoints[id];
         match endpoint.outbox.front() {
@@ -300,9 +300,9 @@ impl Protocols {
             Some(_) if endpoint.closing.is_parting() => false,
             Some(Operation::Message(_, buffer, _)) => !buffer.is_copying(),
             Some(Operation::Remote(remote)) if let Some((address, width)) = remote.device_atomic() => {
-                let may_bypass = self.may_bypass(ports, id, address, width);
+                let may_bypass = self.may_bypass(ifaces, id, address, width);
                 if !may_bypass {
-                    self.ask_for_receipt(ports, main, self.endpoints[id].order.written());
+                    self.ask_for_receipt(ifaces, main, self.endpoints[id].order.written());
                 }
                 may_bypass
             }
@@ -310,18 +310,18 @@ impl Protocols {
         }
     }
 
-    fn start(&mut self, ports: &mut Ports, main: LinkId, operation: Operation) {
+    fn start(&mut self, ifaces: &mut Ifaces, main: LinkId, operation: Operation) {
         let id = self.links[main].endpoint;
         match operation {
             Operation::Message(envelope, buffer, completion) => {
-                match self.choose(ports, main, &envelope, &buffer) {
-                    Protocol::Eager => self.send_eagerly(ports, main, envelope, buffer, completion),
-                    Protocol::Rendezvous => self.send_offer(ports, main, envelope, buffer, completion),
-                    Protocol::Held { tag } => self.send_held(ports, main, tag, buffer, completion),
+                match self.choose(ifaces, main, &envelope, &buffer) {
+                    Protocol::Eager => self.send_eagerly(ifaces, main, envelope, buffer, completion),
+                    Protocol::Rendezvous => self.send_offer(ifaces, main, envelope, buffer, completion),
+                    Protocol::Held { tag } => self.send_held(ifaces, main, tag, buffer, completion),
                 }
             }
-            Operation::Stream(buffer, completion) => self.start_stream(ports, main, buffer, completion),
-            Operation::Remote(operation) => self.start_remote(ports, main, operation),
+            Operation::Stream(buffer, completion) => self.start_stream(ifaces, main, buffer, completion),
+            Operation::Remote(operation) => self.start_remote(ifaces, main, operation),
             Operation::Fence => self.endpoints[id].order.pass_fence(),
             Operation::AfterGets => {}
             Operation::Flush(flush) => self.endpoints[id].order.add_waiter(flush),
@@ -330,7 +330,7 @@ impl Protocols {
 
     fn send_eagerly(
         &mut self,
-        ports: &mut Ports,
+        ifaces: &mut Ifaces,
         main: LinkId,
         envelope: Envelope,
         mut buffer: Buffer,
@@ -349,13 +349,13 @@ impl Protocols {
         if buffer.len() > PACKED_WHOLE
             && !is_sync
             && buffer.pieces().is_some()
-            && self.may_go_piecewise(ports, main, room)
+            && self.may_go_piecewise(ifaces, main, room)
         {
-            self.emit(ports, main, Outflow::new(header, prefix.into(), Then::Nothing));
-            return self.send_piecewise(ports, main, buffer, completion);
+            self.emit(ifaces, main, Outflow::new(header, prefix.into(), Then::Nothing));
+            return self.send_piecewise(ifaces, main, buffer, completion);
         }
         if let Some(mut pieces) = buffer.pieces().filter(|_| !is_sync)
-            && let Some(packed) = self.links[main].pack_in_ring(ports, room, |into| {
+            && let Some(packed) = self.links[main].pack_in_ring(ifaces, room, |into| {
                 let (first, rest) = into.split_at_mut(prefix.len());
                 first.copy_from_slice(&prefix);
                 pieces.read_all(rest).map(|()| (header, room))
@@ -378,10 +378,10 @@ impl Protocols {
             _ => (header, Then::Complete(completion)),
         };
         match second {
-            None => self.emit(ports, main, Outflow::new(header, first, then)),
+            None => self.emit(ifaces, main, Outflow::new(header, first, then)),
             Some(payload) => {
-                self.emit(ports, main, Outflow::new(header, first, Then::Nothing));
-                self.emit(ports, main, Outflow { header: None, payload, then });
+                self.emit(ifaces, main, Outflow::new(header, first, Then::Nothing));
+                self.emit(ifaces, main, Outflow { header: None, payload, then });
             }
         }
     }
@@ -404,7 +404,7 @@ impl Protocols {
     /// Offers what would have gone eagerly. Fences and flushes wait for it, as they would have.
     fn send_held(
         &mut self,
-        ports: &mut Ports,
+        ifaces: &mut Ifaces,
         main: LinkId,
         tag: u64,
         buffer: Buffer,
@@ -414,26 +414,27 @@ impl Protocols {
         let offer = self.add_offer(id, buffer, completion, Vec::new());
         self.offers[offer].generation = Some(self.endpoints[id].order.begin());
         self.note_outstanding(id);
-        self.emit(ports, main, Header::HeldTag { tag, length, offer: to_word(offer) }.into());
+        self.emit(ifaces, main, Header::HeldTag { tag, length, offer: to_word(offer) }.into());
     }
 
     fn send_offer(
         &mut self,
-        ports: &mut Ports,
+        ifaces: &mut Ifaces,
         main: LinkId,
         envelope: Envelope,
         mut buffer: Buffer,
         completion: Completion,
     ) {
         let (id, length, span) = (self.links[main].endpoint, buffer.len() as u64, buffer.contiguous());
-        self.seek_rails(ports, id);
-        let mut pins = self.pin_for_peer(id, &buffer);
-        let readable = span.filter(|&span| !pins.is_empty() || self.expose(ports, main, span, &mut pins));
+        self.seek_rails(ifaces, id);
+        let mut handles = self.pin_for_peer(id, &buffer);
+        let readable =
+            span.filter(|&span| !handles.is_empty() || self.expose(ifaces, main, span, &mut handles));
         let export = buffer.gpu_mut().and_then(|buffer| buffer.export());
-        let on_gpu = || buffer.gpu()?.addresses().filter(|_| export.is_some() || !pins.is_empty());
+        let on_gpu = || buffer.gpu()?.addresses().filter(|_| export.is_some() || !handles.is_empty());
         let address = readable.or_else(on_gpu).map_or(0, |span| span.address());
-        let keys = ((pins.len() + export.map_or(0, |export| export.len())) * DeviceKeys::ENTRY) as u64;
-        let offer = self.add_offer(id, buffer, completion, pins);
+        let keys = ((handles.len() + export.map_or(0, |export| export.len())) * DeviceKeys::ENTRY) as u64;
+        let offer = self.add_offer(id, buffer, completion, handles);
         let (header, mut payload) = match envelope {
             Envelope::Tag { tag, .. } => {
                 (Header::TagOffer { tag, length, offer: to_word(offer), address, keys }, Vec::new())
@@ -444,8 +445,8 @@ impl Protocols {
             ),
         };
         DeviceKeys::pack_export(export.as_ref(), &mut payload);
-        DeviceKeys::pack(&self.offers[offer].pins, &mut payload);
-        self.emit(ports, main, Outflow::new(header, payload.into(), Then::Nothing));
+        DeviceKeys::pack(&self.offers[offer].handles, &mut payload);
+        self.emit(ifaces, main, Outflow::new(header, payload.into(), Then::Nothing));
     }
 
     /// Whether every busy endpoint waits for something that a transport will signal.

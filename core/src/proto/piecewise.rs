@@ -1,14 +1,14 @@
 //! Eager messages that are not contiguous and are too long for one frame. Each piece is packed straight into the ring,
 //! and the receiver unpacks it while the next is packed.
 
-use super::header::Header;
 use super::link::{Outflow, Then};
 use super::push::PACKED_PIECE;
 use super::{LinkId, Protocols};
-use crate::buffer::Buffer;
+use crate::iface::Ifaces;
+use crate::iface::shm::FRAGMENT;
+use crate::memory::buffer::Buffer;
 use crate::request::Completion;
-use crate::transport::Ports;
-use crate::transport::shm::FRAGMENT;
+use crate::wire::header::Header;
 
 /// The receiver is idle during the first piece, and each piece costs a crossing.
 const PIECES: usize = 6;
@@ -17,15 +17,15 @@ pub const PACKED_WHOLE: usize = 2 * FRAGMENT;
 
 impl Protocols {
     /// Whether the link's ring has room for such a message now.
-    pub(super) fn may_go_piecewise(&self, ports: &mut Ports, link: LinkId, length: usize) -> bool {
+    pub(super) fn may_go_piecewise(&self, ifaces: &mut Ifaces, link: LinkId, length: usize) -> bool {
         let wire = self.links[link].wire;
-        ports.shm_at(wire.port).is_some_and(|shm| shm.portion(wire.lane, length) == Some(length))
+        ifaces.shm_at(wire.iface).is_some_and(|shm| shm.portion(wire.lane, length) == Some(length))
     }
 
     /// Sends the data of a message whose header has gone.
     pub(super) fn send_piecewise(
         &mut self,
-        ports: &mut Ports,
+        ifaces: &mut Ifaces,
         link: LinkId,
         mut buffer: Buffer,
         completion: Completion,
@@ -35,7 +35,7 @@ impl Protocols {
         while offset < length
             && let Some(mut pieces) = buffer.pieces()
             && let Some(Ok(packed)) =
-                self.links[link].pack_in_ring(ports, piece.min(length - offset), |into| {
+                self.links[link].pack_in_ring(ifaces, piece.min(length - offset), |into| {
                     pieces.read(offset, into).map(|packed| (Header::Piece {}, packed))
                 })
         {
@@ -48,7 +48,7 @@ impl Protocols {
         drop(buffer);
         match rest {
             Ok(rest) => self.emit(
-                ports,
+                ifaces,
                 link,
                 Outflow { header: None, payload: rest.into(), then: Then::Complete(completion) },
             ),

@@ -5,14 +5,14 @@
 
 use ucx_plugin_api::Scope;
 
-use super::header::HOLD_DATA;
 use super::outbound::Envelope;
 use super::push::PACKED_PIECE;
 use super::{LinkId, Protocols};
-use crate::buffer::Buffer;
-use crate::gpu::GpuBuffer;
-use crate::transport::Ports;
-use crate::transport::shm::FRAGMENT;
+use crate::iface::Ifaces;
+use crate::iface::shm::FRAGMENT;
+use crate::memory::buffer::Buffer;
+use crate::memory::gpu::GpuBuffer;
+use crate::wire::header::HOLD_DATA;
 
 /// Data this short is part of the envelope, and is never held back.
 pub const ALWAYS_EAGER: usize = 64;
@@ -59,7 +59,7 @@ pub enum Protocol {
 impl Protocols {
     pub(super) fn choose(
         &mut self,
-        ports: &mut Ports,
+        ifaces: &mut Ifaces,
         main: LinkId,
         envelope: &Envelope,
         buffer: &Buffer,
@@ -74,7 +74,7 @@ impl Protocols {
         let (link, length) = (&self.links[main], buffer.len());
         let is_eager = length <= link.eager_limit.min(FRAGMENT)
             || self.is_counted_on(main, mode, buffer)
-            || (length <= link.eager_limit && self.is_quicker_eagerly(ports, main, mode, buffer));
+            || (length <= link.eager_limit && self.is_quicker_eagerly(ifaces, main, mode, buffer));
         let is_held = self.endpoints[link.endpoint].held_back & HOLD_DATA != 0 && length > ALWAYS_EAGER;
         match *envelope {
             _ if !is_eager => Protocol::Rendezvous,
@@ -87,7 +87,7 @@ impl Protocols {
     /// Whether a program may rely on this send to end with no receive.
     fn is_counted_on(&self, main: LinkId, mode: SendMode, buffer: &Buffer) -> bool {
         let (link, thresholds) = (&self.links[main], self.context.config().rndv_thresh);
-        let resource = &self.resources[link.wire.port];
+        let resource = &self.resources[link.wire.iface];
         let is_remote = resource.info.traits.scope == Scope::Network;
         let saves_copy = || {
             buffer.gpu().is_some()
@@ -108,13 +108,13 @@ impl Protocols {
     pub(super) fn is_for_peers_gpu(&self, main: LinkId, buffer: &GpuBuffer) -> bool {
         buffer.len() > FRAGMENT
             && buffer.is_shareable()
-            && self.resources[self.links[main].wire.port].device.is_none()
+            && self.resources[self.links[main].wire.iface].device.is_none()
     }
 
-    fn is_quicker_eagerly(&self, ports: &mut Ports, main: LinkId, mode: SendMode, buffer: &Buffer) -> bool {
-        let is_ring = self.resources[self.links[main].wire.port].device.is_none();
+    fn is_quicker_eagerly(&self, ifaces: &mut Ifaces, main: LinkId, mode: SendMode, buffer: &Buffer) -> bool {
+        let is_ring = self.resources[self.links[main].wire.iface].device.is_none();
         let is_for_peers_gpu = buffer.gpu().is_some_and(|buffer| self.is_for_peers_gpu(main, buffer));
-        let mut fits = || self.may_go_piecewise(ports, main, buffer.len());
+        let mut fits = || self.may_go_piecewise(ifaces, main, buffer.len());
         match buffer.contiguous() {
             _ if !is_ring => true,
             _ if is_for_peers_gpu => false,

@@ -5,17 +5,17 @@ use std::sync::Arc;
 use ucx_plugin_api::Status;
 
 use super::gpu::Invitation;
-use super::header::{ANY_ORDER, CONFIRMED, COPIED, Header, UNSHARED, status_word};
 use super::inbound::{Outcome, VIOLATION};
 use super::link::{Outflow, Payload, Then};
 use super::order::Generation;
 use super::shared_copy::{Direct, Share};
 use super::{EndpointId, LinkId, OfferId, Protocols, from_word};
-use crate::buffer::{Buffer, Span};
-use crate::memory::{Pin, Region, Right};
+use crate::iface::Ifaces;
+use crate::iface::shm::Claim;
+use crate::memory::buffer::{Buffer, Span};
+use crate::memory::{MemoryHandle, Region, Right};
 use crate::request::Completion;
-use crate::transport::Ports;
-use crate::transport::shm::Claim;
+use crate::wire::header::{ANY_ORDER, CONFIRMED, COPIED, Header, UNSHARED, status_word};
 
 /// How much one endpoint pushes before the worker turns to other things.
 const TURN: usize = 1 << 20;
@@ -29,7 +29,7 @@ pub struct Offer {
     pub endpoint: EndpointId,
     pub buffer: Buffer,
     completion: Completion,
-    pub pins: Vec<Arc<Pin>>,
+    pub handles: Vec<Arc<MemoryHandle>>,
     /// Set if fences and flushes wait for it.
     pub generation: Option<Generation>,
     /// How much has yet to be handed over, if that is what ends the offer rather than `Done`.
@@ -68,11 +68,11 @@ impl Protocols {
         endpoint: EndpointId,
         buffer: Buffer,
         completion: Completion,
-        pins: Vec<Arc<Pin>>,
+        handles: Vec<Arc<MemoryHandle>>,
     ) -> OfferId {
         let owner = &mut self.endpoints[endpoint];
         (owner.transfers, owner.offered) = (owner.transfers + 1, owner.offered.wrapping_add(buffer.len()));
-        self.offers.insert(Offer { endpoint, buffer, completion, pins, generation: None, unsent: None })
+        self.offers.insert(Offer { endpoint, buffer, completion, handles, generation: None, unsent: None })
     }
 
     pub(super) fn remove_offer(&mut self, id: OfferId) -> Option<Completion> {
@@ -142,7 +142,7 @@ impl Protocols {
             }
             _ => return Err(VIOLATION),
         };
-        let is_shm = self.resources[self.links[link].wire.port].device.is_none();
+        let is_shm = self.resources[self.links[link].wire.iface].device.is_none();
         let share = match base {
             UNSHARED => None,
             _ if is_shm && offset == 0 && base.checked_add(length).is_some() => {
@@ -164,12 +164,12 @@ impl Protocols {
 
     /// Returns whether anything went.
     #[inline]
-    pub(super) fn push_pieces(&mut self, ports: &mut Ports, main: LinkId) -> bool {
+    pub(super) fn push_pieces(&mut self, ifaces: &mut Ifaces, main: LinkId) -> bool {
         let (id, mut pushed) = (self.links[main].endpoint, 0);
         while pushed < TURN
             && let Some(mut push) = self.endpoints[id].pushes.pop_front()
         {
-            let length = self.push_piece(ports, main, &mut push);
+            let length = self.push_piece(ifaces, main, &mut push);
             if push.next < push.end {
                 self.endpoints[id].pushes.push_front(push);
                 if length == 0 {
@@ -182,23 +182,23 @@ impl Protocols {
     }
 
     /// Returns the length of the piece, which is zero if none can go now.
-    fn push_piece(&mut self, ports: &mut Ports, main: LinkId, push: &mut Push) -> usize {
+    fn push_piece(&mut self, ifaces: &mut Ifaces, main: LinkId, push: &mut Push) -> usize {
         let Some(link) = self.free_link(main, push.may_stripe) else { return 0 };
         if let (Some(invitation), &Source::Offer(offer)) = (&push.invitation, &push.source) {
-            if let Some(length) = self.write_to_gpu(ports, main, offer, invitation, push.next..push.end) {
+            if let Some(length) = self.write_to_gpu(ifaces, main, offer, invitation, push.next..push.end) {
                 let header = Header::Settled { fetch: push.fetch, length: length as u64, status: 0 };
-                self.emit(ports, link, Outflow::new(header, Payload::NONE, Then::Count(offer, length)));
+                self.emit(ifaces, link, Outflow::new(header, Payload::NONE, Then::Count(offer, length)));
                 push.next += length;
                 return length;
             }
             push.invitation = None;
         }
         let (offset, limit, direct) = match push.share {
-            None => match self.portion(ports, link, push.end - push.next) {
+            None => match self.portion(ifaces, link, push.end - push.next) {
                 Some(portion) => (push.next, portion, None),
                 None => return 0,
             },
-            Some(share) => match self.claim_to_push(ports, link, share, push.end) {
+            Some(share) => match self.claim_to_push(ifaces, link, share, push.end) {
                 Claim::Piece((offset, length, direct)) => (offset, length, direct),
                 Claim::NotYet => return 0,
                 Claim::AllTaken => {
@@ -210,13 +210,13 @@ impl Protocols {
         let piece = Piece { fetch: push.fetch, offset, direct };
         let sent = match &push.source {
             Source::Offer(offer) => {
-                self.push_from_offer(ports, link, *offer, piece, (limit, push.end - offset))
+                self.push_from_offer(ifaces, link, *offer, piece, (limit, push.end - offset))
             }
             Source::Region(region, address) => {
                 region.as_ref().ok_or(Status::INVALID_ADDR).and_then(|region| {
                     let address = address.wrapping_add(offset as u64);
                     let lent = region.with(address, limit, Right::Read, |span| {
-                        self.send_piece(ports, link, piece, span, Then::Nothing);
+                        self.send_piece(ifaces, link, piece, span, Then::Nothing);
                         self.take_back_loan(link);
                         limit
                     });
@@ -225,7 +225,7 @@ impl Protocols {
                         bytes.resize(limit, 0);
                         region.read_indirectly(status, address, &mut bytes)?;
                         self.emit(
-                            ports,
+                            ifaces,
                             link,
                             Outflow::new(piece.header(limit), bytes.into(), Then::Nothing),
                         );
@@ -238,7 +238,7 @@ impl Protocols {
             let length = if push.share.is_some() { limit } else { push.end - offset };
             let header =
                 Header::Settled { fetch: push.fetch, length: length as u64, status: status_word(status) };
-            self.emit(ports, main, header.into());
+            self.emit(ifaces, main, header.into());
             if let Source::Offer(offer) = push.source {
                 self.complete_offer(offer, status);
             }
@@ -250,7 +250,7 @@ impl Protocols {
 
     fn push_from_offer(
         &mut self,
-        ports: &mut Ports,
+        ifaces: &mut Ifaces,
         link: LinkId,
         id: OfferId,
         piece: Piece,
@@ -259,13 +259,13 @@ impl Protocols {
         let buffer = &mut self.offers.get_mut(id).ok_or(Status::CANCELED)?.buffer;
         if let Some(run) = buffer.run_at(piece.offset).filter(|run| run.len() >= limit.min(WORTH_LENDING)) {
             let span = run.part(0, limit);
-            self.send_piece(ports, link, piece, span, Then::Count(id, span.len()));
+            self.send_piece(ifaces, link, piece, span, Then::Count(id, span.len()));
             return Ok(span.len());
         }
         // A packer may refuse to stop inside an element, so the end of a truncated message is cut afterwards.
         let room = if buffer.gpu().is_some() { limit } else { PACKED_PIECE.min(buffer.len() - piece.offset) };
         if let Some(mut pieces) = buffer.pieces()
-            && let Some(packed) = self.links[link].pack_in_ring(ports, room, |into| {
+            && let Some(packed) = self.links[link].pack_in_ring(ifaces, room, |into| {
                 let length = pieces.read(piece.offset, into)?.min(unsent);
                 Ok((piece.header(length), length))
             })
@@ -276,18 +276,18 @@ impl Protocols {
         buffer.read(piece.offset, room, &mut bytes)?;
         bytes.truncate(unsent);
         let length = bytes.len();
-        self.emit(ports, link, Outflow::new(piece.header(length), bytes.into(), Then::Count(id, length)));
+        self.emit(ifaces, link, Outflow::new(piece.header(length), bytes.into(), Then::Count(id, length)));
         Ok(length)
     }
 
-    fn send_piece(&mut self, ports: &mut Ports, link: LinkId, piece: Piece, span: Span, then: Then) {
-        let flow = if piece.direct.is_some_and(|(shared, to)| self.write_directly(ports, shared, span, to)) {
+    fn send_piece(&mut self, ifaces: &mut Ifaces, link: LinkId, piece: Piece, span: Span, then: Then) {
+        let flow = if piece.direct.is_some_and(|(shared, to)| self.write_directly(ifaces, shared, span, to)) {
             let header = Header::Settled { fetch: piece.fetch, length: span.len() as u64, status: 0 };
             Outflow::new(header, Payload::NONE, then)
         } else {
             Outflow::new(piece.header(span.len()), Payload::Lent(span), then)
         };
-        self.emit(ports, link, flow);
+        self.emit(ifaces, link, flow);
     }
 
     /// A region may be unmapped at any time, so what the transport has left of a piece is copied.
@@ -315,9 +315,9 @@ impl Protocols {
     }
 
     /// How much of `length` bytes to send as the next piece. A ring is given only what it takes at once.
-    pub(super) fn portion(&self, ports: &mut Ports, link: LinkId, length: usize) -> Option<usize> {
+    pub(super) fn portion(&self, ifaces: &mut Ifaces, link: LinkId, length: usize) -> Option<usize> {
         let (wire, piece) = (self.links[link].wire, length.min(self.piece_length(link)));
-        ports.shm_at(wire.port).map_or(Some(piece), |shm| shm.portion(wire.lane, piece))
+        ifaces.shm_at(wire.iface).map_or(Some(piece), |shm| shm.portion(wire.lane, piece))
     }
 
     /// Long enough to make headers and system calls negligible. A power of two, so as not to cut elements.

@@ -8,17 +8,17 @@ use ucx_plugin_api::{Frame, Status, Token};
 
 use super::endpoint::{Express, Health};
 use super::fetch::Fetch;
-use super::header::{Header, Kind, UNSHARED, status_word};
 use super::inbound::Target;
 use super::link::{Outflow, Payload, Then};
 use super::rma::{RemoteAccess, atomic_header};
 use super::shared_copy::Origin;
 use super::{EndpointId, FetchId, LinkId, Protocols, from_word, to_word};
-use crate::buffer::Span;
+use crate::iface::Ifaces;
+use crate::iface::shm::{FRAGMENT, Outlet, Taken};
+use crate::memory::buffer::Span;
 use crate::memory::{RemoteKey, Right};
 use crate::request::Completion;
-use crate::transport::Ports;
-use crate::transport::shm::{FRAGMENT, Heading, Outlet, Taken};
+use crate::wire::header::{Header, Kind, UNSHARED, status_word};
 
 /// Up to this length, sharing the copy with a peer that is at work gains less than agreeing on it costs.
 pub const SHORT_GET: usize = 64 << 10;
@@ -45,20 +45,20 @@ fn next_key<K: Key, V>(map: &mut SlotMap<K, V>) -> K {
 impl Protocols {
     /// Sends a message on an endpoint that has nothing waiting.
     #[inline(always)]
-    pub(super) fn send_next(&mut self, ports: &mut Ports, id: EndpointId, header: Header, data: Span) {
-        if !self.express(ports, id, header, &[], data.bytes()) {
-            self.send_slowly(ports, id, Outflow::new(header, Payload::Lent(data), Then::Nothing));
+    pub(super) fn send_next(&mut self, ifaces: &mut Ifaces, id: EndpointId, header: Header, data: Span) {
+        if !self.express(ifaces, id, header, &[], data.bytes()) {
+            self.send_slowly(ifaces, id, Outflow::new(header, Payload::Lent(data), Then::Nothing));
         }
     }
 
     #[cold]
-    fn send_slowly(&mut self, ports: &mut Ports, id: EndpointId, flow: Outflow) {
+    fn send_slowly(&mut self, ifaces: &mut Ifaces, id: EndpointId, flow: Outflow) {
         let (endpoint, length) = (&mut self.endpoints[id], flow.payload.bytes().len());
         endpoint.express = None;
         if let Some(main) = endpoint.main {
-            self.emit(ports, main, flow);
+            self.emit(ifaces, main, flow);
         }
-        self.spend(ports, id, length);
+        self.spend(ifaces, id, length);
     }
 
     #[inline(always)]
@@ -68,7 +68,7 @@ impl Protocols {
 
     pub(super) fn send_sync_quickly(
         &mut self,
-        ports: &mut Ports,
+        ifaces: &mut Ifaces,
         id: EndpointId,
         tag: u64,
         data: Span,
@@ -76,10 +76,10 @@ impl Protocols {
     ) {
         let header =
             Header::SyncTag { tag, length: data.len() as u64, offer: to_word(next_key(&mut self.offers)) };
-        let has_left = self.express(ports, id, header, &[], data.bytes());
+        let has_left = self.express(ifaces, id, header, &[], data.bytes());
         self.add_offer(id, Span::EMPTY.into(), completion, Vec::new());
         if !has_left {
-            self.send_slowly(ports, id, Outflow::new(header, Payload::Lent(data), Then::Nothing));
+            self.send_slowly(ifaces, id, Outflow::new(header, Payload::Lent(data), Then::Nothing));
         }
     }
 
@@ -110,7 +110,7 @@ impl Protocols {
     #[inline(always)]
     pub(super) fn ask(
         &mut self,
-        ports: &mut Ports,
+        ifaces: &mut Ifaces,
         id: EndpointId,
         access: RemoteAccess,
         (key, address): (&RemoteKey, u64),
@@ -124,7 +124,7 @@ impl Protocols {
             RemoteAccess::Atomic(atomic) => atomic_header(atomic, key, address, fetch),
             _ => Header::Get { region, address, fetch, offset: 0, length, base: UNSHARED, destination: 0 },
         };
-        let has_left = self.express(ports, id, question(), &[], &[]);
+        let has_left = self.express(ifaces, id, question(), &[], &[]);
         if matches!(access, RemoteAccess::Get) {
             self.endpoints[id].order.note_get(address, into.len());
         }
@@ -134,7 +134,7 @@ impl Protocols {
             self.watch_short_get(asked, Origin::Region(region, key.mark), address, follows);
         }
         if !has_left {
-            self.send_slowly(ports, id, question().into());
+            self.send_slowly(ifaces, id, question().into());
         }
         if self.endpoints.contains_key(id) {
             self.note_outstanding(id);
@@ -148,14 +148,14 @@ impl Protocols {
     }
 
     /// Reads the gets that have had no answer since the last tick. Returns how many.
-    pub fn read_overdue(&mut self, ports: &mut Ports) -> usize {
+    pub fn read_overdue(&mut self, ifaces: &mut Ifaces) -> usize {
         let mut count = 0;
         while let Some(get) = self.short_gets.pop_front_if(|get| get.has_seen_a_tick) {
             let Some(fetch) = self.fetches.get(get.fetch) else { continue };
             let endpoint = fetch.endpoint;
             if let (Some(into), Some(main)) = (fetch.buffer.contiguous(), self.endpoints[endpoint].main)
-                && (self.endpoints[endpoint].order.is_applied(get.follows) || self.catch_up(ports, endpoint))
-                && let Some(status) = self.read_alone(ports, main, get.origin, get.from, into)
+                && (self.endpoints[endpoint].order.is_applied(get.follows) || self.catch_up(ifaces, endpoint))
+                && let Some(status) = self.read_alone(ifaces, main, get.origin, get.from, into)
             {
                 self.endpoints[endpoint].sharing.peer_is_away = true;
                 for &link in &self.endpoints[endpoint].links {
@@ -260,9 +260,9 @@ impl Protocols {
         let (link, id) = (self.links.get_mut(link).filter(|link| link.inflow.left == 0)?, from_word(fetch));
         self.fetches.get(id)?.awaiting(link.endpoint, bytes.len())?.write(bytes);
         link.frames = link.frames.wrapping_add(1);
-        let Fetch { buffer, pins, completion, .. } = self.remove_fetch(id)?;
+        let Fetch { buffer, handles, completion, .. } = self.remove_fetch(id)?;
         // They hold nothing, which the compiler cannot see.
-        std::mem::forget((buffer, pins));
+        std::mem::forget((buffer, handles));
         completion.into_iter().for_each(|completion| self.requests.complete(completion, Status::OK));
         Some(())
     }

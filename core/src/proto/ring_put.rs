@@ -7,14 +7,14 @@ use ucx_plugin_api::Status;
 
 use super::endpoint::Health;
 use super::flush::OVERDUE;
-use super::header::Header;
 use super::link::Payload;
 use super::outbound::Operation;
 use super::takeover::{Writer, needs_peer};
 use super::{EndpointId, LinkId, Protocols};
+use crate::iface::Ifaces;
 use crate::memory::RemoteKey;
 use crate::request::Completion;
-use crate::transport::Ports;
+use crate::wire::header::Header;
 
 /// How long puts go directly after the peer has let this side wait for a tick or two.
 const DIRECT_AFTER_TICK: Duration = Duration::from_millis(2);
@@ -54,13 +54,13 @@ impl Protocols {
     #[inline(always)]
     fn destination(
         &mut self,
-        ports: &mut Ports,
+        ifaces: &mut Ifaces,
         id: EndpointId,
         key: &RemoteKey,
         address: u64,
     ) -> Destination {
         if key.roster.is_some() && self.endpoints[id].writer.is_none() {
-            self.seek_writer(ports, id, key);
+            self.seek_writer(ifaces, id, key);
         }
         Destination {
             region: key.region,
@@ -70,9 +70,9 @@ impl Protocols {
     }
 
     #[cold]
-    fn seek_writer(&mut self, ports: &mut Ports, id: EndpointId, key: &RemoteKey) {
+    fn seek_writer(&mut self, ifaces: &mut Ifaces, id: EndpointId, key: &RemoteKey) {
         if let Some(main) = self.endpoints[id].main {
-            let peer = self.neighbour(ports, main);
+            let peer = self.peer_memory(ifaces, main);
             let writer = peer.and_then(|peer| Writer::new(peer, self.context.single_copy()?, key.roster?));
             self.endpoints[id].writer = Some(writer);
         }
@@ -87,16 +87,16 @@ impl Protocols {
     #[inline(always)]
     pub(super) fn try_put(
         &mut self,
-        ports: &mut Ports,
+        ifaces: &mut Ifaces,
         id: EndpointId,
         (key, address): (&RemoteKey, u64),
         bytes: &[u8],
     ) -> Option<Status> {
-        let to = self.destination(ports, id, key, address);
-        if let Some(status) = self.put_directly(ports, id, to, bytes) {
+        let to = self.destination(ifaces, id, key, address);
+        if let Some(status) = self.put_directly(ifaces, id, to, bytes) {
             return Some(status);
         }
-        self.express(ports, id, to.header(bytes.len()), &[], bytes).then(|| {
+        self.express(ifaces, id, to.header(bytes.len()), &[], bytes).then(|| {
             self.note_put(id, to, bytes.len());
             Status::OK
         })
@@ -115,12 +115,12 @@ impl Protocols {
     #[inline(always)]
     fn put_directly(
         &mut self,
-        ports: &mut Ports,
+        ifaces: &mut Ifaces,
         id: EndpointId,
         to: Destination,
         bytes: &[u8],
     ) -> Option<Status> {
-        if !to.is_shared || !self.writer(id)?.is_direct() || !self.catch_up(ports, id) {
+        if !to.is_shared || !self.writer(id)?.is_direct() || !self.catch_up(ifaces, id) {
             return None;
         }
         self.endpoints[id].traffic.single_copy += bytes.len() as u64;
@@ -129,27 +129,27 @@ impl Protocols {
 
     pub(super) fn start_ring_put(
         &mut self,
-        ports: &mut Ports,
+        ifaces: &mut Ifaces,
         main: LinkId,
         (key, address): (&RemoteKey, u64),
         payload: Payload,
         completion: Completion,
     ) {
         let id = self.links[main].endpoint;
-        let to = self.destination(ports, id, key, address);
-        self.send_ring_put(ports, main, RingPut { to, payload, completion });
+        let to = self.destination(ifaces, id, key, address);
+        self.send_ring_put(ifaces, main, RingPut { to, payload, completion });
     }
 
     /// Returns whether anything went.
-    pub(super) fn send_ring_put(&mut self, ports: &mut Ports, main: LinkId, mut put: RingPut) -> bool {
+    pub(super) fn send_ring_put(&mut self, ifaces: &mut Ifaces, main: LinkId, mut put: RingPut) -> bool {
         let (id, wire, start) = (self.links[main].endpoint, self.links[main].wire, put.to.address);
         let mut status = Status::OK;
         while let rest @ [_, ..] = put.payload.bytes() {
-            if let Some(outcome) = self.put_directly(ports, id, put.to, rest) {
+            if let Some(outcome) = self.put_directly(ifaces, id, put.to, rest) {
                 status = outcome;
                 break;
             }
-            let shm = ports.shm_at(wire.port).filter(|_| self.links[main].is_free());
+            let shm = ifaces.shm_at(wire.iface).filter(|_| self.links[main].is_free());
             let Some(length) =
                 shm.and_then(|shm| shm.send_part(wire.lane, rest, |part| put.to.header(part).encode()))
             else {
@@ -168,13 +168,13 @@ impl Protocols {
 
     /// Sees to it that every write that has gone as a message is carried out, if that needs no call by the peer.
     #[inline(never)]
-    pub(super) fn catch_up(&mut self, ports: &mut Ports, id: EndpointId) -> bool {
+    pub(super) fn catch_up(&mut self, ifaces: &mut Ifaces, id: EndpointId) -> bool {
         let endpoint = &self.endpoints[id];
         if !endpoint.order.has_writes_out() {
             return true;
         }
         let main = endpoint.main.filter(|&main| self.links[main].is_free());
-        let Some(peer) = main.and_then(|main| self.neighbour(ports, main)) else { return false };
+        let Some(peer) = main.and_then(|main| self.peer_memory(ifaces, main)) else { return false };
         let is_clear = match self.writer(id) {
             Some(writer) => writer.take_over(),
             None => peer.unread().take_over(needs_peer, |_| false),
@@ -196,7 +196,7 @@ impl Protocols {
     }
 
     /// Does without the peers that have read nothing since the last tick. Returns how many.
-    pub fn write_overdue(&mut self, ports: &mut Ports) -> usize {
+    pub fn write_overdue(&mut self, ifaces: &mut Ifaces) -> usize {
         let (mut overdue, mut count) = (std::mem::take(&mut self.overdue), 0);
         overdue.retain_mut(|Overdue(id, seen)| {
             let Some(endpoint) = self.endpoints.get_mut(*id) else { return false };
@@ -205,14 +205,14 @@ impl Protocols {
                 || matches!(endpoint.outbox.front(), Some(Operation::Remote(_)));
             let main = endpoint.main.filter(|_| is_waiting && endpoint.health == Health::Good);
             let wire = main.map(|main| self.links[main].wire);
-            let Some((shm, wire)) = wire.and_then(|wire| Some((ports.shm_at(wire.port)?, wire))) else {
+            let Some((shm, wire)) = wire.and_then(|wire| Some((ifaces.shm_at(wire.iface)?, wire))) else {
                 endpoint.listed &= !OVERDUE;
                 return false;
             };
-            let position = Some(shm.neighbour(wire.lane).unread().position());
+            let position = Some(shm.peer_memory(wire.lane).unread().position());
             shm.await_reader(wire.lane);
             let had_flush = !endpoint.order.confirming.is_empty();
-            if std::mem::replace(seen, position) == position && self.catch_up(ports, *id) {
+            if std::mem::replace(seen, position) == position && self.catch_up(ifaces, *id) {
                 self.writer(*id).inspect(|writer| writer.go_direct(DIRECT_AFTER_TICK));
                 count += usize::from(had_flush);
             }

@@ -6,16 +6,16 @@ use std::sync::Arc;
 use ucx_plugin_api::{Direction, Operation as Transfer, Result, Scope, Status};
 
 use super::fetch::Fetch;
-use super::header::{Header, UNSHARED, status_word};
 use super::inbound::{Outcome, Target, VIOLATION};
 use super::link::{Outflow, Then};
 use super::outbound::Operation;
 use super::shared_copy::{Origin, Plan};
 use super::{EndpointId, FetchId, LinkId, Protocols, to_word};
-use crate::buffer::{Buffer, Span};
+use crate::iface::Ifaces;
+use crate::memory::buffer::{Buffer, Span};
 use crate::memory::{Atomic, Region, RemoteKey, Right};
 use crate::request::Completion;
-use crate::transport::Ports;
+use crate::wire::header::{Header, UNSHARED, status_word};
 
 #[derive(Clone, Copy)]
 pub enum RemoteAccess {
@@ -100,15 +100,15 @@ pub(super) fn atomic_header(atomic: Atomic, key: &RemoteKey, address: u64, fetch
 
 impl Protocols {
     pub fn unpack_key(&self, id: EndpointId, packed: &[u8]) -> Result<RemoteKey> {
-        let port = self.endpoints.get(id).and_then(|endpoint| {
+        let iface = self.endpoints.get(id).and_then(|endpoint| {
             endpoint
                 .main
-                .map(|main| self.links[main].wire.port)
-                .or(endpoint.routes.last().map(|route| route.port))
+                .map(|main| self.links[main].wire.iface)
+                .or(endpoint.routes.last().map(|route| route.iface))
         });
         RemoteKey::unpack(
             packed,
-            port.map_or(Scope::Network, |port| self.resources[port].info.traits.scope),
+            iface.map_or(Scope::Network, |iface| self.resources[iface].info.traits.scope),
             &self.context,
         )
     }
@@ -117,7 +117,7 @@ impl Protocols {
     #[inline(always)]
     pub fn try_access(
         &mut self,
-        ports: &mut Ports,
+        ifaces: &mut Ifaces,
         id: EndpointId,
         access: RemoteAccess,
         key: &RemoteKey,
@@ -140,18 +140,18 @@ impl Protocols {
         match access {
             RemoteAccess::Put if is_sent && self.endpoints[id].may_send_next() => {
                 access.check(key, address, length).ok()?;
-                self.try_put(ports, id, (key, address), local.bytes())
+                self.try_put(ifaces, id, (key, address), local.bytes())
             }
             RemoteAccess::Put if key.is_unguarded() && self.endpoints[id].may_send_next() => {
                 access
                     .check(key, address, length)
                     .ok()
-                    .filter(|()| self.may_bypass(ports, id, address, length))?;
+                    .filter(|()| self.may_bypass(ifaces, id, address, length))?;
                 key.copy_attached(Direction::ToPeer, local, address)
             }
             RemoteAccess::Atomic(atomic) if local.is_empty() && key.atomic_domain == 0 => {
                 access.check(key, address, 0).ok().filter(|()| is_sent || key.is_unguarded())?;
-                self.express(ports, id, atomic_header(atomic, key, address, 0), &[], &[]).then(|| {
+                self.express(ifaces, id, atomic_header(atomic, key, address, 0), &[], &[]).then(|| {
                     self.endpoints[id].order.note_write(address, length);
                     self.note_outstanding(id);
                     Status::OK
@@ -164,7 +164,7 @@ impl Protocols {
     #[inline(always)]
     pub fn access(
         &mut self,
-        ports: &mut Ports,
+        ifaces: &mut Ifaces,
         id: EndpointId,
         access: RemoteAccess,
         (key, address): (&Arc<RemoteKey>, u64),
@@ -180,15 +180,15 @@ impl Protocols {
         {
             // It is only a span, which the compiler cannot see.
             std::mem::forget(buffer);
-            return self.ask(ports, id, access, (key, address), into, completion);
+            return self.ask(ifaces, id, access, (key, address), into, completion);
         }
-        self.queue_access(ports, id, access, (key, address), buffer, completion);
+        self.queue_access(ifaces, id, access, (key, address), buffer, completion);
     }
 
     #[inline(never)]
     fn queue_access(
         &mut self,
-        ports: &mut Ports,
+        ifaces: &mut Ifaces,
         id: EndpointId,
         access: RemoteAccess,
         (key, address): (&Arc<RemoteKey>, u64),
@@ -211,10 +211,10 @@ impl Protocols {
         };
         self.note_outstanding(id);
         let operation = RemoteOperation { access, key: key.clone(), address, buffer, completion };
-        self.submit(ports, id, 0, Operation::Remote(operation));
+        self.submit(ifaces, id, 0, Operation::Remote(operation));
     }
 
-    pub(super) fn start_remote(&mut self, ports: &mut Ports, main: LinkId, operation: RemoteOperation) {
+    pub(super) fn start_remote(&mut self, ifaces: &mut Ifaces, main: LinkId, operation: RemoteOperation) {
         let RemoteOperation { access, key, address, buffer, completion } = operation;
         let id = self.links[main].endpoint;
         self.endpoints[id].order.queued -= 1;
@@ -222,14 +222,15 @@ impl Protocols {
         // this host follows them in the ring, or sees to them itself.
         let is_put_to_heap =
             matches!(access, RemoteAccess::Put) && key.is_out_of_reach() && key.device_keys.is_empty();
-        let may_bypass = !is_put_to_heap && self.may_bypass(ports, id, address, access.needs(buffer.len()).0);
+        let may_bypass =
+            !is_put_to_heap && self.may_bypass(ifaces, id, address, access.needs(buffer.len()).0);
         let may_touch = may_bypass && key.gpu.is_none();
         let (origin, local) =
             (Origin::Region(key.region, key.mark), buffer.contiguous().filter(|_| may_touch));
         let at_once = local.and_then(|local| match access.in_place(&key, address, local) {
             None if matches!(access, RemoteAccess::Get) => key
                 .copy_attached(Direction::FromPeer, local, address)
-                .or_else(|| self.get_alone(ports, main, origin, address, local)),
+                .or_else(|| self.get_alone(ifaces, main, origin, address, local)),
             None if matches!(access, RemoteAccess::Put) => {
                 key.copy_attached(Direction::ToPeer, local, address)
             }
@@ -247,7 +248,7 @@ impl Protocols {
         let mut by_device = |transfer| {
             may_bypass && !key.device_keys.is_empty() && {
                 if length as usize > self.links[main].eager_limit {
-                    self.seek_rails(ports, id);
+                    self.seek_rails(ifaces, id);
                 }
                 self.start_device_access(fetch, transfer, address, &key)
             }
@@ -255,11 +256,11 @@ impl Protocols {
         match access {
             RemoteAccess::Put if by_device(Transfer::Write) => {}
             RemoteAccess::Get if by_device(Transfer::Read) => {}
-            RemoteAccess::Put => self.send_put(ports, main, fetch, (&key, address)),
+            RemoteAccess::Put => self.send_put(ifaces, main, fetch, (&key, address)),
             RemoteAccess::Get if is_sequential => self.end_fetch(fetch, Status::UNSUPPORTED),
             RemoteAccess::Get => {
                 let (base, destination) =
-                    match may_touch.then(|| self.share(ports, main, fetch, origin, address)) {
+                    match may_touch.then(|| self.share(ifaces, main, fetch, origin, address)) {
                         Some(Plan::Finished) => return,
                         Some(Plan::Shared { base, destination }) => (base, destination),
                         Some(Plan::Messages) | None => (UNSHARED, 0),
@@ -273,18 +274,18 @@ impl Protocols {
                     base,
                     destination,
                 };
-                self.emit(ports, main, header.into());
+                self.emit(ifaces, main, header.into());
             }
             RemoteAccess::Atomic(atomic) if key.atomic_domain != 0 => {
-                self.start_device_atomic(ports, fetch, atomic, &key, address)
+                self.start_device_atomic(ifaces, fetch, atomic, &key, address)
             }
             RemoteAccess::Atomic(atomic) if length > 0 => {
-                self.emit(ports, main, atomic_header(atomic, &key, address, to_word(fetch)).into())
+                self.emit(ifaces, main, atomic_header(atomic, &key, address, to_word(fetch)).into())
             }
             RemoteAccess::Atomic(atomic) => {
                 self.remove_fetch(fetch);
                 self.endpoints[id].order.note_write(address, atomic.width);
-                self.emit(ports, main, atomic_header(atomic, &key, address, 0).into());
+                self.emit(ifaces, main, atomic_header(atomic, &key, address, 0).into());
             }
         }
     }
@@ -292,19 +293,19 @@ impl Protocols {
     /// Whether an access may go around the messages that have been sent.
     pub(super) fn may_bypass(
         &mut self,
-        ports: &mut Ports,
+        ifaces: &mut Ifaces,
         id: EndpointId,
         address: u64,
         length: usize,
     ) -> bool {
         let order = &self.endpoints[id].order;
-        order.is_applied(order.writes_before(address, length)) || self.catch_up(ports, id)
+        order.is_applied(order.writes_before(address, length)) || self.catch_up(ifaces, id)
     }
 
     /// Sends a put as a message. It is no longer in flight: the next flush confirms it.
     fn send_put(
         &mut self,
-        ports: &mut Ports,
+        ifaces: &mut Ifaces,
         main: LinkId,
         fetch: FetchId,
         (key, address): (&RemoteKey, u64),
@@ -313,15 +314,15 @@ impl Protocols {
             return;
         };
         let (link, length) = (&self.links[main], buffer.len());
-        let (id, is_ring) = (link.endpoint, ports.shm_at(link.wire.port).is_some());
+        let (id, is_ring) = (link.endpoint, ifaces.shm_at(link.wire.iface).is_some());
         match self.payloads(Vec::new(), buffer) {
             Ok((payload, _)) if is_ring => {
-                self.start_ring_put(ports, main, (key, address), payload, completion)
+                self.start_ring_put(ifaces, main, (key, address), payload, completion)
             }
             Ok((payload, _)) => {
                 self.endpoints[id].order.note_write(address, length);
                 let header = Header::Put { region: key.region, address, length: length as u64 };
-                self.emit(ports, main, Outflow::new(header, payload, Then::Complete(completion)));
+                self.emit(ifaces, main, Outflow::new(header, payload, Then::Complete(completion)));
             }
             Err(status) => self.lose_send(main, completion, status),
         }

@@ -5,8 +5,8 @@ use std::cmp::Reverse;
 use ucx_plugin_api::{Reach, Scope};
 
 use super::Protocols;
-use crate::address::Address;
-use crate::transport::{PortId, Ports};
+use crate::iface::{IfaceId, Ifaces};
+use crate::wire::address::Address;
 
 /// Routes are compared by the time of a message of this length.
 const TYPICAL_MESSAGE: u64 = 4096;
@@ -15,27 +15,27 @@ const OTHER_NUMA_NODE_NS: u64 = 300;
 /// A local device, and an entry of the peer's address.
 #[derive(Clone, Copy)]
 pub struct Route {
-    pub port: PortId,
+    pub iface: IfaceId,
     pub entry: usize,
     pub reach: Reach,
 }
 
 impl Protocols {
     /// The best comes last.
-    pub(super) fn routes(&self, ports: &mut Ports, address: &Address) -> Vec<Route> {
-        self.routes_from(ports, address, None)
+    pub(super) fn routes(&self, ifaces: &mut Ifaces, address: &Address) -> Vec<Route> {
+        self.routes_from(ifaces, address, None)
     }
 
     /// The same, from one local device if it is given.
     pub(super) fn routes_from(
         &self,
-        ports: &mut Ports,
+        ifaces: &mut Ifaces,
         address: &Address,
         device: Option<&str>,
     ) -> Vec<Route> {
         let mut routes = Vec::new();
         let resources = self.resources.iter().enumerate();
-        for (port, resource) in
+        for (iface, resource) in
             resources.filter(|(_, own)| device.is_none_or(|device| device == own.info.name))
         {
             for (entry, remote) in address
@@ -44,18 +44,19 @@ impl Protocols {
                 .enumerate()
                 .filter(|(_, entry)| *entry.transport == resource.info.transport)
             {
-                let reach = ports.transport(port).reach(&remote.address);
-                routes.extend((reach != Reach::No).then_some(Route { port, entry, reach }));
+                let reach = ifaces.transport(iface).reach(&remote.address);
+                routes.extend((reach != Reach::No).then_some(Route { iface, entry, reach }));
             }
         }
         // A transport's routes stay together, and among them a sure one beats a faster one.
-        let transport_cost = |port: PortId| {
-            let is_same =
-                |other: &PortId| self.resources[*other].info.transport == self.resources[port].info.transport;
-            ports.ids().filter(is_same).map(|port| self.cost(port)).min()
+        let transport_cost = |iface: IfaceId| {
+            let is_same = |other: &IfaceId| {
+                self.resources[*other].info.transport == self.resources[iface].info.transport
+            };
+            ifaces.ids().filter(is_same).map(|iface| self.cost(iface)).min()
         };
         routes.sort_by_cached_key(|route| {
-            (transport_cost(route.port), Reverse(route.reach), self.cost(route.port))
+            (transport_cost(route.iface), Reverse(route.reach), self.cost(route.iface))
         });
         // The kernel picks the way out for a routed connection, so one attempt at each entry is enough.
         let mut tried = vec![false; address.entries.len()];
@@ -66,8 +67,8 @@ impl Protocols {
         routes
     }
 
-    fn cost(&self, port: PortId) -> u64 {
-        let traits = self.resources[port].info.traits;
+    fn cost(&self, iface: IfaceId) -> u64 {
+        let traits = self.resources[iface].info.traits;
         let is_far = traits.numa_node >= 0 && traits.numa_node != self.numa_node;
         let time = u64::from(traits.latency_ns)
             + TYPICAL_MESSAGE * 1_000_000_000 / traits.bandwidth.max(1)
@@ -79,8 +80,8 @@ impl Protocols {
     ///
     /// A rendezvous adds a round trip. Where it saves no copy of an expected message, it starts when that is
     /// a sixteenth of the transfer's time; where a device then moves the data, as soon as the two are equal.
-    pub(super) fn eager_limit(&self, port: PortId) -> usize {
-        let (resource, thresholds) = (&self.resources[port], self.context.config().rndv_thresh);
+    pub(super) fn eager_limit(&self, iface: IfaceId) -> usize {
+        let (resource, thresholds) = (&self.resources[iface], self.context.config().rndv_thresh);
         let traits = resource.info.traits;
         let chosen = if traits.scope == Scope::Network { thresholds.inter } else { thresholds.intra };
         let round_trip = 2 * u128::from(traits.latency_ns) * u128::from(traits.bandwidth) / 1_000_000_000;

@@ -12,13 +12,13 @@ use std::time::{Duration, Instant};
 use ucx_plugin_api::{Naming, Status};
 
 use super::copy_model::{CopyModel, Timing};
-use super::header::{ANY_ORDER, CONFIRMED, Header, UNSHARED};
 use super::quick::SHORT_GET;
 use super::{FetchId, LinkId, Protocols, to_word};
-use crate::buffer::Span;
-use crate::memory::{Grant, Pin};
-use crate::transport::Ports;
-use crate::transport::shm::{Claim, Neighbour};
+use crate::iface::Ifaces;
+use crate::iface::shm::{Claim, PeerMemory};
+use crate::memory::buffer::Span;
+use crate::memory::{Grant, MemoryHandle};
+use crate::wire::header::{ANY_ORDER, CONFIRMED, Header, UNSHARED};
 
 /// Long enough to make the system call negligible.
 const DIRECT_PIECE: usize = 512 << 10;
@@ -131,37 +131,38 @@ fn direct_piece(length: usize) -> usize {
 }
 
 impl Protocols {
-    pub(super) fn neighbour<'a>(&self, ports: &'a mut Ports, link: LinkId) -> Option<&'a mut Neighbour> {
+    pub(super) fn peer_memory<'a>(&self, ifaces: &'a mut Ifaces, link: LinkId) -> Option<&'a mut PeerMemory> {
         let wire = self.links.get(link)?.wire;
-        Some(ports.shm_at(wire.port)?.neighbour(wire.lane))
+        Some(ifaces.shm_at(wire.iface)?.peer_memory(wire.lane))
     }
 
     /// Whether this side can read the peer's memory, as far as is known.
-    pub(super) fn can_read_peer(&self, ports: &mut Ports, link: LinkId) -> bool {
-        self.neighbour(ports, link)
+    pub(super) fn can_read_peer(&self, ifaces: &mut Ifaces, link: LinkId) -> bool {
+        self.peer_memory(ifaces, link)
             .is_some_and(|peer| self.context.single_copy().is_some_and(|copier| peer.is_visible(copier)))
     }
 
     /// Lets the peer read an offer's data, if it can. Any grant that this takes is added to `pins`.
     pub(super) fn expose(
         &self,
-        ports: &mut Ports,
+        ifaces: &mut Ifaces,
         link: LinkId,
         span: Span,
-        pins: &mut Vec<Arc<Pin>>,
+        handles: &mut Vec<Arc<MemoryHandle>>,
     ) -> bool {
-        let Some(peer) = self.neighbour(ports, link) else { return false };
+        let Some(peer) = self.peer_memory(ifaces, link) else { return false };
         let Some(copier) = self.context.single_copy().filter(|copier| peer.admit(copier)) else {
             return false;
         };
-        copier.naming() != Naming::Buffer || Pin::grant(copier, span).map(|pin| pins.push(pin)).is_some()
+        copier.naming() != Naming::Buffer
+            || MemoryHandle::grant(copier, span).map(|handle| handles.push(handle)).is_some()
     }
 
     /// The address at which the peer may write to `into`, or zero.
-    fn invite(&self, ports: &mut Ports, link: LinkId, into: Span) -> u64 {
+    fn invite(&self, ifaces: &mut Ifaces, link: LinkId, into: Span) -> u64 {
         let copier = self.context.single_copy().filter(|copier| copier.naming() != Naming::Buffer);
         let is_open =
-            copier.zip(self.neighbour(ports, link)).is_some_and(|(copier, peer)| peer.admit(copier));
+            copier.zip(self.peer_memory(ifaces, link)).is_some_and(|(copier, peer)| peer.admit(copier));
         if is_open { into.address() } else { 0 }
     }
 
@@ -174,13 +175,13 @@ impl Protocols {
     /// Makes a fetch a shared transfer if it can be one.
     pub(super) fn share(
         &mut self,
-        ports: &mut Ports,
+        ifaces: &mut Ifaces,
         main: LinkId,
         id: FetchId,
         origin: Origin,
         from: u64,
     ) -> Plan {
-        let can_read = self.can_read_peer(ports, main) && self.can_name(origin);
+        let can_read = self.can_read_peer(ifaces, main) && self.can_name(origin);
         let fetch = &mut self.fetches[id];
         let Some(into) = fetch.buffer.contiguous().filter(|_| can_read) else { return Plan::Messages };
         let (endpoint, into) = (fetch.endpoint, into.part(0, fetch.expected));
@@ -195,7 +196,7 @@ impl Protocols {
         let is_direct = fetch.timing.is_some_and(Timing::is_direct);
         if is_direct
             && into.len() <= READ_ALONE
-            && let Some(status) = self.read_directly(ports, main, origin, from, into)
+            && let Some(status) = self.read_directly(ifaces, main, origin, from, into)
         {
             self.arrived(id, into.len(), status);
             return Plan::Finished;
@@ -207,25 +208,25 @@ impl Protocols {
         let base = sharing.next_base;
         sharing.next_base += into.len() as u64;
         sharing.pulls.push_back(Pull { fetch: id, origin, from, into, base, is_direct });
-        Plan::Shared { base, destination: if is_direct { self.invite(ports, main, into) } else { 0 } }
+        Plan::Shared { base, destination: if is_direct { self.invite(ifaces, main, into) } else { 0 } }
     }
 
     /// Returns the offset, the length, and where to write the piece if it goes directly.
     pub(super) fn claim_to_push(
         &mut self,
-        ports: &mut Ports,
+        ifaces: &mut Ifaces,
         link: LinkId,
         share: Share,
         length: usize,
     ) -> Claim<(usize, usize, Direct)> {
-        let is_direct = share.destination != 0 && self.can_read_peer(ports, share.link);
+        let is_direct = share.destination != 0 && self.can_read_peer(ifaces, share.link);
         // All of a piece must fit in the ring, in case the sender then leaves.
-        let Some(portion) = self.portion(ports, link, if is_direct { 0 } else { length }) else {
+        let Some(portion) = self.portion(ifaces, link, if is_direct { 0 } else { length }) else {
             return Claim::NotYet;
         };
         let piece = if is_direct { direct_piece(length) } else { portion };
         match self
-            .neighbour(ports, share.link)
+            .peer_memory(ifaces, share.link)
             .map(|peer| peer.outgoing_claims().claim(share.base, length, piece))
         {
             Some(Claim::Piece((offset, length))) => {
@@ -237,8 +238,8 @@ impl Protocols {
         }
     }
 
-    pub(super) fn write_directly(&mut self, ports: &mut Ports, link: LinkId, from: Span, to: u64) -> bool {
-        let (Some(peer), Some(copier)) = (self.neighbour(ports, link), self.context.single_copy()) else {
+    pub(super) fn write_directly(&mut self, ifaces: &mut Ifaces, link: LinkId, from: Span, to: u64) -> bool {
+        let (Some(peer), Some(copier)) = (self.peer_memory(ifaces, link), self.context.single_copy()) else {
             return false;
         };
         let is_written = peer.write(copier, from, to).is_ok();
@@ -250,14 +251,14 @@ impl Protocols {
     /// `None` means that the bytes have to be asked for.
     fn read_directly(
         &mut self,
-        ports: &mut Ports,
+        ifaces: &mut Ifaces,
         link: LinkId,
         origin: Origin,
         from: u64,
         into: Span,
     ) -> Option<Status> {
-        let (peer, copier) = (self.neighbour(ports, link)?, self.context.single_copy()?);
-        let is_live = |peer: &mut Neighbour| match origin {
+        let (peer, copier) = (self.peer_memory(ifaces, link)?, self.context.single_copy()?);
+        let is_live = |peer: &mut PeerMemory| match origin {
             Origin::Offer(..) => Ok(true),
             Origin::Region(id, mark) => peer.holds(copier, mark, id),
         };
@@ -279,7 +280,7 @@ impl Protocols {
     /// Reads a region without a word to a peer that is not listening.
     pub(super) fn get_alone(
         &mut self,
-        ports: &mut Ports,
+        ifaces: &mut Ifaces,
         main: LinkId,
         origin: Origin,
         from: u64,
@@ -287,32 +288,32 @@ impl Protocols {
     ) -> Option<Status> {
         let (wire, id) = (self.links[main].wire, self.links[main].endpoint);
         let sharing = &mut self.endpoints[id].sharing;
-        sharing.peer_is_away = sharing.peer_is_away && !ports.shm_at(wire.port)?.is_caught_up(wire.lane);
-        if sharing.peer_is_away { self.read_alone(ports, main, origin, from, into) } else { None }
+        sharing.peer_is_away = sharing.peer_is_away && !ifaces.shm_at(wire.iface)?.is_caught_up(wire.lane);
+        if sharing.peer_is_away { self.read_alone(ifaces, main, origin, from, into) } else { None }
     }
 
     pub(super) fn read_alone(
         &mut self,
-        ports: &mut Ports,
+        ifaces: &mut Ifaces,
         main: LinkId,
         origin: Origin,
         from: u64,
         into: Span,
     ) -> Option<Status> {
-        (self.can_read_peer(ports, main) && self.can_name(origin))
-            .then(|| self.read_directly(ports, main, origin, from, into))?
+        (self.can_read_peer(ifaces, main) && self.can_name(origin))
+            .then(|| self.read_directly(ifaces, main, origin, from, into))?
     }
 
     /// Copies a piece of the oldest shared transfer, if that is this side's job. Returns whether it did.
     #[inline]
-    pub(super) fn pull_shared(&mut self, ports: &mut Ports, main: LinkId) -> bool {
+    pub(super) fn pull_shared(&mut self, ifaces: &mut Ifaces, main: LinkId) -> bool {
         let id = self.links[main].endpoint;
         while let Some(&pull) = self.endpoints[id].sharing.pulls.front() {
             let links = self.endpoints[id].links.iter();
-            let frames = (self.fetches.contains_key(pull.fetch) && self.can_read_peer(ports, main))
+            let frames = (self.fetches.contains_key(pull.fetch) && self.can_read_peer(ifaces, main))
                 .then(|| links.fold(0, |sum: u32, &link| sum.wrapping_add(self.links[link].frames)));
             let is_exchange = self.endpoints[id].offered >= pull.into.len();
-            let (peer, sharing) = (self.neighbour(ports, main), &mut self.endpoints[id].sharing);
+            let (peer, sharing) = (self.peer_memory(ifaces, main), &mut self.endpoints[id].sharing);
             let claimed = match (frames, peer) {
                 (Some(frames), Some(peer)) => {
                     if !pull.is_direct && !sharing.has_waited_enough(frames) {
@@ -333,7 +334,7 @@ impl Protocols {
                 Claim::AllTaken => _ = sharing.pulls.pop_front(),
                 Claim::NotYet => return false,
                 Claim::Piece((offset, length)) => {
-                    self.pull_piece(ports, main, pull, offset, length);
+                    self.pull_piece(ifaces, main, pull, offset, length);
                     return true;
                 }
             }
@@ -341,10 +342,11 @@ impl Protocols {
         false
     }
 
-    fn pull_piece(&mut self, ports: &mut Ports, main: LinkId, pull: Pull, offset: usize, length: usize) {
+    fn pull_piece(&mut self, ifaces: &mut Ifaces, main: LinkId, pull: Pull, offset: usize, length: usize) {
         let id = self.links[main].endpoint;
         let from = pull.from.wrapping_add(offset as u64);
-        let Some(status) = self.read_directly(ports, main, pull.origin, from, pull.into.part(offset, length))
+        let Some(status) =
+            self.read_directly(ifaces, main, pull.origin, from, pull.into.part(offset, length))
         else {
             let (fetch, offset, length) = (to_word(pull.fetch), offset as u64, length as u64);
             let (base, destination, flags) = (UNSHARED, 0, ANY_ORDER | CONFIRMED);
@@ -356,7 +358,7 @@ impl Protocols {
                     Header::Get { region, address: pull.from, fetch, offset, length, base, destination }
                 }
             };
-            return self.emit(ports, main, header.into());
+            return self.emit(ifaces, main, header.into());
         };
         self.arrived(pull.fetch, length, status);
         let sharing = &mut self.endpoints[id].sharing;

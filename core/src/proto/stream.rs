@@ -5,15 +5,15 @@ use std::collections::VecDeque;
 use ucx_plugin_api::Status;
 
 use super::endpoint::Owner;
-use super::header::{HOLD_STREAM, Header};
 use super::inbound::Outcome;
 use super::link::{Outflow, Payload, Then};
 use super::order::Generation;
 use super::outbound::Operation;
 use super::{EndpointId, LinkId, Protocols};
-use crate::buffer::Buffer;
+use crate::iface::Ifaces;
+use crate::memory::buffer::Buffer;
 use crate::request::Completion;
-use crate::transport::Ports;
+use crate::wire::header::{HOLD_STREAM, Header};
 
 /// Bytes that wait for a receive are kept in chunks of at least this size.
 const CHUNK: usize = 4096;
@@ -91,21 +91,27 @@ impl Posted {
 
 impl Protocols {
     #[inline(always)]
-    pub fn try_stream_send(&mut self, ports: &mut Ports, id: EndpointId, data: &[u8]) -> bool {
-        self.express(ports, id, Header::Stream { length: data.len() as u64 }, &[], data)
+    pub fn try_stream_send(&mut self, ifaces: &mut Ifaces, id: EndpointId, data: &[u8]) -> bool {
+        self.express(ifaces, id, Header::Stream { length: data.len() as u64 }, &[], data)
     }
 
-    pub fn stream_send(&mut self, ports: &mut Ports, id: EndpointId, buffer: Buffer, completion: Completion) {
+    pub fn stream_send(
+        &mut self,
+        ifaces: &mut Ifaces,
+        id: EndpointId,
+        buffer: Buffer,
+        completion: Completion,
+    ) {
         let length = buffer.len();
         if length == 0 {
             return self.requests.complete(completion, Status::OK);
         }
-        self.submit(ports, id, length, Operation::Stream(buffer, completion));
+        self.submit(ifaces, id, length, Operation::Stream(buffer, completion));
     }
 
     pub(super) fn start_stream(
         &mut self,
-        ports: &mut Ports,
+        ifaces: &mut Ifaces,
         main: LinkId,
         buffer: Buffer,
         completion: Completion,
@@ -113,12 +119,12 @@ impl Protocols {
         let endpoint = &mut self.endpoints[self.links[main].endpoint];
         let generation = endpoint.order.begin();
         endpoint.stream.outgoing.push_back(StreamSend { buffer, offset: 0, generation, completion });
-        self.send_stream(ports, main);
+        self.send_stream(ifaces, main);
     }
 
     /// Returns whether anything went.
     #[inline]
-    pub(super) fn send_stream(&mut self, ports: &mut Ports, main: LinkId) -> bool {
+    pub(super) fn send_stream(&mut self, ifaces: &mut Ifaces, main: LinkId) -> bool {
         let (id, mut pieces) = (self.links[main].endpoint, 0);
         // The bound makes a long send stop to look for a `Throttle`.
         while pieces < 64
@@ -154,7 +160,7 @@ impl Protocols {
                 self.endpoints[id].stream.outgoing.push_front(rest);
                 Then::Nothing
             };
-            self.emit(ports, main, Outflow::new(Header::Stream { length: length as u64 }, payload, then));
+            self.emit(ifaces, main, Outflow::new(Header::Stream { length: length as u64 }, payload, then));
         }
         pieces > 0
     }

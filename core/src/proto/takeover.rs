@@ -14,10 +14,10 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use ucx_plugin_api::{Direction, Frame, Naming, PeerCopy, Status, log, spawn_service};
 
-use super::header::{Header, Kind};
+use crate::iface::shm::{PROOF_LIFETIME, PeerMemory, Unread};
 use crate::memory::{RosterName, Seat};
 use crate::plugins::Copier;
-use crate::transport::shm::{Neighbour, PROOF_LIFETIME, Unread};
+use crate::wire::header::{Header, Kind};
 
 const SERVICE_PERIOD: Duration = Duration::from_millis(1);
 /// How long puts go directly after a wait for the service thread. It makes the next such wait negligible.
@@ -88,7 +88,7 @@ impl Pen {
 }
 
 impl Writer {
-    pub fn new(peer: &Neighbour, copier: &Copier, roster: RosterName) -> Option<Arc<Self>> {
+    pub fn new(peer: &PeerMemory, copier: &Copier, roster: RosterName) -> Option<Arc<Self>> {
         let process = peer.process().filter(|_| copier.naming() == Naming::Process)?;
         let (copier, direct_until) = (copier.clone(), Instant::now());
         let pen =

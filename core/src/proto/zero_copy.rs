@@ -13,9 +13,9 @@ use ucx_plugin_api::{Access, Operation, Status, Token, Transfer};
 use super::device_atomic::DeviceAtomic;
 use super::endpoint::{Endpoint, MAX_LINKS};
 use super::{EndpointId, FetchId, LinkId, Protocols, TransferId, to_word};
-use crate::buffer::{Buffer, Span};
-use crate::memory::{DeviceKeys, Pin, RemoteKey};
-use crate::transport::Ports;
+use crate::iface::Ifaces;
+use crate::memory::buffer::{Buffer, Span};
+use crate::memory::{DeviceKeys, MemoryHandle, RemoteKey};
 
 /// Less than this is not worth a second rail.
 const WORTH_STRIPING: usize = 128 << 10;
@@ -81,13 +81,13 @@ impl Protocols {
     }
 
     /// Registers a buffer so that the peer's devices can read it.
-    pub(super) fn pin_for_peer(&self, id: EndpointId, buffer: &Buffer) -> Vec<Arc<Pin>> {
-        let (mut pins, span) =
-            (Vec::<Arc<Pin>>::new(), buffer.for_adapter(usize::MAX).unwrap_or(Span::EMPTY));
+    pub(super) fn pin_for_peer(&self, id: EndpointId, buffer: &Buffer) -> Vec<Arc<MemoryHandle>> {
+        let (mut handles, span) =
+            (Vec::<Arc<MemoryHandle>>::new(), buffer.for_adapter(usize::MAX).unwrap_or(Span::EMPTY));
         for &link in &self.endpoints[id].links {
-            let domain = self.resources[self.links[link].wire.port].domain;
-            if domain != 0 && !span.is_empty() && pins.iter().all(|pin| pin.domain != domain) {
-                pins.extend(self.context.pin(
+            let domain = self.resources[self.links[link].wire.iface].domain;
+            if domain != 0 && !span.is_empty() && handles.iter().all(|handle| handle.domain != domain) {
+                handles.extend(self.context.register(
                     domain,
                     buffer,
                     span,
@@ -95,7 +95,7 @@ impl Protocols {
                 ));
             }
         }
-        pins
+        handles
     }
 
     /// Has devices do a put or a get, if they can. Memory that is not worth registering goes through the transport's own.
@@ -157,17 +157,17 @@ impl Protocols {
             return ArrayVec::new();
         };
         let access = Access { local_write: operation == Operation::Read, ..Access::default() };
-        let mut pins: Vec<Arc<Pin>> = Vec::new();
+        let mut handles: Vec<Arc<MemoryHandle>> = Vec::new();
         let usable = |link: LinkId| {
-            let resource = &self.resources[self.links[link].wire.port];
+            let resource = &self.resources[self.links[link].wire.iface];
             let (domain, traits) = (resource.domain, resource.info.traits);
             let key = keys.get(self.links[link].remote_domain).filter(|_| domain != 0)?;
             let is_short = local.len() <= Transfer::MAX_UNREGISTERED;
-            if !is_short && pins.iter().all(|pin| pin.domain != domain) {
-                pins.extend(self.context.pin(domain, &fetch.buffer, local, access));
+            if !is_short && handles.iter().all(|handle| handle.domain != domain) {
+                handles.extend(self.context.register(domain, &fetch.buffer, local, access));
             }
-            let (handle, longest) = match pins.iter().find(|pin| pin.domain == domain) {
-                Some(pin) => (pin.registration.handle, traits.max_transfer.max(1) as usize),
+            let (handle, longest) = match handles.iter().find(|handle| handle.domain == domain) {
+                Some(handle) => (handle.registration.handle, traits.max_transfer.max(1) as usize),
                 None if is_short || (may_bounce && fetch.buffer.gpu().is_none()) => {
                     (0, Transfer::MAX_UNREGISTERED)
                 }
@@ -180,7 +180,7 @@ impl Protocols {
         let rails: ArrayVec<_, _> =
             self.data_links(fetch.endpoint).filter_map(usable).take(wanted.min(most)).collect();
         let fetch = &mut self.fetches[id];
-        (fetch.pins, fetch.is_device_work) = (pins, !rails.is_empty());
+        (fetch.handles, fetch.is_device_work) = (handles, !rails.is_empty());
         rails
     }
 
@@ -214,7 +214,7 @@ impl Protocols {
 
     /// Returns whether any was posted.
     #[inline]
-    pub(super) fn post_transfers(&mut self, ports: &mut Ports, id: EndpointId) -> bool {
+    pub(super) fn post_transfers(&mut self, ifaces: &mut Ifaces, id: EndpointId) -> bool {
         let mut has_posted = false;
         while let Devices { queue, is_reading_back: is_reading_back @ false, .. } =
             &mut self.endpoints[id].devices
@@ -222,7 +222,7 @@ impl Protocols {
         {
             *is_reading_back = matches!(&work, DeviceWork::ReadBack(read) if read.fetch.is_none());
             let pending = self.transfers.insert(Pending { endpoint: id, work });
-            match self.post(ports, pending) {
+            match self.post(ifaces, pending) {
                 Status::NO_RESOURCE => {
                     if let Some(unposted) = self.transfers.remove(pending) {
                         self.endpoints[id].devices.is_reading_back = false;
@@ -238,7 +238,7 @@ impl Protocols {
         has_posted
     }
 
-    fn post(&mut self, ports: &mut Ports, id: TransferId) -> Status {
+    fn post(&mut self, ifaces: &mut Ifaces, id: TransferId) -> Status {
         let token = Token(to_word(id));
         let (link, transfer) = match &mut self.transfers[id].work {
             &mut DeviceWork::Piece { link, operation, local, handle, remote, key, .. } => {
@@ -271,7 +271,7 @@ impl Protocols {
         (link.replay, link.is_established) = (None, true);
         // SAFETY: the fetch holds the buffer and its registration, and the pending transfer an atomic's word,
         // until the transfer ends or the endpoint's lanes have been closed.
-        unsafe { ports.transport(link.wire.port).transfer(link.wire.lane, &transfer) }
+        unsafe { ifaces.transport(link.wire.iface).transfer(link.wire.lane, &transfer) }
     }
 
     pub(super) fn end_transfer(&mut self, id: TransferId, status: Status) {

@@ -1,7 +1,7 @@
 //! A worker: a set of open transports, and the protocols that run over them.
 
-#[cfg(feature = "forgery")]
-mod forgery;
+#[cfg(feature = "fuzzing")]
+mod fuzzing;
 mod listener;
 mod observer;
 mod operations;
@@ -21,13 +21,13 @@ pub use self::listener::{Client, ConnectionRequest, ListenerId};
 use self::observer::{Call, Observer, observed};
 use self::pace::Pace;
 pub use self::wakeup::{Sleeper, Wakeup};
-use crate::address::Address;
 use crate::context::Context;
 use crate::host::{self, Maker};
+use crate::iface::Ifaces;
+use crate::iface::shm::Shm;
 use crate::proto::{EndpointId, EndpointInfo, Event, Protocols};
 use crate::request::{Completion, Finished, Request};
-use crate::transport::Ports;
-use crate::transport::shm::Shm;
+use crate::wire::address::Address;
 
 /// While shared memory has traffic, transports that need a system call are polled once in this many calls.
 const OTHERS_WAIT: u32 = 8;
@@ -45,7 +45,7 @@ pub struct WorkerOptions {
 /// It never calls the application, except for a [`Packer`](crate::raw::Packer): after `progress`, collect
 /// what has happened with `next_finished` and `next_event`.
 pub struct Worker {
-    ports: ManuallyDrop<Ports>,
+    ifaces: ManuallyDrop<Ifaces>,
     connections: ManuallyDrop<Connections>,
     protocols: ManuallyDrop<Protocols>,
     pace: Pace,
@@ -74,16 +74,16 @@ impl Worker {
         let identity = host::random::<3>()?;
         let expected_peers = context.options.expected_endpoints.try_into().unwrap_or(u32::MAX);
         let info = WorkerInfo { id: identity[0], may_sleep: options.may_sleep, expected_peers };
-        let (mut ports, mut resources, mut failure) =
-            (Ports::default(), Vec::new(), Error::from(Status::NO_DEVICE));
+        let (mut ifaces, mut resources, mut failure) =
+            (Ifaces::default(), Vec::new(), Error::from(Status::NO_DEVICE));
         for resource in &context.resources {
             let opened = match &resource.device {
                 Some(device) => device.open(info).map(Some),
-                None => Shm::open(context.place, info).map(|shm| ports.shm = Some(shm)).map(|()| None),
+                None => Shm::open(context.place, info).map(|shm| ifaces.shm = Some(shm)).map(|()| None),
             };
             match opened {
                 Ok(transport) => {
-                    ports.add(resource.clone(), transport);
+                    ifaces.add(resource.clone(), transport);
                     resources.push(resource.clone());
                 }
                 // Going on without a transport would leave peers on a slow path for want of a descriptor.
@@ -110,13 +110,13 @@ impl Worker {
             return Err(failure);
         }
         let wakeup = options.may_sleep.then(Wakeup::new).transpose()?.map(Arc::new);
-        for (port, wakeup) in ports.ids().filter_map(|port| Some((port, wakeup.as_ref()?))) {
-            ports.transport(port).event_fd().map_or(Ok(()), |source| wakeup.watch(source))?;
+        for (iface, wakeup) in ifaces.ids().filter_map(|iface| Some((iface, wakeup.as_ref()?))) {
+            ifaces.transport(iface).event_fd().map_or(Ok(()), |source| wakeup.watch(source))?;
         }
         let mut protocols = Protocols::new(context.clone(), identity, resources, alignment);
         protocols.requests.owner = options.request_owner;
         Ok(Self {
-            ports: ManuallyDrop::new(ports),
+            ifaces: ManuallyDrop::new(ifaces),
             connections: ManuallyDrop::default(),
             protocols: ManuallyDrop::new(protocols),
             pace: Pace::new(),
@@ -137,33 +137,37 @@ impl Worker {
 
     /// Whoever holds the address can send to the worker. `network_only` leaves out what works only on this host.
     pub fn address(&mut self, network_only: bool) -> Address {
-        self.protocols.address(&mut self.ports, network_only)
+        self.protocols.address(&mut self.ifaces, network_only)
     }
 
     /// Sends nothing yet. An endpoint to this very worker is its own other side, unless `is_paired` makes each
     /// two such endpoints the two sides of one channel.
     pub fn connect(&mut self, address: Address, is_paired: bool) -> Result<EndpointId> {
         self.check_health()?;
-        let endpoint = self.protocols.create_endpoint(&mut self.ports, address, is_paired);
+        let endpoint = self.protocols.create_endpoint(&mut self.ifaces, address, is_paired);
         self.after_call();
         endpoint.inspect(|&endpoint| self.show_endpoint(endpoint))
     }
 
     /// Has the peer's death noticed even if nothing is ever sent to it, at the price of a lane.
     pub fn watch(&mut self, endpoint: EndpointId) {
-        observed!(self, Call::Other, |worker| worker.protocols.watch(&mut worker.ports, endpoint))
+        observed!(self, Call::Other, |worker| worker.protocols.watch(&mut worker.ifaces, endpoint))
     }
 
     /// Completes once everything sent has left. Transfers that wait for the peer's receive go on afterwards.
     pub fn close(&mut self, endpoint: EndpointId, completion: Completion) {
         self.forget(endpoint);
-        observed!(self, Call::Other, |worker| worker.protocols.close(&mut worker.ports, endpoint, completion))
+        observed!(self, Call::Other, |worker| worker.protocols.close(
+            &mut worker.ifaces,
+            endpoint,
+            completion
+        ))
     }
 
     /// Cancels the endpoint's requests at once. The peer's side fails.
     pub fn close_by_force(&mut self, endpoint: EndpointId) {
         self.forget(endpoint);
-        observed!(self, Call::Other, |worker| worker.protocols.close_by_force(&mut worker.ports, endpoint));
+        observed!(self, Call::Other, |worker| worker.protocols.close_by_force(&mut worker.ifaces, endpoint));
         if self.generation.is_current() {
             self.close_spent_connections();
         }
@@ -182,7 +186,7 @@ impl Worker {
     }
 
     pub fn describe(&mut self, endpoint: EndpointId) -> Option<EndpointInfo> {
-        self.protocols.describe(&mut self.ports, endpoint)
+        self.protocols.describe(&mut self.ifaces, endpoint)
     }
 
     /// Moves everything on, without blocking. Returns zero if nothing happened.
@@ -193,8 +197,8 @@ impl Worker {
 
     #[inline(always)]
     fn progress_once(&mut self) -> usize {
-        let mut events = self.protocols.poll_rings(&mut self.ports);
-        if self.ports.others_in_use() || self.protocols.has_work() {
+        let mut events = self.protocols.poll_rings(&mut self.ifaces);
+        if self.ifaces.others_in_use() || self.protocols.has_work() {
             events += self.progress_further(events);
         }
         if self.pace.count(events) {
@@ -207,14 +211,14 @@ impl Worker {
     fn progress_further(&mut self, shm_events: usize) -> usize {
         let mut events = 0;
         self.others_waited += 1;
-        self.ports.push();
+        self.ifaces.push();
         if shm_events == 0 || self.others_waited >= OTHERS_WAIT {
             self.others_waited = 0;
-            events += self.ports.progress_others(&mut *self.protocols);
+            events += self.ifaces.progress_others(&mut *self.protocols);
         }
         if self.protocols.has_work() {
-            events += self.protocols.pump(&mut self.ports);
-            self.ports.push();
+            events += self.protocols.pump(&mut self.ifaces);
+            self.ifaces.push();
         }
         events
     }
@@ -232,18 +236,18 @@ impl Worker {
     fn tick(&mut self) -> usize {
         let failing = self.protocols.failing_count();
         let mut events: usize =
-            self.ports.ids().map(|port| self.ports.tick(port, &mut *self.protocols)).sum();
-        events += self.poll_managers() + self.protocols.read_overdue(&mut self.ports);
-        events += self.protocols.write_overdue(&mut self.ports) + self.protocols.review_budget();
-        self.protocols.tidy(&mut self.ports);
-        self.protocols.resolve_crossings(&mut self.ports);
+            self.ifaces.ids().map(|iface| self.ifaces.tick(iface, &mut *self.protocols)).sum();
+        events += self.poll_managers() + self.protocols.read_overdue(&mut self.ifaces);
+        events += self.protocols.write_overdue(&mut self.ifaces) + self.protocols.review_budget();
+        self.protocols.tidy(&mut self.ifaces);
+        self.protocols.resolve_crossings(&mut self.ifaces);
         if failing > 0 {
-            events += self.protocols.judge(&mut self.ports, failing);
+            events += self.protocols.judge(&mut self.ifaces, failing);
         }
         if events > 0 {
-            self.protocols.poll(&mut self.ports);
-            self.protocols.pump(&mut self.ports);
-            self.ports.push();
+            self.protocols.poll(&mut self.ifaces);
+            self.protocols.pump(&mut self.ifaces);
+            self.ifaces.push();
         }
         self.pace.ticked();
         events
@@ -310,7 +314,7 @@ impl Worker {
     /// Ends every endpoint and cancels every request, which `next_finished` then reports. Dropping does so too.
     pub fn shut_down(&mut self) {
         if self.maker.is_this_process() {
-            self.protocols.shut_down(&mut self.ports);
+            self.protocols.shut_down(&mut self.ifaces);
         }
     }
 }
@@ -322,7 +326,7 @@ impl Drop for Worker {
             self.shut_down();
             // SAFETY: the fields are not used again. Transports go before the context that holds their plugins.
             unsafe {
-                ManuallyDrop::drop(&mut self.ports);
+                ManuallyDrop::drop(&mut self.ifaces);
                 ManuallyDrop::drop(&mut self.connections);
                 ManuallyDrop::drop(&mut self.protocols);
             }

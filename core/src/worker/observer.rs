@@ -160,7 +160,7 @@ impl Worker {
         *calls += 1;
         // The devices change while an endpoint connects, and seldom afterwards.
         if calls.is_power_of_two() {
-            folder.set_devices(&self.protocols.describe(&mut self.ports, id)?.devices);
+            folder.set_devices(&self.protocols.describe(&mut self.ifaces, id)?.devices);
         }
         Some(())
     }

@@ -11,14 +11,14 @@ use ucx_plugin_api::{Result, Status};
 
 use super::Worker;
 use super::observer::{Call, observed};
-use crate::buffer::{Buffer, Span};
+use crate::iface::Ifaces;
 use crate::memory::RemoteKey;
+use crate::memory::buffer::{Buffer, Span};
 use crate::proto::{
     ActiveMessage, ActiveSend, EndpointId, MessageId, Probed, Protocols, RemoteAccess, SendMode, StreamData,
     StreamReceive,
 };
 use crate::request::{Completion, Request};
-use crate::transport::Ports;
 
 impl Worker {
     #[inline]
@@ -26,10 +26,10 @@ impl Worker {
         &mut self,
         endpoint: EndpointId,
         completion: Completion,
-        start: impl FnOnce(&mut Protocols, &mut Ports, Completion),
+        start: impl FnOnce(&mut Protocols, &mut Ifaces, Completion),
     ) {
         match self.protocols.check_usable(endpoint) {
-            Ok(()) => start(&mut self.protocols, &mut self.ports, completion),
+            Ok(()) => start(&mut self.protocols, &mut self.ifaces, completion),
             Err(status) => self.protocols.requests.complete(completion, status),
         }
     }
@@ -37,7 +37,7 @@ impl Worker {
     /// Runs short paths for a caller that can take no request instead. They then work on every transport, whenever the
     /// transport has room.
     pub fn insist<T>(&mut self, endpoint: EndpointId, attempt: impl FnOnce(&mut Self) -> T) -> T {
-        observed!(self, Call::Other, |worker| worker.protocols.insist(&mut worker.ports, endpoint));
+        observed!(self, Call::Other, |worker| worker.protocols.insist(&mut worker.ifaces, endpoint));
         self.protocols.is_insisting = true;
         let outcome = attempt(self);
         self.protocols.is_insisting = false;
@@ -47,7 +47,7 @@ impl Worker {
     #[inline(always)]
     pub fn try_tag_send(&mut self, endpoint: EndpointId, tag: u64, data: &[u8]) -> bool {
         observed!(self, Call::Send("tag_send", endpoint, data.len()), |worker| {
-            worker.protocols.try_tag_send(&mut worker.ports, endpoint, tag, data)
+            worker.protocols.try_tag_send(&mut worker.ifaces, endpoint, tag, data)
         })
     }
 
@@ -73,8 +73,8 @@ impl Worker {
         completion: Completion,
     ) {
         observed!(self, Call::Send("tag_send", endpoint, buffer.len()), |worker| {
-            worker.start(endpoint, completion, |protocols, ports, completion| {
-                protocols.tag_send(ports, endpoint, tag, mode, buffer, completion);
+            worker.start(endpoint, completion, |protocols, ifaces, completion| {
+                protocols.tag_send(ifaces, endpoint, tag, mode, buffer, completion);
             });
         })
     }
@@ -115,7 +115,7 @@ impl Worker {
     #[inline(always)]
     pub fn tag_receive(&mut self, tag: u64, mask: u64, buffer: impl Into<Buffer>, completion: Completion) {
         observed!(self, Call::Receive("tag_recv"), |worker| {
-            worker.protocols.tag_receive(&mut worker.ports, tag, mask, buffer, completion);
+            worker.protocols.tag_receive(&mut worker.ifaces, tag, mask, buffer, completion);
         })
     }
 
@@ -142,7 +142,7 @@ impl Worker {
     /// Receives a message that a probe has removed, or the data that an active message offers.
     pub fn receive_message(&mut self, message: MessageId, buffer: Buffer, completion: Completion) {
         observed!(self, Call::Receive("msg_recv"), |worker| {
-            worker.protocols.receive_message(&mut worker.ports, message, buffer, completion);
+            worker.protocols.receive_message(&mut worker.ifaces, message, buffer, completion);
         })
     }
 
@@ -154,7 +154,7 @@ impl Worker {
     #[inline(always)]
     pub fn try_active_send(&mut self, endpoint: EndpointId, send: ActiveSend<'_>, data: &[u8]) -> bool {
         observed!(self, Call::Send("am_send", endpoint, data.len()), |worker| {
-            worker.protocols.try_active_send(&mut worker.ports, endpoint, send, data)
+            worker.protocols.try_active_send(&mut worker.ifaces, endpoint, send, data)
         })
     }
 
@@ -166,8 +166,8 @@ impl Worker {
         completion: Completion,
     ) {
         observed!(self, Call::Send("am_send", endpoint, buffer.len()), |worker| {
-            worker.start(endpoint, completion, |protocols, ports, completion| {
-                protocols.active_send(ports, endpoint, send, buffer, completion);
+            worker.start(endpoint, completion, |protocols, ifaces, completion| {
+                protocols.active_send(ifaces, endpoint, send, buffer, completion);
             });
         })
     }
@@ -177,7 +177,7 @@ impl Worker {
     pub fn release_active(&mut self, message: ActiveMessage, status: Status) {
         if let Some(offer) = message.offer {
             observed!(self, Call::Other, |worker| worker.protocols.decline_message(
-                &mut worker.ports,
+                &mut worker.ifaces,
                 offer,
                 status
             ));
@@ -188,14 +188,14 @@ impl Worker {
     #[inline(always)]
     pub fn try_stream_send(&mut self, endpoint: EndpointId, data: &[u8]) -> bool {
         observed!(self, Call::Send("stream_send", endpoint, data.len()), |worker| {
-            worker.protocols.try_stream_send(&mut worker.ports, endpoint, data)
+            worker.protocols.try_stream_send(&mut worker.ifaces, endpoint, data)
         })
     }
 
     pub fn stream_send(&mut self, endpoint: EndpointId, buffer: Buffer, completion: Completion) {
         observed!(self, Call::Send("stream_send", endpoint, buffer.len()), |worker| {
-            worker.start(endpoint, completion, |protocols, ports, completion| {
-                protocols.stream_send(ports, endpoint, buffer, completion)
+            worker.start(endpoint, completion, |protocols, ifaces, completion| {
+                protocols.stream_send(ifaces, endpoint, buffer, completion)
             });
         })
     }
@@ -237,7 +237,7 @@ impl Worker {
         local: Span,
     ) -> Option<Status> {
         observed!(self, Call::Access(access, endpoint, local.len()), |worker| {
-            worker.protocols.try_access(&mut worker.ports, endpoint, access, key, address, local)
+            worker.protocols.try_access(&mut worker.ifaces, endpoint, access, key, address, local)
         })
     }
 
@@ -252,8 +252,8 @@ impl Worker {
         completion: Completion,
     ) {
         observed!(self, Call::Access(access, endpoint, buffer.len()), |worker| {
-            worker.start(endpoint, completion, |protocols, ports, completion| {
-                protocols.access(ports, endpoint, access, (key, address), buffer, completion);
+            worker.start(endpoint, completion, |protocols, ifaces, completion| {
+                protocols.access(ifaces, endpoint, access, (key, address), buffer, completion);
             });
         })
     }
@@ -266,13 +266,13 @@ impl Worker {
     /// On an endpoint that has failed, this fails only if the failure cost an operation.
     pub fn flush_endpoint(&mut self, endpoint: EndpointId, completion: Completion) {
         observed!(self, Call::Flush, |worker| {
-            worker.protocols.flush(&mut worker.ports, &[endpoint], completion);
+            worker.protocols.flush(&mut worker.ifaces, &[endpoint], completion);
         })
     }
 
     pub fn flush(&mut self, completion: Completion) {
         observed!(self, Call::Flush, |worker| {
-            worker.protocols.flush_worker(&mut worker.ports, completion);
+            worker.protocols.flush_worker(&mut worker.ifaces, completion);
         })
     }
 }

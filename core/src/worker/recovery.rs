@@ -16,7 +16,7 @@ impl Drop for Unwinding<'_> {
     fn drop(&mut self) {
         let worker = &mut *self.0;
         log!(Error, "an internal error has ended a worker; its requests and endpoints fail");
-        let transports = (mem::take(&mut *worker.ports), mem::take(&mut *worker.connections));
+        let transports = (mem::take(&mut *worker.ifaces), mem::take(&mut *worker.connections));
         let _ = catch_unwind(AssertUnwindSafe(|| drop(transports)));
         worker.protocols.collapse(Status::IO_ERROR);
         (worker.fatal, worker.carefree) = (Some(Status::IO_ERROR), Generation::NONE);
@@ -28,7 +28,7 @@ impl Worker {
     /// In a forked child, lets go of the parent's sockets and rings without touching them.
     pub(super) fn notice_fork(&mut self) {
         if !self.generation.is_current() {
-            let inherited = (mem::take(&mut *self.ports), mem::take(&mut *self.connections));
+            let inherited = (mem::take(&mut *self.ifaces), mem::take(&mut *self.connections));
             mem::forget((inherited, self.wakeup.take(), self.observer.take()));
             self.protocols.disown(Status::NOT_CONNECTED);
             (self.fatal, self.is_armed, self.generation) =

@@ -11,7 +11,7 @@ use ucx_plugin_api::{Error, Generation, Result};
 
 use super::Worker;
 use super::observer::{Call, observed};
-use crate::transport::poller::{EventFlags, Poller};
+use crate::iface::poller::{EventFlags, Poller};
 
 /// About what falling asleep and being woken costs.
 const LINGER: Duration = Duration::from_micros(20);
@@ -120,9 +120,9 @@ impl Worker {
         }
         let was_signalled = self.wakeup.as_ref().is_some_and(|wakeup| wakeup.take_signal());
         let events =
-            self.tick() + self.protocols.poll(&mut self.ports) + self.protocols.pump(&mut self.ports);
-        self.ports.push();
-        self.ports.has_new_lane = false;
+            self.tick() + self.protocols.poll(&mut self.ifaces) + self.protocols.pump(&mut self.ifaces);
+        self.ifaces.push();
+        self.ifaces.has_new_lane = false;
         if events > 0 {
             self.pace.note_work();
         }
@@ -131,14 +131,14 @@ impl Worker {
             && events == 0
             && !self.protocols.has_news()
             && self.protocols.may_sleep()
-            && self.ports.ids().all(|port| self.ports.transport(port).arm())
+            && self.ifaces.ids().all(|iface| self.ifaces.transport(iface).arm())
     }
 
     /// An answer often comes sooner than the thread could fall asleep and be woken. Returns whether one did.
     fn linger(&mut self) -> bool {
         let start = Instant::now();
         while start.elapsed() < LINGER {
-            if self.protocols.poll(&mut self.ports) + self.protocols.pump(&mut self.ports) > 0 {
+            if self.protocols.poll(&mut self.ifaces) + self.protocols.pump(&mut self.ifaces) > 0 {
                 self.pace.note_work();
                 return true;
             }
@@ -157,12 +157,12 @@ impl Worker {
     #[cold]
     fn signal_if_needed(&mut self) {
         let has_closed_own_lane = self
-            .ports
+            .ifaces
             .ids()
-            .any(|port| self.ports.resource(port).is_loopback() && !self.ports.transport(port).arm());
+            .any(|iface| self.ifaces.resource(iface).is_loopback() && !self.ifaces.transport(iface).arm());
         let protocols = &self.protocols;
         if has_closed_own_lane
-            || self.ports.has_new_lane
+            || self.ifaces.has_new_lane
             || protocols.has_work()
             || protocols.has_news()
             || protocols.has_unreported_events

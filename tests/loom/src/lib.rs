@@ -1,30 +1,20 @@
 //! The core's own ring, lane and attention code, on stand-ins that tell loom of every access to shared memory.
 
-#[path = "../../../core/src/transport/shm/attention.rs"]
+#[path = "../../../core/src/iface/shm/attention.rs"]
 pub mod attention;
 #[path = "../../../core/src/contest.rs"]
 mod contest;
-#[path = "../../../core/src/transport/shm/lane.rs"]
+#[path = "../../../core/src/iface/shm/lane.rs"]
 pub mod lane;
 #[path = "../../../core/src/prefetch.rs"]
 mod prefetch;
-#[path = "../../../core/src/transport/shm/rhythm.rs"]
+#[path = "../../../core/src/iface/shm/rhythm.rs"]
 mod rhythm;
-#[path = "../../../core/src/transport/shm/ring/mod.rs"]
+#[path = "../../../core/src/iface/shm/ring/mod.rs"]
 pub mod ring;
 
 mod atomic;
 pub mod memory;
-
-mod buffer {
-    /// # Safety
-    /// As for [`std::ptr::copy_nonoverlapping`].
-    pub unsafe fn copy(from: *const u8, to: *mut u8, length: usize) {
-        crate::memory::note_write(to, length);
-        // SAFETY: the caller's contract.
-        unsafe { to.copy_from_nonoverlapping(from, length) }
-    }
-}
 
 mod mapping {
     use std::os::fd::{AsFd, OwnedFd};
@@ -56,21 +46,21 @@ mod mapping {
     }
 }
 
-pub mod neighbour {
+pub mod peer_memory {
     use std::os::fd::AsFd;
 
-    pub struct Neighbour {
+    pub struct PeerMemory {
         pub end: crate::ring::End,
     }
 
-    impl Neighbour {
+    impl PeerMemory {
         pub fn new(end: crate::ring::End, _socket: impl AsFd) -> ucx_plugin_api::Result<Self> {
             Ok(Self { end })
         }
     }
 }
 
-mod transport {
+mod iface {
     pub mod socket {
         use std::io::IoSlice;
         use std::os::fd::{AsFd, BorrowedFd, OwnedFd};

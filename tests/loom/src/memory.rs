@@ -115,3 +115,14 @@ pub(crate) fn send_note() {
 pub fn take_notes() -> bool {
     notes().swap(0, Ordering::AcqRel) > 0
 }
+
+/// Stands in for the core's.
+pub mod buffer {
+    /// # Safety
+    /// As for [`std::ptr::copy_nonoverlapping`].
+    pub unsafe fn copy(from: *const u8, to: *mut u8, length: usize) {
+        super::note_write(to, length);
+        // SAFETY: the caller's contract.
+        unsafe { to.copy_from_nonoverlapping(from, length) }
+    }
+}

@@ -164,7 +164,7 @@ fn take_over(weakness: Option<Weakness>) {
     model(weakness, 20, || {
         let [mut near, mut far] = lane_pair(false);
         assert!(near.outlet.write(Frame { kind: TAKEABLE, head: &[], body: &[] }, &[], &mut Allowance(0)));
-        let unread = Unread(near.neighbour.end.clone());
+        let unread = Unread(near.peer_memory.end.clone());
         let sender = thread::spawn(move || {
             let mut count = 0;
             unread.take_over(

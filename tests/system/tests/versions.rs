@@ -10,7 +10,7 @@ use std::{env, fs};
 use testkit::{Process, Run, TempDir, Tree, cache, workspace};
 use ucx_system_tests::{conformance, rebuilt, two_sides};
 
-const VERSION_FILE: &str = "core/src/envelope.rs";
+const VERSION_FILE: &str = "core/src/wire/envelope.rs";
 const DECLARATION: &str = "pub const WIRE_VERSION: u8 = ";
 
 fn wire_version(sources: &Path) -> u8 {

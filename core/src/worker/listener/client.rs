@@ -9,10 +9,10 @@ use foldhash::HashMap;
 use ucx_plugin_api::{Error, Introduction, Result, Status, log};
 
 use super::{Contact, Ends, MAGIC, Stage};
-use crate::address::Address;
 use crate::host;
+use crate::iface::poller::Poller;
 use crate::proto::EndpointId;
-use crate::transport::poller::Poller;
+use crate::wire::address::Address;
 use crate::worker::Worker;
 
 /// The start that a manager has on the next. To a host without RDMA, rdmacm would go on trying for a minute.
@@ -69,7 +69,7 @@ impl Worker {
         self.connections.questions.open.insert(endpoint, question);
         if let Err(error) = self.ask_next(endpoint, Status::UNREACHABLE.into()) {
             if !is_no_listener(error.status) {
-                self.protocols.close_by_force(&mut self.ports, endpoint);
+                self.protocols.close_by_force(&mut self.ifaces, endpoint);
                 return Err(error);
             }
             self.protocols.start_failing(endpoint, error.status);
@@ -155,9 +155,9 @@ impl Worker {
         if self.is_tcp(contact) {
             self.context().tcp.add_connection(&mut address, Some(contact.1), ends);
         }
-        self.protocols.introduce(&mut self.ports, endpoint, address)?;
+        self.protocols.introduce(&mut self.ifaces, endpoint, address)?;
         if let Some(device) = self.only_device(contact) {
-            self.protocols.confine(&mut self.ports, endpoint, &device);
+            self.protocols.confine(&mut self.ifaces, endpoint, &device);
         }
         Ok(())
     }

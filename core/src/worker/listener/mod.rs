@@ -14,9 +14,9 @@ use self::client::Questions;
 pub use self::server::ConnectionRequest;
 use self::server::RecentClients;
 use super::Worker;
-use crate::envelope::WIRE_VERSION;
+use crate::iface::tcp::TcpManager;
 use crate::proto::EndpointId;
-use crate::transport::tcp::TcpManager;
+use crate::wire::envelope::WIRE_VERSION;
 
 const MAGIC: u64 = u64::from_le_bytes([0xff, b'R', b'i', WIRE_VERSION, 0, 0, 0, 0]);
 

@@ -7,8 +7,8 @@ use foldhash::HashMap;
 use ucx_plugin_api::{ConnectionManager, Error, Handle, Introduction, Result, Status, log};
 
 use super::{Contact, Ends, ListenerId, MAGIC, Stage};
-use crate::address::Address;
 use crate::proto::{EndpointId, Event};
+use crate::wire::address::Address;
 use crate::worker::Worker;
 
 /// Longer than any manager takes to bring a request.
@@ -115,7 +115,7 @@ impl Worker {
     /// The connection of a client that has been accepted has ended.
     pub(super) fn stop_awaiting(&mut self, endpoint: EndpointId, status: Status) {
         // The client's lane may have come since the last tick, or be this very connection.
-        self.ports.ids().for_each(|port| _ = self.ports.tick(port, &mut *self.protocols));
+        self.ifaces.ids().for_each(|iface| _ = self.ifaces.tick(iface, &mut *self.protocols));
         if !self.protocols.is_linked(endpoint) {
             self.protocols.start_failing(endpoint, status);
         }
@@ -185,9 +185,9 @@ impl Worker {
 
     /// Leaves the other devices out of this worker's address, if it has that one.
     fn keep_entries_of(&mut self, device: &str, address: &mut Address) {
-        let ports = &mut *self.ports;
-        let kept: Vec<_> = ports.ids().filter(|&port| ports.resource(port).info.name == device).collect();
-        let mut is_kept = |entry: &[u8]| kept.iter().any(|&port| ports.transport(port).address() == entry);
+        let ifaces = &mut *self.ifaces;
+        let kept: Vec<_> = ifaces.ids().filter(|&iface| ifaces.resource(iface).info.name == device).collect();
+        let mut is_kept = |entry: &[u8]| kept.iter().any(|&iface| ifaces.transport(iface).address() == entry);
         address.entries.retain(|entry| kept.is_empty() || is_kept(&entry.address));
     }
 

@@ -1,0 +1,318 @@
+//! The shared-memory transport, `posix`. A lane is a pair of rings that the dialling side makes and passes
+//! to the other over a Unix socket; it can write to them before the other side has looked. The socket's
+//! name leaves no doubt about who listens, so a lane counts as established as soon as it is dialled.
+
+mod address;
+mod attention;
+mod lane;
+mod peer_memory;
+mod rhythm;
+mod ring;
+
+use std::io::IoSlice;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+// The submodules take their atomics from here, so that `tests/loom` can give them others.
+use std::sync::atomic;
+use std::time::{Duration, Instant};
+
+use rustix::io::Errno;
+use slab::Slab;
+use ucx_plugin_api::{
+    Credentials, DeviceInfo, Dial, Error, Frame, Head, Hello, Lane, Reach, Result, Scope, Sent, Sink, Status,
+    Token, Traits, Transport, WorkerInfo, fail, log,
+};
+
+use self::address::ShmAddress;
+use self::attention::Attention;
+use self::lane::ShmLane;
+pub use self::lane::{Outlet, Taken};
+pub use self::peer_memory::{PROOF_LIFETIME, PeerMemory};
+use self::ring::{Allowance, End};
+pub use self::ring::{Claim, FRAGMENT, Unread};
+use super::door::{Door, Magic, Visitor};
+use super::poller::{ALARM, EventFlags, Poller};
+use super::{descriptors, socket};
+use crate::host::Place;
+
+const MAGIC: Magic = *b"\xffRs1";
+/// The magic, whether the dialler may sleep, and the core's hello.
+const GREETING: usize = MAGIC.len() + 1 + size_of::<Hello>();
+const DOOR: u64 = u64::MAX;
+
+/// What all of a worker's lanes together may add to their windows.
+const WINDOW_ALLOWANCE: usize = 4 << 20;
+
+const SHORTEST_NAP: Duration = Duration::from_millis(1);
+const LONGEST_NAP: Duration = Duration::from_millis(100);
+
+pub fn device_info() -> DeviceInfo {
+    let traits = Traits::messages(Scope::Host, 150, 25_000_000_000);
+    DeviceInfo { transport: "posix".into(), name: "memory".into(), traits }
+}
+
+pub struct Shm {
+    lanes: Slab<ShmLane>,
+    attention: Attention,
+    allowance: Allowance,
+    /// Lanes whose senders sleep until there is room.
+    wanting_room: Vec<usize>,
+    /// Whether a lane has been out of room since the last `arm`.
+    blocked: bool,
+    /// Since when every `arm` has found a lane out of room.
+    blocked_since: Option<Instant>,
+    poller: Poller,
+    door: Door<GREETING>,
+    own: ShmAddress,
+    packed: Vec<u8>,
+    _handle: Option<OwnedFd>,
+}
+
+impl Shm {
+    pub fn open(place: Place, worker: WorkerInfo) -> Result<Self> {
+        let poller = Poller::new()?;
+        let (own, (listeners, handle)) = ShmAddress::listen(place, worker.id, worker.may_sleep)
+            .map_err(|error| Error::os("listen for shared-memory peers", error))?;
+        Ok(Self {
+            lanes: Slab::new(),
+            attention: Attention::new(worker.may_sleep),
+            allowance: Allowance(WINDOW_ALLOWANCE),
+            wanting_room: Vec::new(),
+            blocked: false,
+            blocked_since: None,
+            door: Door::new(MAGIC, listeners, &poller, DOOR)?,
+            poller,
+            packed: own.pack(),
+            own,
+            _handle: handle,
+        })
+    }
+
+    /// Sends a whole frame, whose body is `prefix` and then `frame.body`, or nothing.
+    #[inline(always)]
+    pub fn send_whole(&mut self, lane: Lane, frame: Frame<'_>, prefix: &[u8]) -> bool {
+        let Some(lane) = self.lanes.get_mut(lane.0 as usize) else { return false };
+        prefix.len() + frame.body.len() <= FRAGMENT && lane.outlet.write(frame, prefix, &mut self.allowance)
+    }
+
+    /// See [`ring::Producer::write_in_place`].
+    pub fn send_in_place(
+        &mut self,
+        lane: Lane,
+        room: usize,
+        fill: impl FnOnce(&mut [u8]) -> Option<(Head, usize)>,
+    ) {
+        let outlet = &mut self.lanes[lane.0 as usize].outlet;
+        outlet.producer.write_in_place(room, &mut self.allowance, fill).inspect(|()| outlet.announce());
+    }
+
+    /// [`Transport::progress`] without dynamic dispatch, and with a way to answer at once.
+    #[inline(always)]
+    pub fn poll(
+        &mut self,
+        unanswered: u8,
+        mut take: impl FnMut(Token, Frame<'_>, &mut Outlet) -> Taken,
+    ) -> usize {
+        let mut count = 0;
+        for &index in self.attention.awake(&mut self.lanes) {
+            if let Some(lane) = self.lanes.get_mut(index) {
+                count += lane.deliver(
+                    unanswered,
+                    #[inline(always)]
+                    |token, frame, back| take(token, frame, back),
+                );
+            }
+        }
+        count
+    }
+
+    /// Sends the start of `body` as one frame, with the heading for its length. Returns that length.
+    pub fn send_part(
+        &mut self,
+        lane: Lane,
+        body: &[u8],
+        heading: impl FnOnce(usize) -> Head,
+    ) -> Option<usize> {
+        let lane = &mut self.lanes[lane.0 as usize];
+        let part = &body[..lane.fragment(body.len()).min(body.len())];
+        lane.outlet.write(heading(part.len()).frame(part), &[], &mut self.allowance).then_some(part.len())
+    }
+
+    /// Has a sleeping worker woken, now and then, while it waits for the peer to read.
+    pub fn await_reader(&mut self, lane: Lane) {
+        (self.blocked, self.lanes[lane.0 as usize].is_blocked) = (true, true);
+    }
+
+    /// How much of a body of this length the lane takes at once, if any is worth sending now.
+    pub fn portion(&mut self, lane: Lane, length: usize) -> Option<usize> {
+        let lane = &mut self.lanes[lane.0 as usize];
+        let portion = lane.outlet.producer.portion(length, &mut self.allowance);
+        if portion.is_none() {
+            (self.blocked, lane.is_blocked) = (true, true);
+        }
+        portion
+    }
+
+    /// Whether the peer has read every frame.
+    pub fn is_caught_up(&mut self, lane: Lane) -> bool {
+        self.lanes[lane.0 as usize].outlet.producer.is_empty()
+    }
+
+    pub fn peer_memory(&mut self, lane: Lane) -> &mut PeerMemory {
+        &mut self.lanes[lane.0 as usize].peer_memory
+    }
+
+    fn insert(&mut self, lane: ShmLane) -> Result<usize> {
+        self.poller.add(&lane.outlet.socket, self.lanes.vacant_key() as u64, EventFlags::IN)?;
+        let index = self.lanes.insert(lane);
+        self.attention.add(index);
+        Ok(index)
+    }
+
+    fn admit(&mut self, visitor: Visitor<GREETING>, sink: &mut dyn Sink) -> Result<()> {
+        let Visitor { socket, greeting, attachment, .. } = visitor;
+        let ([_, _, _, _, may_sleep, hello @ ..], Some(file)) = (greeting, attachment) else { return Ok(()) };
+        let end = End::attach(file).map_err(|error| Error::os("map a peer's rings", error))?;
+        let index = self.insert(ShmLane::new(socket, end, Token(0), may_sleep != 0)?)?;
+        match sink.accept(Lane(index as u32), &hello) {
+            Ok(token) => self.lanes[index].token = token,
+            Err(status) => {
+                let _ =
+                    socket::send(&self.lanes[index].outlet.socket, &[IoSlice::new(&[status.0 as u8])], None);
+                self.close(Lane(index as u32));
+            }
+        }
+        Ok(())
+    }
+
+    /// Asks the receivers of full rings for a wake-up. They answer in their next tick, which keeps this off
+    /// their short path. One may read its ring and leave before that, so the worker also looks by itself.
+    fn await_room(&mut self) -> bool {
+        if !std::mem::take(&mut self.blocked) {
+            self.blocked_since = None;
+            return true;
+        }
+        for (_, lane) in &mut self.lanes {
+            if std::mem::take(&mut lane.is_blocked) {
+                lane.ask_for_room();
+            }
+        }
+        let waited = self.blocked_since.get_or_insert_with(Instant::now).elapsed();
+        self.poller.wake_within(waited.clamp(SHORTEST_NAP, LONGEST_NAP))
+    }
+
+    fn end(&mut self, index: usize, status: Status, sink: &mut dyn Sink) {
+        let lane = &mut self.lanes[index];
+        if !std::mem::replace(&mut lane.ended, true) {
+            lane.drain(sink);
+            self.poller.remove(&lane.outlet.socket);
+            self.attention.remove(index);
+            sink.ended(lane.token, status);
+        }
+    }
+}
+
+impl Transport for Shm {
+    fn address(&self) -> &[u8] {
+        &self.packed
+    }
+
+    fn reach(&self, address: &[u8]) -> Reach {
+        match ShmAddress::unpack(address).and_then(|peer| peer.socket_from(self.own.place)) {
+            Some(_) => Reach::Direct,
+            None => Reach::No,
+        }
+    }
+
+    fn connect(&mut self, address: &[u8], dial: &Dial) -> Result<Lane> {
+        let refusal = |error| match error {
+            // The peer's backlog is full.
+            Errno::AGAIN => Status::NO_RESOURCE.into(),
+            // The descriptors that all of this user's ranks have on their way to peers count against our limit.
+            Errno::TOOMANYREFS => {
+                descriptors::raise_limit();
+                Status::NO_RESOURCE.into()
+            }
+            error => Error::os("connect through shared memory", error),
+        };
+        let peer = ShmAddress::unpack(address).ok_or(Status::INVALID_ADDR)?;
+        let socket = peer.connect_from(self.own.place).map_err(refusal)?;
+        if !Credentials::of_peer(&socket)?.is_same_user {
+            fail!(UNREACHABLE, "shared memory is closed to other users");
+        }
+        let (end, file) = End::create().map_err(refusal)?;
+        let lane = ShmLane::new(socket, end, dial.token, peer.may_sleep)?;
+        let greeting = [&MAGIC[..], &[self.own.may_sleep.into()], &dial.hello].concat();
+        socket::send(&lane.outlet.socket, &[IoSlice::new(&greeting)], Some(file.as_fd())).map_err(refusal)?;
+        Ok(Lane(self.insert(lane)? as u32))
+    }
+
+    fn send(&mut self, lane: Lane, mut frame: Frame<'_>) -> Sent {
+        let (lane, body) = (&mut self.lanes[lane.0 as usize], frame.body);
+        let (fragment, mut taken) = (lane.fragment(body.len()), None);
+        loop {
+            let start = taken.unwrap_or(0);
+            frame.body = &body[start..body.len().min(start + fragment)];
+            if !lane.outlet.write(frame, &[], &mut self.allowance) {
+                (self.blocked, lane.is_blocked) = (true, true);
+                return taken.map_or(Sent::Busy, Sent::Taken);
+            }
+            taken = Some(start + frame.body.len());
+            if taken == Some(body.len()) {
+                return Sent::Taken(body.len());
+            }
+            frame = Frame::continuation(&[]);
+        }
+    }
+
+    fn progress(&mut self, sink: &mut dyn Sink) -> usize {
+        self.attention.awake(&mut self.lanes).iter().map(|&index| self.lanes[index].deliver_to(sink)).sum()
+    }
+
+    fn tick(&mut self, sink: &mut dyn Sink) -> usize {
+        let ready = self.poller.ready();
+        let noted = ready.iter().filter(|&&key| key != DOOR && key != ALARM);
+        for &key in noted.clone() {
+            match self.lanes[key as usize].read_notes() {
+                Ok(()) => {
+                    self.attention.rouse(&mut self.lanes, key as usize);
+                    self.wanting_room.push(key as usize);
+                }
+                Err(status) => self.end(key as usize, status, sink),
+            }
+        }
+        self.wanting_room.retain(|&index| self.lanes.get_mut(index).is_some_and(ShmLane::grant_room));
+        let visitors = if ready.iter().any(|&key| self.door.is_called_by(key)) {
+            self.door.admit(&mut self.poller)
+        } else {
+            Vec::new()
+        };
+        let count = visitors.len() + noted.count();
+        for visitor in visitors {
+            if let Err(error) = self.admit(visitor, sink) {
+                log!(Error, "{error}");
+            }
+        }
+        while let Some(index) = self.attention.find(&self.lanes, |lane| lane.consumer.is_damaged()) {
+            self.end(index, Status::IO_ERROR, sink);
+        }
+        self.attention.review(&mut self.lanes);
+        count
+    }
+
+    fn event_fd(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.poller.as_fd())
+    }
+
+    fn arm(&mut self) -> bool {
+        self.poller.reserve_alarm();
+        self.await_room() && self.attention.sleep(&mut self.lanes)
+    }
+
+    fn close(&mut self, lane: Lane) {
+        let index = lane.0 as usize;
+        let lane = self.lanes.remove(index);
+        self.poller.remove(&lane.outlet.socket);
+        self.attention.remove(index);
+        self.allowance.0 += lane.outlet.producer.borrowed();
+    }
+}

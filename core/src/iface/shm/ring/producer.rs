@@ -1,0 +1,383 @@
+//! The writing end of a ring.
+
+use std::{ptr, slice};
+
+use ucx_plugin_api::{Frame, Head, MAX_HEAD};
+
+use super::super::atomic::Ordering::{Acquire, Release};
+use super::clearing::Clearing;
+use super::{Control, DATA, End, FRAGMENT, IN_SLOT, LINE, LONG_FRAGMENT, SLOTS, Slot, WORD, prefetch};
+use crate::memory::buffer::copy;
+
+/// From this length on, copying a body takes longer than a cache line takes to cross.
+const LONG_BODY: usize = 768;
+/// Up to this length, lines that have been cleared ahead are quickest to fill with plain stores.
+const LONGEST_WARM: usize = 2 << 10;
+/// In a flood, longer bodies are written by string moves, and with gaps between them.
+const SHORT_BODY: usize = 256;
+/// Claiming more of the next body than this gets in the way of the present one.
+const LONGEST_CLAIMED: usize = 1536;
+/// Only so many frames of a flood leave gaps, which are room lost to a sender whose peer is away.
+const SPACED_FRAMES: u32 = 64;
+/// How far a processor that reads a body runs on beyond it.
+const READ_AHEAD: usize = 2 << 10;
+/// A turn in a conversation may have this many frames. More without an answer are a flood.
+pub const FLOOD: u32 = 2;
+/// How much of the data area a lane uses until its traffic shows that it needs more.
+const FIRST_WINDOW: usize = 32 << 10;
+
+/// A string move takes whole lines from the reader's cache without fetching them, which pays from a shorter
+/// length on than the C library, which expects private memory, assumes. `is_cold` says that the lines are still there.
+///
+/// # Safety
+/// As for [`std::ptr::copy_nonoverlapping`].
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+unsafe fn copy_to_peer(from: *const u8, to: *mut u8, length: usize, is_cold: bool) {
+    // Some processors crawl when the target is just ahead of the source within a page.
+    #[cfg(target_arch = "x86_64")]
+    if length > SHORT_BODY
+        && (is_cold || length > LONGEST_WARM)
+        && !(1..32).contains(&(to.addr().wrapping_sub(from.addr()) % 4096))
+    {
+        // SAFETY: the caller's contract. Later stores are ordered after those of a string instruction.
+        return unsafe {
+            std::arch::asm!("rep movsb", inout("rsi") from => _, inout("rdi") to => _, inout("rcx") length => _,
+                options(nostack, preserves_flags));
+        };
+    }
+    // SAFETY: the caller's contract.
+    unsafe { copy(from, to, length) }
+}
+
+/// How many bytes of data area a worker's lanes may still add to their windows.
+pub struct Allowance(pub usize);
+
+pub struct Producer {
+    end: End,
+    position: u32,
+    /// The first position whose slot is not known to be free.
+    limit: u32,
+    /// The position when the peer's last frame arrived, and how many frames had arrived before at that position.
+    heard_at: u32,
+    unanswered: u32,
+    /// Bodies in use lie from `tail` to `head`, wrapping round within `window`.
+    head: usize,
+    tail: usize,
+    window: usize,
+    /// What the last body took of the data area, until `prepare` has seen it.
+    last_body: usize,
+    /// A copy, since the slot itself is in the peer's cache by now.
+    last: Control,
+    clearing: Clearing,
+    /// For each slot, where `head` stood after it was written.
+    heads: Box<[u32; SLOTS]>,
+}
+
+impl Producer {
+    pub fn new(end: End) -> Self {
+        let heads = Box::new([0; SLOTS]);
+        Self {
+            end,
+            position: 0,
+            limit: SLOTS as u32,
+            heard_at: 0,
+            unanswered: 0,
+            head: 0,
+            tail: 0,
+            window: FIRST_WINDOW,
+            last_body: 0,
+            last: Control(0),
+            clearing: Clearing::default(),
+            heads,
+        }
+    }
+
+    /// Writes a whole frame, whose body is `prefix` and then `frame.body`, or nothing.
+    #[inline(always)]
+    pub fn write(&mut self, frame: Frame<'_>, prefix: &[u8], allowance: &mut Allowance) -> bool {
+        let (head, body) = (frame.head.len(), prefix.len() + frame.body.len());
+        if head > MAX_HEAD || body > self.window / 4 || !self.has_slot() {
+            return false;
+        }
+        let (word, target) = if head + body <= IN_SLOT {
+            (Control::INLINE, self.slot().bytes.get().cast::<u8>().wrapping_add(head))
+        } else {
+            // Long copies are quickest from the start of a line.
+            let padding =
+                if body > SHORT_BODY { prefix.len().wrapping_neg() % LINE / WORD * WORD } else { 0 };
+            let Some(offset) = self.reserve((padding + body).next_multiple_of(LINE), allowance) else {
+                return false;
+            };
+            ((offset + padding) / WORD, self.data(offset + padding))
+        };
+        // SAFETY: the lengths were checked against the slot or reserved in the data area, and the receiver
+        // is done with both.
+        unsafe {
+            copy(prefix.as_ptr(), target, prefix.len());
+            copy_to_peer(frame.body.as_ptr(), target.add(prefix.len()), frame.body.len(), self.has_written());
+            self.publish(frame, body, word);
+        }
+        // The processor's own prefetching does better for frames of two lines.
+        if head + body <= MAX_HEAD {
+            self.claim_later_slot(2);
+        }
+        true
+    }
+
+    /// Has `fill` write a body of up to `room` bytes where the receiver will read it, and give its head and its
+    /// length. Nothing is sent if there is no such room, or if `fill` gives nothing.
+    pub fn write_in_place(
+        &mut self,
+        room: usize,
+        allowance: &mut Allowance,
+        fill: impl FnOnce(&mut [u8]) -> Option<(Head, usize)>,
+    ) -> Option<()> {
+        (room <= LONG_FRAGMENT && self.has_slot()).then_some(())?;
+        if room > self.window / 4 {
+            self.make_room(allowance, |ring| (room <= ring.window / 4).then_some(()))?;
+        }
+        let (before, offset) = (self.head, self.reserve(room.next_multiple_of(LINE), allowance)?);
+        // SAFETY: the room has just been reserved, and any bytes are valid.
+        let body = unsafe { slice::from_raw_parts_mut(self.data(offset), room) };
+        let is_cold = room > FRAGMENT || self.has_written();
+        let filled = if is_cold { self.clearing.fill(body, fill) } else { fill(body) };
+        let Some((head, body)) = filled else {
+            // Only a frame ever gives room back.
+            (self.head, self.last_body) = (before, 0);
+            return None;
+        };
+        let frame = head.frame(&[]);
+        // SAFETY: the slot is free, and the head fits.
+        unsafe { self.publish(frame, body.min(room), offset / WORD) };
+        Some(())
+    }
+
+    #[inline(always)]
+    fn slot(&self) -> &Slot {
+        // SAFETY: see `End::map`.
+        &unsafe { self.end.outgoing.as_ref() }.slots[self.position as usize % SLOTS]
+    }
+
+    #[inline(always)]
+    fn data(&self, offset: usize) -> *mut u8 {
+        // SAFETY: see `End::map`.
+        unsafe { self.end.outgoing.as_ref() }.data.get().cast::<u8>().wrapping_add(offset)
+    }
+
+    /// # Safety
+    /// The slot is free, and the head fits in it.
+    #[inline(always)]
+    unsafe fn publish(&mut self, Frame { kind, head, .. }: Frame<'_>, body: usize, word: usize) {
+        let (slot, position) = (self.slot(), self.position);
+        // Word by word, as the head was just stored: a wider load would wait for every earlier store.
+        for (at, bytes) in head.as_chunks::<8>().0.iter().enumerate() {
+            // SAFETY: the caller's contract.
+            unsafe { slot.bytes.get().cast::<u64>().add(at).write_volatile(u64::from_ne_bytes(*bytes)) };
+        }
+        let control = Control::new(position, kind, head.len(), body, word);
+        slot.control.store(control.0, Release);
+        self.last = control;
+        self.heads[position as usize % SLOTS] = self.head as u32;
+        self.position = position.wrapping_add(1);
+    }
+
+    /// Whether this end has written since the peer's last frame.
+    #[inline(always)]
+    pub fn has_written(&self) -> bool {
+        self.heard_at != self.position
+    }
+
+    /// Call it once for each frame from the peer. Returns how many have come before it since this end last wrote.
+    #[inline(always)]
+    pub fn note_arrival(&mut self) -> u32 {
+        let has_written = std::mem::replace(&mut self.heard_at, self.position) != self.position;
+        self.unanswered = if has_written { 0 } else { self.unanswered.saturating_add(1) };
+        self.unanswered
+    }
+
+    /// The peer polls the next slot, and taking that from its cache is half of a short frame's latency. This has it
+    /// happen while a frame of this length is being made. If it comes too early, the peer takes the slot back.
+    #[inline(always)]
+    pub fn claim_slot(&self, length: usize) {
+        let slot = ptr::from_ref(self.slot()).cast::<u8>();
+        prefetch::to_write(slot);
+        if length > MAX_HEAD {
+            prefetch::to_write(slot.wrapping_add(LINE));
+        }
+    }
+
+    /// Takes the lines for another frame like the last, for a peer that will not look at them until it is written.
+    pub fn claim_like_last(&self) {
+        let (_, head, body, _) = self.last.fields();
+        self.claim_slot(if head + body <= IN_SLOT { head + body } else { 0 });
+        if head + body > IN_SLOT
+            && body < LONG_BODY
+            && let Some(offset) = self.place(body.next_multiple_of(LINE))
+        {
+            self.claim_body(offset, body);
+        }
+    }
+
+    #[inline(always)]
+    fn claim_body(&self, offset: usize, length: usize) {
+        (0..length).step_by(LINE).for_each(|at| prefetch::to_write(self.data(offset + at)));
+    }
+
+    /// In a flood, takes a slot from the receiver's cache that it has finished with and does not poll yet.
+    #[inline(always)]
+    pub fn claim_later_slot(&self, distance: usize) {
+        if self.position.wrapping_sub(self.heard_at) > FLOOD && self.free_slots() > distance {
+            // SAFETY: see `End::map`.
+            let slots = &unsafe { self.end.outgoing.as_ref() }.slots;
+            prefetch::to_write(ptr::from_ref(&slots[(self.position as usize + distance) % SLOTS]).cast());
+        }
+    }
+
+    /// Call it when idle. It takes the room for another body like the last from the receiver's cache.
+    #[inline(always)]
+    pub fn prepare(&mut self) {
+        if self.last_body != 0 {
+            self.clear_ahead();
+        }
+    }
+
+    #[inline(never)]
+    fn clear_ahead(&mut self) {
+        let length = std::mem::take(&mut self.last_body);
+        if length > FRAGMENT {
+            return;
+        }
+        self.leave_gap(length);
+        if let Some(offset) = self.find_room(length, &mut Allowance(0)) {
+            // SAFETY: the room is free.
+            unsafe { self.data(offset).write_bytes(0, length) };
+        }
+    }
+
+    /// The peer will be reading the last body, and would take the lines just after it from the next.
+    fn leave_gap(&mut self, next_length: usize) {
+        if self.place(READ_AHEAD + next_length) == Some(self.head) {
+            self.head += READ_AHEAD;
+        }
+    }
+
+    #[inline(always)]
+    pub fn has_slot(&mut self) -> bool {
+        self.position != self.limit || self.refresh() > 0
+    }
+
+    #[inline(always)]
+    pub fn end(&self) -> &End {
+        &self.end
+    }
+
+    /// Reads the receiver's position, and returns the number of free slots.
+    #[cold]
+    fn refresh(&mut self) -> usize {
+        let consumed = self.end.theirs().consumed.0.load(Acquire);
+        let (unread, believed) =
+            (self.position.wrapping_sub(consumed), SLOTS as u32 - self.free_slots() as u32);
+        if unread < believed {
+            self.limit = consumed.wrapping_add(SLOTS as u32);
+            self.tail = self.heads[consumed.wrapping_sub(1) as usize % SLOTS] as usize;
+        }
+        self.free_slots()
+    }
+
+    fn free_slots(&self) -> usize {
+        self.limit.wrapping_sub(self.position) as usize
+    }
+
+    #[inline]
+    fn place(&self, length: usize) -> Option<usize> {
+        if self.head < self.tail {
+            (self.head + length < self.tail).then_some(self.head)
+        } else if self.head + length <= self.window {
+            Some(self.head)
+        } else {
+            (length < self.tail).then_some(0)
+        }
+    }
+
+    #[inline(always)]
+    fn find_room(&mut self, length: usize, allowance: &mut Allowance) -> Option<usize> {
+        self.place(length).or_else(|| self.make_room(allowance, |ring| ring.place(length)))
+    }
+
+    #[inline]
+    fn reserve(&mut self, length: usize, allowance: &mut Allowance) -> Option<usize> {
+        let offset = self.find_room(length, allowance)?;
+        self.head = offset + length;
+        // The first long body since the peer wrote is likely a turn in a conversation, which `prepare` can speed up.
+        if length >= LONG_BODY && !self.has_written() {
+            self.last_body = length;
+            self.claim_slot(0);
+        } else if length <= READ_AHEAD && self.has_written() {
+            self.expect_another(length);
+        }
+        Some(offset)
+    }
+
+    /// In a flood, another body like the last comes next.
+    #[inline]
+    fn expect_another(&mut self, length: usize) {
+        if length > SHORT_BODY && self.position.wrapping_sub(self.heard_at) <= SPACED_FRAMES {
+            self.leave_gap(length);
+        }
+        // A string move of a few lines takes them sooner than hints do.
+        let is_claimed = length <= SHORT_BODY || (LONG_BODY..=LONGEST_CLAIMED).contains(&length);
+        if is_claimed && self.place(length) == Some(self.head) {
+            self.claim_body(self.head, length);
+            self.claim_later_slot(1);
+        }
+    }
+
+    #[cold]
+    fn make_room<T>(&mut self, allowance: &mut Allowance, fit: impl Fn(&Self) -> Option<T>) -> Option<T> {
+        self.refresh();
+        loop {
+            match fit(self) {
+                None if self.window < DATA && self.window <= allowance.0 => {
+                    allowance.0 -= self.window;
+                    self.window *= 2;
+                }
+                fitted => return fitted,
+            }
+        }
+    }
+
+    /// Whether a body of this length, cut into fragments, can be written without waiting.
+    pub fn has_room(&mut self, length: usize, allowance: &mut Allowance) -> bool {
+        let fit = |ring: &Self| {
+            let wrapped = ring.head < ring.tail;
+            let free = if wrapped { ring.tail - ring.head } else { ring.window - ring.head + ring.tail };
+            // Wrapping round may waste a fragment.
+            (free > length + ring.longest_fragment().min(length) + LINE).then_some(())
+        };
+        let slots = length / FRAGMENT + 1;
+        (self.free_slots() >= slots || self.refresh() >= slots)
+            && fit(self).or_else(|| self.make_room(allowance, fit)).is_some()
+    }
+
+    /// How much of a body of this length to write now: all of it, half a window that cannot grow, or nothing.
+    pub fn portion(&mut self, length: usize, allowance: &mut Allowance) -> Option<usize> {
+        if self.has_room(length, allowance) {
+            return Some(length);
+        }
+        Some(self.window / 2).filter(|&half| half < length && self.has_room(half, allowance))
+    }
+
+    pub fn longest_fragment(&self) -> usize {
+        LONG_FRAGMENT.min(self.window / 4)
+    }
+
+    pub fn is_empty(&mut self) -> bool {
+        self.refresh() == SLOTS
+    }
+
+    /// What this lane has taken from the allowance.
+    pub fn borrowed(&self) -> usize {
+        self.window - FIRST_WINDOW
+    }
+}

@@ -1,0 +1,193 @@
+//! The two sides of an introduction over TCP. The client sends the magic and its request. The server answers with
+//! its own magic at once. When the application has decided, a status follows, and the reply after its 16-bit length.
+
+use std::io::IoSlice;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Instant;
+
+use rustix::io::Errno;
+use ucx_plugin_api::{ConnectionEvent, Error, Handle, Introduction, PrivateFd, Result, Status, log};
+
+use super::acceptor::{self, Incoming};
+use super::options::{self, SocketOptions};
+use super::reactor::{Mailbox, Owner, Reactor, Step, Task, TaskId};
+use super::{LIVENESS_INTERVAL, status_of, warn_if_overdue};
+use crate::iface::door::{Door, Magic};
+use crate::iface::poller::{EventFlags, Poller};
+use crate::iface::socket;
+
+const REQUEST: Magic = *b"\xffRc1";
+const ANSWER: Magic = *b"\xffRC1";
+/// Fits in an empty socket buffer, so an answer is written in one go.
+pub const MAX_REPLY: usize = 4000;
+
+pub type Events = Arc<Mailbox<ConnectionEvent>>;
+
+pub struct Listener {
+    door: Door<{ REQUEST.len() + size_of::<Introduction>() }>,
+    options: SocketOptions,
+    events: Events,
+}
+
+impl Listener {
+    pub fn spawn(
+        reactor: &mut Reactor,
+        owner: Owner,
+        socket: PrivateFd,
+        options: SocketOptions,
+        events: &Events,
+    ) -> Result<TaskId> {
+        let id = reactor.new_id();
+        let door = Door::new(REQUEST, vec![socket], &reactor.poller, id)?;
+        reactor.spawn(id, owner, Self { door, options, events: events.clone() });
+        Ok(id)
+    }
+}
+
+impl Task for Listener {
+    fn advance(&mut self, id: TaskId, owner: Owner, reactor: &mut Reactor) -> Step {
+        for visitor in self.door.admit(&mut reactor.poller) {
+            let ([_, _, _, _, request @ ..], socket) = (visitor.greeting, visitor.socket);
+            if let (Ok(local), Ok(client)) = (options::local_address(&socket), options::peer_address(&socket))
+                && self.options.apply(&socket, client).and_then(|()| socket::write(&socket, &ANSWER)).is_ok()
+            {
+                let manager = Some(self.events.clone());
+                let incoming = Incoming { socket: Some(socket), hello: Vec::new(), lanes: None, manager };
+                let _ = incoming.spawn_announced(reactor, owner, |connection| {
+                    let (listener, connection) = (Handle(id), Handle(connection));
+                    self.events.post(ConnectionEvent::Request {
+                        listener,
+                        connection,
+                        local,
+                        client,
+                        request,
+                    });
+                });
+            }
+        }
+        acceptor::next_step(&self.door)
+    }
+
+    fn unwatch(&self, poller: &Poller) {
+        self.door.unwatch(poller);
+    }
+}
+
+/// Sends the application's decision.
+pub fn answer(socket: &PrivateFd, status: Status, reply: &[u8]) -> Result<()> {
+    let [low, high] = (reply.len() as u16).to_le_bytes();
+    let sent = socket::send(socket, &[IoSlice::new(&[status.0 as u8, low, high]), IoSlice::new(reply)], None);
+    sent.and_then(|length| if length == 3 + reply.len() { Ok(()) } else { Err(Errno::NOBUFS) })
+        .map_err(|error| Error::os("answer a client", error))
+}
+
+enum Stage {
+    Connecting(Introduction),
+    Asking {
+        answer: Vec<u8>,
+        asked_at: Instant,
+    },
+    /// Nothing more is due. The connection may become a lane; else only its end matters.
+    Introduced,
+}
+
+/// A client's connection.
+pub struct Request {
+    socket: PrivateFd,
+    server: SocketAddr,
+    stage: Stage,
+    began: Instant,
+    options: SocketOptions,
+    events: Events,
+}
+
+impl Request {
+    pub fn new(
+        socket: PrivateFd,
+        server: SocketAddr,
+        request: Introduction,
+        options: SocketOptions,
+        events: &Events,
+    ) -> Self {
+        Self {
+            socket,
+            server,
+            stage: Stage::Connecting(request),
+            began: Instant::now(),
+            options,
+            events: events.clone(),
+        }
+    }
+
+    /// Takes over the connection of a client that the server has accepted. To its manager, it has ended.
+    pub fn take_connection(reactor: &mut Reactor, id: TaskId) -> Option<PrivateFd> {
+        reactor.get::<Self>(id).filter(|request| matches!(request.stage, Stage::Introduced))?;
+        let Self { socket, events, .. } = *reactor.take(id)?;
+        events.post(ConnectionEvent::Ended { connection: Handle(id), status: Status::CONNECTION_RESET });
+        Some(socket)
+    }
+
+    fn step(&mut self, id: TaskId, poller: &Poller) -> Result<Step, Status> {
+        let mut bytes = [0; 1024];
+        match &mut self.stage {
+            Stage::Connecting(request) => {
+                match socket::send(&self.socket, &[IoSlice::new(&REQUEST), IoSlice::new(request)], None) {
+                    Ok(_) => {
+                        self.stage = Stage::Asking { answer: Vec::new(), asked_at: Instant::now() };
+                        poller.change(&self.socket, id, EventFlags::IN);
+                    }
+                    Err(Errno::AGAIN) if self.began.elapsed() < self.options.patience => {
+                        return Ok(Step::WaitUntil(self.began + self.options.patience));
+                    }
+                    Err(Errno::AGAIN | Errno::TIMEDOUT) => return Err(Status::UNREACHABLE),
+                    Err(error) => return Err(status_of(error)),
+                }
+            }
+            Stage::Asking { answer, asked_at } => {
+                let length = socket::read(&self.socket, &mut bytes).map_err(status_of)?;
+                answer.extend(&bytes[..length]);
+                if !answer.starts_with(&ANSWER) && !ANSWER.starts_with(answer) {
+                    log!(
+                        Error,
+                        "the server is not this library: the C implementation of UCX cannot talk to it"
+                    );
+                    return Err(Status::UNSUPPORTED);
+                }
+                if let [_, _, _, _, status, low, high, ref reply @ ..] = answer[..]
+                    && reply.len() >= u16::from_le_bytes([low, high]).into()
+                {
+                    Status(status as i8).check()?;
+                    let (local, reply) =
+                        (options::local_address(&self.socket).map_err(status_of)?, reply.to_vec());
+                    self.stage = Stage::Introduced;
+                    self.events.post(ConnectionEvent::Accepted { connection: Handle(id), local, reply });
+                    return Ok(Step::Wait);
+                } else if !answer.is_empty() {
+                    // The request has arrived, so the kernel's keepalive watches over the rest.
+                    return Ok(Step::Wait);
+                } else if options::is_silent(&self.socket, self.options.silence) {
+                    return Err(Status::UNREACHABLE);
+                }
+                warn_if_overdue(self.server, *asked_at, &self.options);
+            }
+            Stage::Introduced => {
+                return socket::read(&self.socket, &mut bytes).map(|_| Step::Wait).map_err(status_of);
+            }
+        }
+        Ok(Step::WaitUntil(Instant::now() + LIVENESS_INTERVAL))
+    }
+}
+
+impl Task for Request {
+    fn advance(&mut self, id: TaskId, _: Owner, reactor: &mut Reactor) -> Step {
+        self.step(id, &reactor.poller).unwrap_or_else(|status| {
+            self.events.post(ConnectionEvent::Ended { connection: Handle(id), status });
+            Step::Done
+        })
+    }
+
+    fn unwatch(&self, poller: &Poller) {
+        poller.remove(&self.socket);
+    }
+}

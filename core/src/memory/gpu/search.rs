@@ -1,0 +1,94 @@
+//! Finds out what a buffer is. In a process that has loaded no GPU runtime, it is host memory.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use ucx_plugin_api::{Allocation, Direction, Error, Export, Location, MemoryKind, Result, Status};
+
+use super::{Gpu, GpuBuffer, Permit, Way};
+use crate::context::Context;
+use crate::memory::buffer::{Buffer, Span};
+
+/// Past this length, a device copies memory that the processor could touch faster than the processor does.
+const LONGEST_COHERENT: usize = 64 << 10;
+
+impl Context {
+    /// An error says why this kind of memory cannot be used.
+    pub fn check_kind(&self, kind: MemoryKind) -> Result<()> {
+        if kind == MemoryKind::Host { Ok(()) } else { self.plugins().gpu_for(kind).map(drop) }
+    }
+
+    /// `None` for memory that the processor may touch.
+    pub(crate) fn locate(&self, span: Span) -> Result<Option<(&Arc<Gpu>, Location)>> {
+        let address = span.address();
+        let mut gpus = self.plugins().gpus_in_use().filter(|_| !span.is_empty());
+        let Some((gpu, allocation)) = gpus.find_map(|gpu| Some((gpu, gpu.accelerator.identify(address)?)))
+        else {
+            return Ok(None);
+        };
+        match gpu.permit {
+            Permit::Nothing if allocation.kind == gpu.accelerator.info().kinds[1] => Ok(None),
+            Permit::Nothing => self.check_kind(allocation.kind).map(|()| None),
+            _ => Ok(Some((gpu, Location { address, allocation }))),
+        }
+    }
+
+    /// Has a GPU start to copy a range of any buffer to or from a peer's exported memory, if one can. A host
+    /// buffer becomes one that waits for the GPU.
+    pub(crate) fn copy_with_peer(
+        &self,
+        buffer: &mut Buffer,
+        direction: Direction,
+        peer: (&Export, u64),
+        range: Range<usize>,
+        way: Way,
+    ) -> bool {
+        let start =
+            |buffer: &mut GpuBuffer| buffer.copy_with_peer(direction, peer, range.clone(), way).is_ok();
+        let Some(span) = buffer.contiguous() else { return buffer.gpu_mut().is_some_and(start) };
+        // SAFETY: it takes the span's place.
+        let wrap = |gpu: &Arc<Gpu>| unsafe {
+            GpuBuffer::new(gpu.clone(), [(Location::host(span.start()), span.len())])
+        };
+        let mut wrapped = self.plugins().gpus_in_use().map(wrap);
+        let Some(started) = wrapped.find_map(|mut buffer| start(&mut buffer).then_some(buffer)) else {
+            return false;
+        };
+        self.regions.pin_for_gpu(span, &started.gpu);
+        *buffer = started.into();
+        true
+    }
+
+    /// The spans as one buffer, if any of them is on a GPU. Otherwise the processor may touch them.
+    pub fn gpu_buffer(&self, spans: impl Iterator<Item = Span> + Clone) -> Result<Option<Buffer>> {
+        let needs_copies = |span: Span| {
+            let is_host_like = |at: &Allocation| at.is_coherent && span.len() <= LONGEST_COHERENT;
+            self.locate(span).map(|found| found.filter(|(_, at)| !is_host_like(&at.allocation))).transpose()
+        };
+        let first = spans.clone().enumerate().find_map(|(index, span)| Some((index, needs_copies(span)?)));
+        let Some((first, found)) = first else { return Ok(None) };
+        let ((gpu, at), mut outcome) = (found?, Ok(()));
+        let range = |(index, span): (usize, Span)| {
+            let found = if index == first {
+                Some(Ok((gpu, at)))
+            } else {
+                (index > first).then(|| needs_copies(span)).flatten()
+            };
+            match found {
+                Some(Ok((same, at))) if Arc::ptr_eq(gpu, same) => return (at, span.len()),
+                Some(Ok(_)) => {
+                    outcome = Err(Error::new(
+                        Status::UNSUPPORTED,
+                        "one buffer has parts on the GPUs of two vendors",
+                    ))
+                }
+                Some(Err(error)) => outcome = Err(error),
+                None => {}
+            }
+            (Location::host(span.start()), span.len())
+        };
+        // SAFETY: the ranges are those of the spans.
+        let buffer = unsafe { GpuBuffer::new(gpu.clone(), spans.enumerate().map(range)) };
+        outcome.map(|()| Some(buffer.into()))
+    }
+}

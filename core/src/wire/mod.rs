@@ -1,0 +1,6 @@
+//! What workers say to each other: frames, greetings and addresses. It encodes and decodes, and nothing else.
+
+pub mod address;
+pub mod envelope;
+pub mod header;
+pub mod hello;
