@@ -2,7 +2,6 @@
 
 mod api;
 pub mod config;
-mod contest;
 mod context;
 mod headroom;
 mod host;
@@ -16,6 +15,7 @@ pub mod profile;
 mod proto;
 pub mod raw;
 mod request;
+mod tuner;
 mod vfs;
 mod wire;
 mod worker;

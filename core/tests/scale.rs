@@ -79,7 +79,7 @@ impl Star {
         data
     }
 
-    /// Lets enough reviews pass for quiet lanes to doze, and for senders to get the bell.
+    /// Lets enough reviews pass for idle lanes to leave the poll set, and for senders to get the doorbell.
     fn idle(&mut self) {
         for _ in 0..5 {
             std::thread::sleep(Duration::from_micros(1100));
@@ -92,7 +92,7 @@ impl Star {
 }
 
 #[test]
-fn a_dozing_lane_is_heard_in_the_very_next_progress() {
+fn an_idle_lane_is_heard_in_the_very_next_progress() {
     let mut star = Star::new(80, false);
     (0..80).for_each(|from| assert_eq!(star.receive(0, 0, |star| star.send(from, from as u64)), from as u64));
     for from in [3, 67, 3, 79, 0] {

@@ -5,7 +5,7 @@
 
 use std::time::Instant;
 
-use crate::contest::{Attempt, Contest};
+use crate::tuner::{Attempt, Tuner as Contest};
 
 /// Below this the system call alone takes longer than the ring.
 const SHORTEST_DIRECT: usize = 16 << 10;

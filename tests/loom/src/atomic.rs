@@ -54,7 +54,7 @@ macro_rules! atomic {
             }
 
             pub fn fetch_or(&self, value: $word, order: Ordering) -> $word {
-                memory::word(self).fetch_or(value.into(), unless(Weakness::RelaxedBell, order)) as $word
+                memory::word(self).fetch_or(value.into(), unless(Weakness::RelaxedDoorbell, order)) as $word
             }
         }
     };

@@ -1,17 +1,15 @@
-//! The core's own ring, lane and attention code, on stand-ins that tell loom of every access to shared memory.
+//! The core's own ring, lane and doorbell code, on stand-ins that tell loom of every access to shared memory.
 
-#[path = "../../../core/src/iface/shm/attention.rs"]
-pub mod attention;
-#[path = "../../../core/src/contest.rs"]
-mod contest;
+#[path = "../../../core/src/iface/shm/doorbell.rs"]
+pub mod doorbell;
 #[path = "../../../core/src/iface/shm/lane.rs"]
 pub mod lane;
 #[path = "../../../core/src/prefetch.rs"]
 mod prefetch;
-#[path = "../../../core/src/iface/shm/rhythm.rs"]
-mod rhythm;
 #[path = "../../../core/src/iface/shm/ring/mod.rs"]
 pub mod ring;
+#[path = "../../../core/src/tuner.rs"]
+mod tuner;
 
 mod atomic;
 pub mod memory;
@@ -73,11 +71,11 @@ mod iface {
         }
 
         pub fn send(_: impl AsFd, _: &[IoSlice<'_>], _: Option<BorrowedFd<'_>>) -> Result<usize> {
-            crate::memory::send_note();
+            crate::memory::send_signal();
             Ok(1)
         }
 
-        /// It is always the note that brings the first lane its bell.
+        /// It is always the signal that brings the first lane its doorbell.
         pub fn receive(socket: impl AsFd, into: &mut [u8], _: rustix::net::RecvFlags) -> Result<Received> {
             into[0] = 0;
             Ok(Received {

@@ -15,7 +15,7 @@ const LINE: usize = 64;
 pub enum Weakness {
     RelaxedSlots,
     RelaxedPosition,
-    RelaxedBell,
+    RelaxedDoorbell,
     NoFences,
     /// A read-modify-write is a load and then a store.
     SplitUpdates,
@@ -102,18 +102,18 @@ pub fn note_read(bytes: &[u8]) {
     lines(bytes.as_ptr().addr(), bytes.len()).iter().for_each(|line| line.with(drop));
 }
 
-/// The number of notes in the lane's socket, which is ordered as if by a lock.
-fn notes() -> Rc<AtomicU64> {
+/// The number of signals in the lane's socket, which is ordered as if by a lock.
+fn signals() -> Rc<AtomicU64> {
     WORDS.with_borrow_mut(|words| words.at(0))
 }
 
-pub(crate) fn send_note() {
-    notes().fetch_add(1, Ordering::AcqRel);
+pub(crate) fn send_signal() {
+    signals().fetch_add(1, Ordering::AcqRel);
 }
 
 /// Empties the socket, and returns whether a sleeper would have been woken.
-pub fn take_notes() -> bool {
-    notes().swap(0, Ordering::AcqRel) > 0
+pub fn take_signals() -> bool {
+    signals().swap(0, Ordering::AcqRel) > 0
 }
 
 /// Stands in for the core's.

@@ -8,10 +8,10 @@ use loom::sync::atomic::{AtomicU8, Ordering};
 use loom::thread;
 use rustix::event::{EventfdFlags, eventfd};
 use slab::Slab;
-use ucx_loom::attention::Attention;
+use ucx_loom::doorbell::PollSet;
 use ucx_loom::lane::{ShmLane, Taken};
-use ucx_loom::memory::{Weakness, model, note_read, take_notes};
-use ucx_loom::ring::{Allowance, Claim, Consumer, End, Producer, TAKEABLE, Unread};
+use ucx_loom::memory::{Weakness, model, note_read, take_signals};
+use ucx_loom::ring::{Budget, Claim, Consumer, End, Producer, TAKEABLE, Unread};
 use ucx_plugin_api::{Frame, PrivateFd, Token};
 
 fn ends() -> [End; 2] {
@@ -30,7 +30,7 @@ fn lane_pair(may_sleep: bool) -> [ManuallyDrop<Box<ShmLane>>; 2] {
 /// The body goes as a prefix, which is never copied by a string instruction that loom would not see.
 fn write(producer: &mut Producer, number: &mut u8, length: usize) -> bool {
     let frame = Frame { kind: 1, head: &[], body: &[] };
-    let is_written = producer.write(frame, &vec![*number; length], &mut Allowance(0));
+    let is_written = producer.write(frame, &vec![*number; length], &mut Budget(0));
     *number = number.wrapping_add(is_written.into());
     is_written
 }
@@ -66,48 +66,48 @@ fn race(weakness: Option<Weakness>, length: usize, starts_full: bool) {
 fn sleep(weakness: Option<Weakness>) {
     model(weakness, 20, || {
         let [mut near, far] = lane_pair(true);
-        let (mut lanes, mut attention) = (ManuallyDrop::new(Slab::new()), Attention::new(true));
-        attention.add(lanes.insert(*ManuallyDrop::into_inner(far)));
+        let (mut lanes, mut polled) = (ManuallyDrop::new(Slab::new()), PollSet::new(true));
+        polled.add(lanes.insert(*ManuallyDrop::into_inner(far)));
         let sender = thread::spawn(move || {
             let frame = Frame { kind: 1, head: &[], body: &[] };
-            (0..2).for_each(|_| assert!(near.outlet.write(frame, &[], &mut Allowance(0))));
+            (0..2).for_each(|_| assert!(near.tx.write(frame, &[], &mut Budget(0))));
             near
         });
         let (mut taken, mut is_asleep) = (0, false);
         for _ in 0..2 {
-            if !is_asleep || take_notes() {
+            if !is_asleep || take_signals() {
                 taken += lanes[0].deliver(0, |_, _, _| Taken::Wholly);
-                is_asleep = attention.sleep(&mut lanes);
+                is_asleep = polled.sleep(&mut lanes);
             }
         }
         let near = sender.join().unwrap();
-        assert!(!is_asleep || taken == 2 || take_notes(), "a wake-up was lost");
+        assert!(!is_asleep || taken == 2 || take_signals(), "a wake-up was lost");
         drop((ManuallyDrop::into_inner(near), ManuallyDrop::into_inner(lanes)));
     });
 }
 
-/// A frame is sent on a lane that dozes, while its worker polls. The bell must lead the worker to it.
+/// A frame is sent on an idle lane, while its worker polls. The doorbell must lead the worker to it.
 fn ring(weakness: Option<Weakness>) {
     model(weakness, 60, || {
-        let (mut lanes, mut attention) = (ManuallyDrop::new(Slab::new()), Attention::new(false));
+        let (mut lanes, mut polled) = (ManuallyDrop::new(Slab::new()), PollSet::new(false));
         let [mut near, others @ ..] = [(); 5].map(|()| {
             let [near, far] = lane_pair(false);
-            attention.add(lanes.insert(*ManuallyDrop::into_inner(far)));
+            polled.add(lanes.insert(*ManuallyDrop::into_inner(far)));
             near
         });
         for _ in 0..2 {
             std::thread::sleep(Duration::from_millis(1));
-            attention.review(&mut lanes);
+            polled.review(&mut lanes);
         }
-        assert!(attention.awake(&mut lanes).is_empty());
-        near.read_notes().unwrap();
+        assert!(polled.active(&mut lanes).is_empty());
+        near.read_signals().unwrap();
         let sender = thread::spawn(move || {
-            assert!(near.outlet.write(Frame { kind: 1, head: &[], body: &[] }, &[], &mut Allowance(0)));
+            assert!(near.tx.write(Frame { kind: 1, head: &[], body: &[] }, &[], &mut Budget(0)));
             near
         });
-        attention.awake(&mut lanes);
+        polled.active(&mut lanes);
         let near = sender.join().unwrap();
-        assert!(attention.awake(&mut lanes) == [0], "the bell was not heard");
+        assert!(polled.active(&mut lanes) == [0], "the doorbell was not heard");
         drop((
             others.map(ManuallyDrop::into_inner),
             ManuallyDrop::into_inner(near),
@@ -163,7 +163,7 @@ fn close(weakness: Option<Weakness>, is_write: bool) {
 fn take_over(weakness: Option<Weakness>) {
     model(weakness, 20, || {
         let [mut near, mut far] = lane_pair(false);
-        assert!(near.outlet.write(Frame { kind: TAKEABLE, head: &[], body: &[] }, &[], &mut Allowance(0)));
+        assert!(near.tx.write(Frame { kind: TAKEABLE, head: &[], body: &[] }, &[], &mut Budget(0)));
         let unread = Unread(near.peer_memory.end.clone());
         let sender = thread::spawn(move || {
             let mut count = 0;
@@ -216,7 +216,7 @@ models! {
     a_slot_is_reused_only_when_read: |weakness| race(weakness, 8, true), RelaxedPosition => "Causality violation";
     data_is_reused_only_when_read: |weakness| race(weakness, 4000, true), RelaxedPosition => "Causality violation";
     no_wake_up_is_lost: sleep, NoFences => "a wake-up was lost";
-    the_bell_wakes_a_dozing_lane: ring, RelaxedBell => "the bell was not heard";
+    the_doorbell_activates_an_idle_lane: ring, RelaxedDoorbell => "the doorbell was not heard";
     each_piece_is_claimed_once: share, SplitUpdates => "the pieces do not tile";
     no_write_comes_after_a_close: |weakness| close(weakness, true), NoFences => "a reused buffer was copied";
     a_read_across_a_close_is_noticed: |weakness| close(weakness, false), NoFences => "a reused buffer was copied";

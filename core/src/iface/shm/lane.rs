@@ -1,7 +1,7 @@
 //! One shared-memory lane: its rings, and the socket over which it was made.
 //!
 //! The socket stays open. Its end tells that the peer is dead, which a stopped peer is not, and it carries
-//! the rare notes that a ring cannot: a wake-up, a request for room, and the peer's bell.
+//! the rare signals that a ring cannot: a wake-up, a request for room, and the peer's doorbell.
 
 use std::io::IoSlice;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -14,20 +14,19 @@ use ucx_plugin_api::{Frame, PrivateFd, Result, Sink, Status, Token};
 use super::atomic::Ordering::{Relaxed, Release, SeqCst};
 use super::atomic::{compiler_fence, fence};
 use super::peer_memory::PeerMemory;
-use super::rhythm::Rhythm;
-use super::ring::{Allowance, Consumer, End, FLOOD, FRAGMENT, IN_SLOT, Producer, TAKEABLE, TAKEN};
+use super::ring::{Budget, Consumer, End, FRAGMENT, IN_SLOT, PollDelay, Producer, TAKEABLE, TAKEN, TURN};
 use crate::iface::socket;
 use crate::mapping::Mapping;
 
-/// Values of a lane's `attention` flag.
+/// Values of a lane's `notify` flag.
 pub const POLLING: u32 = 0;
-pub const DOZING: u32 = 1;
+pub const ARMED: u32 = 1;
 pub const SLEEPING: u32 = 2;
 
-/// A bell is one word, and each bit stands for the lanes whose numbers leave that remainder.
-pub const BELL_BITS: usize = 64;
+/// A doorbell is one word, and each bit stands for the lanes whose numbers leave that remainder.
+pub const DOORBELL_BITS: usize = 64;
 
-/// Notes on the socket are single bytes. One below `BELL_BITS` comes with the bell, and is our bit in it.
+/// Signals on the socket are single bytes. One below `DOORBELL_BITS` comes with the doorbell, and is our bit in it.
 const WAKE_UP: u8 = 0x7f;
 /// From a sender that sleeps on a full ring, and the answer once the ring has been read.
 const ROOM_WANTED: u8 = 0x7e;
@@ -51,25 +50,25 @@ pub struct Outlet {
     pub producer: Producer,
     pub socket: PrivateFd,
     peer_may_sleep: bool,
-    peer_bell: Option<(Mapping, u8)>,
+    peer_doorbell: Option<(Mapping, u8)>,
 }
 
 pub struct ShmLane {
-    pub outlet: Outlet,
+    pub tx: Outlet,
     pub consumer: Consumer,
     pub peer_memory: PeerMemory,
     pub token: Token,
     /// Whether the lane is among those polled on every progress.
-    pub awake: bool,
+    pub is_active: bool,
     pub ended: bool,
     /// Whether the last poll found anything.
     is_flowing: bool,
-    rhythm: Rhythm,
-    /// The consumer's position when the lane was last considered for dozing.
+    poll_delay: PollDelay,
+    /// The consumer's position when the lane was last considered for the doorbell.
     pub seen: u32,
     /// Whether the peer's last long body was written while this end's was still unread.
     is_exchange: bool,
-    pub has_our_bell: bool,
+    pub has_our_doorbell: bool,
     /// Whether the ring has been out of room since the worker last slept.
     pub is_blocked: bool,
     has_asked_for_room: bool,
@@ -80,8 +79,8 @@ pub struct ShmLane {
 impl Outlet {
     /// Sends a whole frame or nothing.
     #[inline(always)]
-    pub fn write(&mut self, frame: Frame<'_>, prefix: &[u8], allowance: &mut Allowance) -> bool {
-        let is_written = self.producer.write(frame, prefix, allowance);
+    pub fn write(&mut self, frame: Frame<'_>, prefix: &[u8], budget: &mut Budget) -> bool {
+        let is_written = self.producer.write(frame, prefix, budget);
         if is_written {
             self.announce();
         }
@@ -90,34 +89,34 @@ impl Outlet {
 
     #[inline(always)]
     pub fn announce(&self) {
-        // A peer that only dozes keeps looking for a while after it sets the flag, and sweeps afterwards,
+        // A peer that has armed its doorbell keeps polling for a while after it sets the flag, and sweeps afterwards,
         // so the short path needs no fence. One that sleeps looks only once more.
         if self.peer_may_sleep {
-            // The fence waits for the slot, so later ones are fetched meanwhile.
-            self.producer.claim_later_slot(4);
+            // The fence delays_polls for the slot, so later ones are fetched meanwhile.
+            self.producer.prefetch_later_slot(4);
             fence(SeqCst);
         } else {
             compiler_fence(SeqCst);
         }
-        if self.producer.end().theirs().attention.0.load(Relaxed) != POLLING {
-            self.call_peer();
+        if self.producer.end().theirs().notify.0.load(Relaxed) != POLLING {
+            self.notify_peer();
         }
     }
 
     #[cold]
-    fn call_peer(&self) {
-        let attention = self.producer.end().theirs().attention.0.swap(POLLING, SeqCst);
-        if let Some((bell, bit)) = &self.peer_bell {
-            bell.first_word().fetch_or(1u64 << bit, Release);
+    fn notify_peer(&self) {
+        let notify = self.producer.end().theirs().notify.0.swap(POLLING, SeqCst);
+        if let Some((doorbell, bit)) = &self.peer_doorbell {
+            doorbell.first_word().fetch_or(1u64 << bit, Release);
         }
-        if attention == SLEEPING || self.peer_bell.is_none() {
+        if notify == SLEEPING || self.peer_doorbell.is_none() {
             // If the socket is full, it is readable already.
-            self.note(WAKE_UP, None);
+            self.signal(WAKE_UP, None);
         }
     }
 
-    fn note(&self, note: u8, attachment: Option<BorrowedFd<'_>>) -> bool {
-        socket::send(&self.socket, &[IoSlice::new(&[note])], attachment).is_ok()
+    fn signal(&self, signal: u8, attachment: Option<BorrowedFd<'_>>) -> bool {
+        socket::send(&self.socket, &[IoSlice::new(&[signal])], attachment).is_ok()
     }
 
     /// Whether a frame that fits in a slot can be sent.
@@ -134,24 +133,24 @@ impl Outlet {
     /// Sends a whole frame if the window has room as it is.
     #[inline(always)]
     pub fn answer(&mut self, frame: Frame<'_>) -> Option<()> {
-        self.write(frame, &[], &mut Allowance(0)).then_some(())
+        self.write(frame, &[], &mut Budget(0)).then_some(())
     }
 }
 
 impl ShmLane {
     pub fn new(socket: PrivateFd, end: End, token: Token, peer_may_sleep: bool) -> Result<Self> {
         Ok(Self {
-            rhythm: Rhythm::new(end.is_maker()),
+            poll_delay: PollDelay::new(end.is_creator()),
             consumer: Consumer::new(end.clone()),
             peer_memory: PeerMemory::new(end.clone(), &socket)?,
-            outlet: Outlet { producer: Producer::new(end), socket, peer_may_sleep, peer_bell: None },
+            tx: Outlet { producer: Producer::new(end), socket, peer_may_sleep, peer_doorbell: None },
             token,
-            awake: true,
+            is_active: true,
             ended: false,
             is_flowing: false,
             seen: 0,
             is_exchange: false,
-            has_our_bell: false,
+            has_our_doorbell: false,
             is_blocked: false,
             has_asked_for_room: false,
             room_wanted_at: None,
@@ -159,15 +158,15 @@ impl ShmLane {
     }
 
     /// How long the frames of a body are. The receiver starts after the first, so there are several; but each
-    /// costs about a round trip between the cores. In a flood or an exchange it has work meanwhile.
+    /// costs about a round trip between the cores. In a burst or an exchange it has work meanwhile.
     pub fn fragment(&self, length: usize) -> usize {
-        let is_peer_busy = self.is_exchange || self.outlet.producer.has_written();
+        let is_peer_busy = self.is_exchange || self.tx.producer.has_written();
         let wanted = if is_peer_busy { length } else { length / 8 + 1 };
-        wanted.next_power_of_two().clamp(FRAGMENT, self.outlet.producer.longest_fragment())
+        wanted.next_power_of_two().clamp(FRAGMENT, self.tx.producer.longest_fragment())
     }
 
     pub fn ask_for_room(&mut self) {
-        self.has_asked_for_room = self.has_asked_for_room || self.outlet.note(ROOM_WANTED, None);
+        self.has_asked_for_room = self.has_asked_for_room || self.tx.signal(ROOM_WANTED, None);
     }
 
     /// Answers a request for room once there is some. Returns whether one is still waiting.
@@ -175,13 +174,13 @@ impl ShmLane {
         let has_read =
             |asked_at: &mut u32| *asked_at != self.consumer.position() || self.consumer.peek().is_none();
         if self.room_wanted_at.take_if(has_read).is_some() {
-            self.outlet.note(ROOM_MADE, None);
+            self.tx.signal(ROOM_MADE, None);
         }
         self.room_wanted_at.is_some()
     }
 
-    pub fn share_bell(&mut self, bell: impl AsFd, bit: usize) {
-        self.has_our_bell = self.has_our_bell || self.outlet.note(bit as u8, Some(bell.as_fd()));
+    pub fn share_doorbell(&mut self, doorbell: impl AsFd, bit: usize) {
+        self.has_our_doorbell = self.has_our_doorbell || self.tx.signal(bit as u8, Some(doorbell.as_fd()));
     }
 
     /// No answer is expected to frames of the kind `unanswered`.
@@ -191,7 +190,7 @@ impl ShmLane {
         unanswered: u8,
         mut take: impl FnMut(Token, Frame<'_>, &mut Outlet) -> Taken,
     ) -> usize {
-        if self.rhythm.is_due() && self.outlet.producer.has_written() {
+        if self.poll_delay.is_due() && self.tx.producer.has_written() {
             self.await_answer();
         }
         // After a pause, a look at the next slot would most likely wait for the sender's core in vain.
@@ -200,30 +199,29 @@ impl ShmLane {
             && let Some(frame) = self.consumer.peek()
         {
             count += 1;
-            let (earlier, length) =
-                (self.outlet.producer.note_arrival(), frame.head.len() + frame.body.len());
+            let (earlier, length) = (self.tx.producer.note_arrival(), frame.head.len() + frame.body.len());
             if earlier == 0 {
                 if length <= IN_SLOT && frame.kind != unanswered {
-                    self.outlet.producer.claim_slot(length);
+                    self.tx.producer.prefetch_slot(length);
                 } else if length >= FRAGMENT {
-                    self.is_exchange = !self.outlet.producer.is_empty();
+                    self.is_exchange = !self.tx.producer.is_empty();
                 }
-                self.rhythm.note_turn(self.outlet.producer.end());
+                self.poll_delay.note_turn(self.tx.producer.end());
             }
-            self.consumer.expect_another(frame, earlier >= FLOOD);
+            self.consumer.expect_another(frame, earlier >= TURN);
             // The peer of a lane that has ended may have died with the flag.
-            let (flags, is_contested) = (self.peer_memory.end.mine(), frame.kind >= TAKEABLE);
-            let has_flag = is_contested && !self.ended;
-            if has_flag && !flags.start_carrying() {
+            let (flags, is_takeable) = (self.peer_memory.end.mine(), frame.kind >= TAKEABLE);
+            let locks = is_takeable && !self.ended;
+            if locks && !flags.try_lock_takeover() {
                 break;
             }
-            let is_gone = is_contested && self.consumer.kind() == TAKEN;
-            let taken = if is_gone { Taken::Wholly } else { take(self.token, frame, &mut self.outlet) };
+            let is_gone = is_takeable && self.consumer.kind() == TAKEN;
+            let taken = if is_gone { Taken::Wholly } else { take(self.token, frame, &mut self.tx) };
             if taken != Taken::NotYet {
                 self.consumer.advance();
             }
-            if has_flag {
-                flags.stop_carrying();
+            if locks {
+                flags.unlock_takeover();
             }
             if taken != Taken::Wholly {
                 break;
@@ -231,7 +229,7 @@ impl ShmLane {
         }
         self.is_flowing = count > 0;
         if count == 0 {
-            self.outlet.producer.prepare();
+            self.tx.producer.prepare();
         }
         count
     }
@@ -239,9 +237,9 @@ impl ShmLane {
     #[inline(never)]
     fn await_answer(&mut self) {
         self.is_flowing = false;
-        self.outlet.producer.prepare();
-        self.rhythm.wait(|| {
-            self.outlet.producer.claim_like_last();
+        self.tx.producer.prepare();
+        self.poll_delay.wait(|| {
+            self.tx.producer.prefetch_like_last();
             self.consumer.peek().is_some()
         });
     }
@@ -259,24 +257,25 @@ impl ShmLane {
     }
 
     /// Reads the socket. An error is the reason why the lane is over.
-    pub fn read_notes(&mut self) -> Result<(), Status> {
-        let mut notes = [0; 64];
-        let received = match socket::receive(&self.outlet.socket, &mut notes, RecvFlags::empty()) {
+    pub fn read_signals(&mut self) -> Result<(), Status> {
+        let mut signals = [0; 64];
+        let received = match socket::receive(&self.tx.socket, &mut signals, RecvFlags::empty()) {
             Ok(received) => received,
             Err(Errno::AGAIN | Errno::INTR) => return Ok(()),
             Err(_) => return Err(Status::CONNECTION_RESET),
         };
-        for &note in &notes[..received.length] {
-            if Status(note as i8).is_error() {
-                return Err(Status(note as i8));
-            } else if note == ROOM_WANTED {
+        for &signal in &signals[..received.length] {
+            if Status(signal as i8).is_error() {
+                return Err(Status(signal as i8));
+            } else if signal == ROOM_WANTED {
                 self.room_wanted_at = Some(self.consumer.position());
-            } else if note == ROOM_MADE {
+            } else if signal == ROOM_MADE {
                 self.has_asked_for_room = false;
-            } else if let Some(bell) = received.attachment.as_ref().filter(|_| usize::from(note) < BELL_BITS)
+            } else if let Some(doorbell) =
+                received.attachment.as_ref().filter(|_| usize::from(signal) < DOORBELL_BITS)
             {
-                self.outlet.peer_bell =
-                    Mapping::shared(bell, 0, size_of::<u64>()).ok().map(|bell| (bell, note));
+                self.tx.peer_doorbell =
+                    Mapping::shared(doorbell, 0, size_of::<u64>()).ok().map(|doorbell| (doorbell, signal));
             }
         }
         Ok(())
@@ -289,12 +288,12 @@ impl Drop for ShmLane {
         let end = &self.peer_memory.end;
         end.close();
         while end.is_written_to() {
-            let hang_up = &mut [PollFd::new(&self.outlet.socket, PollFlags::RDHUP)];
+            let hang_up = &mut [PollFd::new(&self.tx.socket, PollFlags::RDHUP)];
             if poll(hang_up, Some(&Timespec { tv_sec: 0, tv_nsec: 100_000 })).is_ok_and(|ready| ready > 0) {
                 break;
             }
         }
         // The peer must see the end even while a child that has yet to call `exec` has the socket.
-        let _ = net::shutdown(&self.outlet.socket, Shutdown::Both);
+        let _ = net::shutdown(&self.tx.socket, Shutdown::Both);
     }
 }

@@ -3,16 +3,14 @@
 //! name leaves no doubt about who listens, so a lane counts as established as soon as it is dialled.
 
 mod address;
-mod attention;
+mod atomic;
+mod doorbell;
 mod lane;
 mod peer_memory;
-mod rhythm;
 mod ring;
 
 use std::io::IoSlice;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-// The submodules take their atomics from here, so that `tests/loom` can give them others.
-use std::sync::atomic;
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
@@ -23,11 +21,11 @@ use ucx_plugin_api::{
 };
 
 use self::address::ShmAddress;
-use self::attention::Attention;
+use self::doorbell::PollSet;
 use self::lane::ShmLane;
 pub use self::lane::{Outlet, Taken};
 pub use self::peer_memory::{PROOF_LIFETIME, PeerMemory};
-use self::ring::{Allowance, End};
+use self::ring::{Budget, End};
 pub use self::ring::{Claim, FRAGMENT, Unread};
 use super::door::{Door, Magic, Visitor};
 use super::poller::{ALARM, EventFlags, Poller};
@@ -40,7 +38,7 @@ const GREETING: usize = MAGIC.len() + 1 + size_of::<Hello>();
 const DOOR: u64 = u64::MAX;
 
 /// What all of a worker's lanes together may add to their windows.
-const WINDOW_ALLOWANCE: usize = 4 << 20;
+const WINDOW_BUDGET: usize = 4 << 20;
 
 const SHORTEST_NAP: Duration = Duration::from_millis(1);
 const LONGEST_NAP: Duration = Duration::from_millis(100);
@@ -52,8 +50,8 @@ pub fn device_info() -> DeviceInfo {
 
 pub struct Shm {
     lanes: Slab<ShmLane>,
-    attention: Attention,
-    allowance: Allowance,
+    polled: PollSet,
+    budget: Budget,
     /// Lanes whose senders sleep until there is room.
     wanting_room: Vec<usize>,
     /// Whether a lane has been out of room since the last `arm`.
@@ -74,8 +72,8 @@ impl Shm {
             .map_err(|error| Error::os("listen for shared-memory peers", error))?;
         Ok(Self {
             lanes: Slab::new(),
-            attention: Attention::new(worker.may_sleep),
-            allowance: Allowance(WINDOW_ALLOWANCE),
+            polled: PollSet::new(worker.may_sleep),
+            budget: Budget(WINDOW_BUDGET),
             wanting_room: Vec::new(),
             blocked: false,
             blocked_since: None,
@@ -91,7 +89,7 @@ impl Shm {
     #[inline(always)]
     pub fn send_whole(&mut self, lane: Lane, frame: Frame<'_>, prefix: &[u8]) -> bool {
         let Some(lane) = self.lanes.get_mut(lane.0 as usize) else { return false };
-        prefix.len() + frame.body.len() <= FRAGMENT && lane.outlet.write(frame, prefix, &mut self.allowance)
+        prefix.len() + frame.body.len() <= FRAGMENT && lane.tx.write(frame, prefix, &mut self.budget)
     }
 
     /// See [`ring::Producer::write_in_place`].
@@ -101,8 +99,8 @@ impl Shm {
         room: usize,
         fill: impl FnOnce(&mut [u8]) -> Option<(Head, usize)>,
     ) {
-        let outlet = &mut self.lanes[lane.0 as usize].outlet;
-        outlet.producer.write_in_place(room, &mut self.allowance, fill).inspect(|()| outlet.announce());
+        let tx = &mut self.lanes[lane.0 as usize].tx;
+        tx.producer.write_in_place(room, &mut self.budget, fill).inspect(|()| tx.announce());
     }
 
     /// [`Transport::progress`] without dynamic dispatch, and with a way to answer at once.
@@ -113,7 +111,7 @@ impl Shm {
         mut take: impl FnMut(Token, Frame<'_>, &mut Outlet) -> Taken,
     ) -> usize {
         let mut count = 0;
-        for &index in self.attention.awake(&mut self.lanes) {
+        for &index in self.polled.active(&mut self.lanes) {
             if let Some(lane) = self.lanes.get_mut(index) {
                 count += lane.deliver(
                     unanswered,
@@ -134,10 +132,10 @@ impl Shm {
     ) -> Option<usize> {
         let lane = &mut self.lanes[lane.0 as usize];
         let part = &body[..lane.fragment(body.len()).min(body.len())];
-        lane.outlet.write(heading(part.len()).frame(part), &[], &mut self.allowance).then_some(part.len())
+        lane.tx.write(heading(part.len()).frame(part), &[], &mut self.budget).then_some(part.len())
     }
 
-    /// Has a sleeping worker woken, now and then, while it waits for the peer to read.
+    /// Has a sleeping worker woken, now and then, while it delays_polls for the peer to read.
     pub fn await_reader(&mut self, lane: Lane) {
         (self.blocked, self.lanes[lane.0 as usize].is_blocked) = (true, true);
     }
@@ -145,7 +143,7 @@ impl Shm {
     /// How much of a body of this length the lane takes at once, if any is worth sending now.
     pub fn portion(&mut self, lane: Lane, length: usize) -> Option<usize> {
         let lane = &mut self.lanes[lane.0 as usize];
-        let portion = lane.outlet.producer.portion(length, &mut self.allowance);
+        let portion = lane.tx.producer.portion(length, &mut self.budget);
         if portion.is_none() {
             (self.blocked, lane.is_blocked) = (true, true);
         }
@@ -154,7 +152,7 @@ impl Shm {
 
     /// Whether the peer has read every frame.
     pub fn is_caught_up(&mut self, lane: Lane) -> bool {
-        self.lanes[lane.0 as usize].outlet.producer.is_empty()
+        self.lanes[lane.0 as usize].tx.producer.is_empty()
     }
 
     pub fn peer_memory(&mut self, lane: Lane) -> &mut PeerMemory {
@@ -162,9 +160,9 @@ impl Shm {
     }
 
     fn insert(&mut self, lane: ShmLane) -> Result<usize> {
-        self.poller.add(&lane.outlet.socket, self.lanes.vacant_key() as u64, EventFlags::IN)?;
+        self.poller.add(&lane.tx.socket, self.lanes.vacant_key() as u64, EventFlags::IN)?;
         let index = self.lanes.insert(lane);
-        self.attention.add(index);
+        self.polled.add(index);
         Ok(index)
     }
 
@@ -176,8 +174,7 @@ impl Shm {
         match sink.accept(Lane(index as u32), &hello) {
             Ok(token) => self.lanes[index].token = token,
             Err(status) => {
-                let _ =
-                    socket::send(&self.lanes[index].outlet.socket, &[IoSlice::new(&[status.0 as u8])], None);
+                let _ = socket::send(&self.lanes[index].tx.socket, &[IoSlice::new(&[status.0 as u8])], None);
                 self.close(Lane(index as u32));
             }
         }
@@ -204,8 +201,8 @@ impl Shm {
         let lane = &mut self.lanes[index];
         if !std::mem::replace(&mut lane.ended, true) {
             lane.drain(sink);
-            self.poller.remove(&lane.outlet.socket);
-            self.attention.remove(index);
+            self.poller.remove(&lane.tx.socket);
+            self.polled.remove(index);
             sink.ended(lane.token, status);
         }
     }
@@ -242,7 +239,7 @@ impl Transport for Shm {
         let (end, file) = End::create().map_err(refusal)?;
         let lane = ShmLane::new(socket, end, dial.token, peer.may_sleep)?;
         let greeting = [&MAGIC[..], &[self.own.may_sleep.into()], &dial.hello].concat();
-        socket::send(&lane.outlet.socket, &[IoSlice::new(&greeting)], Some(file.as_fd())).map_err(refusal)?;
+        socket::send(&lane.tx.socket, &[IoSlice::new(&greeting)], Some(file.as_fd())).map_err(refusal)?;
         Ok(Lane(self.insert(lane)? as u32))
     }
 
@@ -252,7 +249,7 @@ impl Transport for Shm {
         loop {
             let start = taken.unwrap_or(0);
             frame.body = &body[start..body.len().min(start + fragment)];
-            if !lane.outlet.write(frame, &[], &mut self.allowance) {
+            if !lane.tx.write(frame, &[], &mut self.budget) {
                 (self.blocked, lane.is_blocked) = (true, true);
                 return taken.map_or(Sent::Busy, Sent::Taken);
             }
@@ -265,16 +262,16 @@ impl Transport for Shm {
     }
 
     fn progress(&mut self, sink: &mut dyn Sink) -> usize {
-        self.attention.awake(&mut self.lanes).iter().map(|&index| self.lanes[index].deliver_to(sink)).sum()
+        self.polled.active(&mut self.lanes).iter().map(|&index| self.lanes[index].deliver_to(sink)).sum()
     }
 
     fn tick(&mut self, sink: &mut dyn Sink) -> usize {
         let ready = self.poller.ready();
-        let noted = ready.iter().filter(|&&key| key != DOOR && key != ALARM);
-        for &key in noted.clone() {
-            match self.lanes[key as usize].read_notes() {
+        let signalled = ready.iter().filter(|&&key| key != DOOR && key != ALARM);
+        for &key in signalled.clone() {
+            match self.lanes[key as usize].read_signals() {
                 Ok(()) => {
-                    self.attention.rouse(&mut self.lanes, key as usize);
+                    self.polled.activate(&mut self.lanes, key as usize);
                     self.wanting_room.push(key as usize);
                 }
                 Err(status) => self.end(key as usize, status, sink),
@@ -286,16 +283,16 @@ impl Transport for Shm {
         } else {
             Vec::new()
         };
-        let count = visitors.len() + noted.count();
+        let count = visitors.len() + signalled.count();
         for visitor in visitors {
             if let Err(error) = self.admit(visitor, sink) {
                 log!(Error, "{error}");
             }
         }
-        while let Some(index) = self.attention.find(&self.lanes, |lane| lane.consumer.is_damaged()) {
+        while let Some(index) = self.polled.find(&self.lanes, |lane| lane.consumer.is_damaged()) {
             self.end(index, Status::IO_ERROR, sink);
         }
-        self.attention.review(&mut self.lanes);
+        self.polled.review(&mut self.lanes);
         count
     }
 
@@ -305,14 +302,14 @@ impl Transport for Shm {
 
     fn arm(&mut self) -> bool {
         self.poller.reserve_alarm();
-        self.await_room() && self.attention.sleep(&mut self.lanes)
+        self.await_room() && self.polled.sleep(&mut self.lanes)
     }
 
     fn close(&mut self, lane: Lane) {
         let index = lane.0 as usize;
         let lane = self.lanes.remove(index);
-        self.poller.remove(&lane.outlet.socket);
-        self.attention.remove(index);
-        self.allowance.0 += lane.outlet.producer.borrowed();
+        self.poller.remove(&lane.tx.socket);
+        self.polled.remove(index);
+        self.budget.0 += lane.tx.producer.borrowed();
     }
 }

@@ -25,7 +25,7 @@ pub struct PeerMemory {
     proven_at: Option<Instant>,
     views: Views,
     /// What lets the peer read `proof`, where a process id does not.
-    door: Option<Arc<MemoryHandle>>,
+    proof_grant: Option<Arc<MemoryHandle>>,
     proof: Box<u64>,
 }
 
@@ -35,19 +35,27 @@ impl PeerMemory {
         end.mine().proof[1].store(*proof, Relaxed);
         end.mine().proof[0].store((&raw const *proof).expose_provenance() as u64, Release);
         let pid = Credentials::of_peer(socket)?.pid;
-        Ok(Self { end, pid, has_failed: false, proven_at: None, views: Views::default(), door: None, proof })
+        Ok(Self {
+            end,
+            pid,
+            has_failed: false,
+            proven_at: None,
+            views: Views::default(),
+            proof_grant: None,
+            proof,
+        })
     }
 
     /// Lets the peer reach this process with the plugin, and says whether that worked.
     pub fn admit(&mut self, copier: &Copier) -> bool {
         let naming = copier.naming();
-        if naming != Naming::Process && self.door.is_none() {
+        if naming != Naming::Process && self.proof_grant.is_none() {
             // SAFETY: the word outlives the grant, which is dropped first.
             let proof = unsafe { Span::new((&raw const *self.proof).cast(), size_of::<u64>()) };
-            let Some(door) = MemoryHandle::grant(copier, proof) else { return false };
-            self.end.mine().door[1].store(door.registration.remote_key, Relaxed);
-            self.end.mine().door[0].store(naming as u64, Release);
-            self.door = Some(door);
+            let Some(grant) = MemoryHandle::grant(copier, proof) else { return false };
+            self.end.mine().proof_key[1].store(grant.registration.remote_key, Relaxed);
+            self.end.mine().proof_key[0].store(naming as u64, Release);
+            self.proof_grant = Some(grant);
         }
         true
     }
@@ -65,8 +73,8 @@ impl PeerMemory {
         self.end.theirs().has_refused.0.load(Relaxed) != 0
     }
 
-    fn their_door(&self) -> u64 {
-        self.end.theirs().door[1].load(Relaxed)
+    fn their_proof_key(&self) -> u64 {
+        self.end.theirs().proof_key[1].load(Relaxed)
     }
 
     /// Whether copying is worth trying.
@@ -74,13 +82,13 @@ impl PeerMemory {
         !self.has_failed
             && match copier.naming() {
                 Naming::Process => self.pid != 0,
-                naming => self.end.theirs().door[0].load(Acquire) == naming as u64,
+                naming => self.end.theirs().proof_key[0].load(Acquire) == naming as u64,
             }
     }
 
     /// Tries the peer's memory, without holding a refusal against it: it may not have opened it yet.
     pub fn seems_open(&mut self, copier: &Copier) -> bool {
-        if copier.naming() != Naming::Process && self.end.theirs().door[0].load(Acquire) == 0 {
+        if copier.naming() != Naming::Process && self.end.theirs().proof_key[0].load(Acquire) == 0 {
             return true;
         }
         self.is_visible(copier) && (!self.has_proof() || self.prove(copier).is_ok())
@@ -142,10 +150,10 @@ impl PeerMemory {
         let mut word = !value;
         // SAFETY: the word outlives the copy.
         let into = unsafe { Span::new((&raw mut word).cast(), size_of_val(&word)) };
-        let door = Grant { cookie: self.their_door(), start: address };
+        let grant = Grant { cookie: self.their_proof_key(), start: address };
         // The word speaks for what has been read before it, and for what is read after.
         fence(Acquire);
-        let copied = self.copy(copier, Direction::FromPeer, into, address, Some(door));
+        let copied = self.copy(copier, Direction::FromPeer, into, address, Some(grant));
         fence(Acquire);
         copied.map(|()| word == value)
     }
@@ -183,8 +191,8 @@ impl PeerMemory {
             (Naming::Buffer, Some(Grant { cookie, start })) => (cookie, address.wrapping_sub(start)),
             (Naming::Buffer, None) => return Err(Status::INVALID_ADDR),
             (Naming::AddressSpace, _) => {
-                let door = self.their_door();
-                let view = self.views.covering(copier.as_ref(), door, address, span.len())?;
+                let key = self.their_proof_key();
+                let view = self.views.covering(copier.as_ref(), key, address, span.len())?;
                 return view.copy(direction, span, address);
             }
         };

@@ -6,7 +6,8 @@ use std::ptr;
 use ucx_plugin_api::{Frame, MAX_HEAD};
 
 use super::super::atomic::Ordering::{Acquire, Release};
-use super::{Control, End, IN_SLOT, LINE, Ring, SLOTS, prefetch};
+use super::segment::{Control, End, IN_SLOT, Ring, SLOTS};
+use crate::prefetch::{self, LINE};
 
 /// Polling more of a body than this gets in its writer's way.
 const LONGEST_WATCHED: usize = 512;
@@ -41,15 +42,15 @@ impl Consumer {
     }
 
     /// Call it for each frame. The lines that another like it would take are then polled along with the slot, so that
-    /// they cross together with it rather than after it. In a flood, the sender would have to fight for them.
+    /// they cross together with it rather than after it. In a burst, the sender would have to fight for them.
     #[inline(always)]
-    pub fn expect_another(&self, frame: Frame<'_>, is_flood: bool) {
+    pub fn expect_another(&self, frame: Frame<'_>, is_burst: bool) {
         let length = frame.head.len() + frame.body.len();
         let (start, length) = if length <= MAX_HEAD {
             (0, 0)
         } else if length <= IN_SLOT {
             (ptr::from_ref(&self.ring().slots[(self.position as usize + 1) % SLOTS]).addr() + LINE, LINE)
-        } else if frame.body.len() <= LONGEST_WATCHED && !is_flood {
+        } else if frame.body.len() <= LONGEST_WATCHED && !is_burst {
             (frame.body.as_ptr_range().end.addr().next_multiple_of(LINE), frame.body.len())
         } else {
             (0, 0)

@@ -5,24 +5,25 @@ use std::{ptr, slice};
 use ucx_plugin_api::{Frame, Head, MAX_HEAD};
 
 use super::super::atomic::Ordering::{Acquire, Release};
-use super::clearing::Clearing;
-use super::{Control, DATA, End, FRAGMENT, IN_SLOT, LINE, LONG_FRAGMENT, SLOTS, Slot, WORD, prefetch};
+use super::prezero::Prezero;
+use super::segment::{Control, DATA, End, FRAGMENT, IN_SLOT, LONG_FRAGMENT, SLOTS, Slot, WORD};
 use crate::memory::buffer::copy;
+use crate::prefetch::{self, LINE};
 
 /// From this length on, copying a body takes longer than a cache line takes to cross.
 const LONG_BODY: usize = 768;
 /// Up to this length, lines that have been cleared ahead are quickest to fill with plain stores.
 const LONGEST_WARM: usize = 2 << 10;
-/// In a flood, longer bodies are written by string moves, and with gaps between them.
+/// In a burst, longer bodies are written by string moves, and with gaps between them.
 const SHORT_BODY: usize = 256;
 /// Claiming more of the next body than this gets in the way of the present one.
-const LONGEST_CLAIMED: usize = 1536;
-/// Only so many frames of a flood leave gaps, which are room lost to a sender whose peer is away.
+const LONGEST_PREFETCHED: usize = 1536;
+/// Only so many frames of a burst leave gaps, which are room lost to a sender whose peer is away.
 const SPACED_FRAMES: u32 = 64;
 /// How far a processor that reads a body runs on beyond it.
 const READ_AHEAD: usize = 2 << 10;
-/// A turn in a conversation may have this many frames. More without an answer are a flood.
-pub const FLOOD: u32 = 2;
+/// A turn in a conversation may have this many frames. More without an answer are a burst.
+pub const TURN: u32 = 2;
 /// How much of the data area a lane uses until its traffic shows that it needs more.
 const FIRST_WINDOW: usize = 32 << 10;
 
@@ -51,7 +52,7 @@ unsafe fn copy_to_peer(from: *const u8, to: *mut u8, length: usize, is_cold: boo
 }
 
 /// How many bytes of data area a worker's lanes may still add to their windows.
-pub struct Allowance(pub usize);
+pub struct Budget(pub usize);
 
 pub struct Producer {
     end: End,
@@ -69,7 +70,7 @@ pub struct Producer {
     last_body: usize,
     /// A copy, since the slot itself is in the peer's cache by now.
     last: Control,
-    clearing: Clearing,
+    prezero: Prezero,
     /// For each slot, where `head` stood after it was written.
     heads: Box<[u32; SLOTS]>,
 }
@@ -88,14 +89,14 @@ impl Producer {
             window: FIRST_WINDOW,
             last_body: 0,
             last: Control(0),
-            clearing: Clearing::default(),
+            prezero: Prezero::default(),
             heads,
         }
     }
 
     /// Writes a whole frame, whose body is `prefix` and then `frame.body`, or nothing.
     #[inline(always)]
-    pub fn write(&mut self, frame: Frame<'_>, prefix: &[u8], allowance: &mut Allowance) -> bool {
+    pub fn write(&mut self, frame: Frame<'_>, prefix: &[u8], budget: &mut Budget) -> bool {
         let (head, body) = (frame.head.len(), prefix.len() + frame.body.len());
         if head > MAX_HEAD || body > self.window / 4 || !self.has_slot() {
             return false;
@@ -106,7 +107,7 @@ impl Producer {
             // Long copies are quickest from the start of a line.
             let padding =
                 if body > SHORT_BODY { prefix.len().wrapping_neg() % LINE / WORD * WORD } else { 0 };
-            let Some(offset) = self.reserve((padding + body).next_multiple_of(LINE), allowance) else {
+            let Some(offset) = self.reserve((padding + body).next_multiple_of(LINE), budget) else {
                 return false;
             };
             ((offset + padding) / WORD, self.data(offset + padding))
@@ -120,7 +121,7 @@ impl Producer {
         }
         // The processor's own prefetching does better for frames of two lines.
         if head + body <= MAX_HEAD {
-            self.claim_later_slot(2);
+            self.prefetch_later_slot(2);
         }
         true
     }
@@ -130,18 +131,18 @@ impl Producer {
     pub fn write_in_place(
         &mut self,
         room: usize,
-        allowance: &mut Allowance,
+        budget: &mut Budget,
         fill: impl FnOnce(&mut [u8]) -> Option<(Head, usize)>,
     ) -> Option<()> {
         (room <= LONG_FRAGMENT && self.has_slot()).then_some(())?;
         if room > self.window / 4 {
-            self.make_room(allowance, |ring| (room <= ring.window / 4).then_some(()))?;
+            self.make_room(budget, |ring| (room <= ring.window / 4).then_some(()))?;
         }
-        let (before, offset) = (self.head, self.reserve(room.next_multiple_of(LINE), allowance)?);
+        let (before, offset) = (self.head, self.reserve(room.next_multiple_of(LINE), budget)?);
         // SAFETY: the room has just been reserved, and any bytes are valid.
         let body = unsafe { slice::from_raw_parts_mut(self.data(offset), room) };
         let is_cold = room > FRAGMENT || self.has_written();
-        let filled = if is_cold { self.clearing.fill(body, fill) } else { fill(body) };
+        let filled = if is_cold { self.prezero.fill(body, fill) } else { fill(body) };
         let Some((head, body)) = filled else {
             // Only a frame ever gives room back.
             (self.head, self.last_body) = (before, 0);
@@ -199,7 +200,7 @@ impl Producer {
     /// The peer polls the next slot, and taking that from its cache is half of a short frame's latency. This has it
     /// happen while a frame of this length is being made. If it comes too early, the peer takes the slot back.
     #[inline(always)]
-    pub fn claim_slot(&self, length: usize) {
+    pub fn prefetch_slot(&self, length: usize) {
         let slot = ptr::from_ref(self.slot()).cast::<u8>();
         prefetch::to_write(slot);
         if length > MAX_HEAD {
@@ -208,26 +209,26 @@ impl Producer {
     }
 
     /// Takes the lines for another frame like the last, for a peer that will not look at them until it is written.
-    pub fn claim_like_last(&self) {
+    pub fn prefetch_like_last(&self) {
         let (_, head, body, _) = self.last.fields();
-        self.claim_slot(if head + body <= IN_SLOT { head + body } else { 0 });
+        self.prefetch_slot(if head + body <= IN_SLOT { head + body } else { 0 });
         if head + body > IN_SLOT
             && body < LONG_BODY
             && let Some(offset) = self.place(body.next_multiple_of(LINE))
         {
-            self.claim_body(offset, body);
+            self.prefetch_body(offset, body);
         }
     }
 
     #[inline(always)]
-    fn claim_body(&self, offset: usize, length: usize) {
+    fn prefetch_body(&self, offset: usize, length: usize) {
         (0..length).step_by(LINE).for_each(|at| prefetch::to_write(self.data(offset + at)));
     }
 
-    /// In a flood, takes a slot from the receiver's cache that it has finished with and does not poll yet.
+    /// In a burst, takes a slot from the receiver's cache that it has finished with and does not poll yet.
     #[inline(always)]
-    pub fn claim_later_slot(&self, distance: usize) {
-        if self.position.wrapping_sub(self.heard_at) > FLOOD && self.free_slots() > distance {
+    pub fn prefetch_later_slot(&self, distance: usize) {
+        if self.position.wrapping_sub(self.heard_at) > TURN && self.free_slots() > distance {
             // SAFETY: see `End::map`.
             let slots = &unsafe { self.end.outgoing.as_ref() }.slots;
             prefetch::to_write(ptr::from_ref(&slots[(self.position as usize + distance) % SLOTS]).cast());
@@ -238,18 +239,18 @@ impl Producer {
     #[inline(always)]
     pub fn prepare(&mut self) {
         if self.last_body != 0 {
-            self.clear_ahead();
+            self.prezero_next();
         }
     }
 
     #[inline(never)]
-    fn clear_ahead(&mut self) {
+    fn prezero_next(&mut self) {
         let length = std::mem::take(&mut self.last_body);
         if length > FRAGMENT {
             return;
         }
         self.leave_gap(length);
-        if let Some(offset) = self.find_room(length, &mut Allowance(0)) {
+        if let Some(offset) = self.find_room(length, &mut Budget(0)) {
             // SAFETY: the room is free.
             unsafe { self.data(offset).write_bytes(0, length) };
         }
@@ -301,45 +302,45 @@ impl Producer {
     }
 
     #[inline(always)]
-    fn find_room(&mut self, length: usize, allowance: &mut Allowance) -> Option<usize> {
-        self.place(length).or_else(|| self.make_room(allowance, |ring| ring.place(length)))
+    fn find_room(&mut self, length: usize, budget: &mut Budget) -> Option<usize> {
+        self.place(length).or_else(|| self.make_room(budget, |ring| ring.place(length)))
     }
 
     #[inline]
-    fn reserve(&mut self, length: usize, allowance: &mut Allowance) -> Option<usize> {
-        let offset = self.find_room(length, allowance)?;
+    fn reserve(&mut self, length: usize, budget: &mut Budget) -> Option<usize> {
+        let offset = self.find_room(length, budget)?;
         self.head = offset + length;
         // The first long body since the peer wrote is likely a turn in a conversation, which `prepare` can speed up.
         if length >= LONG_BODY && !self.has_written() {
             self.last_body = length;
-            self.claim_slot(0);
+            self.prefetch_slot(0);
         } else if length <= READ_AHEAD && self.has_written() {
             self.expect_another(length);
         }
         Some(offset)
     }
 
-    /// In a flood, another body like the last comes next.
+    /// In a burst, another body like the last comes next.
     #[inline]
     fn expect_another(&mut self, length: usize) {
         if length > SHORT_BODY && self.position.wrapping_sub(self.heard_at) <= SPACED_FRAMES {
             self.leave_gap(length);
         }
         // A string move of a few lines takes them sooner than hints do.
-        let is_claimed = length <= SHORT_BODY || (LONG_BODY..=LONGEST_CLAIMED).contains(&length);
-        if is_claimed && self.place(length) == Some(self.head) {
-            self.claim_body(self.head, length);
-            self.claim_later_slot(1);
+        let is_prefetched = length <= SHORT_BODY || (LONG_BODY..=LONGEST_PREFETCHED).contains(&length);
+        if is_prefetched && self.place(length) == Some(self.head) {
+            self.prefetch_body(self.head, length);
+            self.prefetch_later_slot(1);
         }
     }
 
     #[cold]
-    fn make_room<T>(&mut self, allowance: &mut Allowance, fit: impl Fn(&Self) -> Option<T>) -> Option<T> {
+    fn make_room<T>(&mut self, budget: &mut Budget, fit: impl Fn(&Self) -> Option<T>) -> Option<T> {
         self.refresh();
         loop {
             match fit(self) {
-                None if self.window < DATA && self.window <= allowance.0 => {
-                    allowance.0 -= self.window;
+                None if self.window < DATA && self.window <= budget.0 => {
+                    budget.0 -= self.window;
                     self.window *= 2;
                 }
                 fitted => return fitted,
@@ -348,7 +349,7 @@ impl Producer {
     }
 
     /// Whether a body of this length, cut into fragments, can be written without waiting.
-    pub fn has_room(&mut self, length: usize, allowance: &mut Allowance) -> bool {
+    pub fn has_room(&mut self, length: usize, budget: &mut Budget) -> bool {
         let fit = |ring: &Self| {
             let wrapped = ring.head < ring.tail;
             let free = if wrapped { ring.tail - ring.head } else { ring.window - ring.head + ring.tail };
@@ -357,15 +358,15 @@ impl Producer {
         };
         let slots = length / FRAGMENT + 1;
         (self.free_slots() >= slots || self.refresh() >= slots)
-            && fit(self).or_else(|| self.make_room(allowance, fit)).is_some()
+            && fit(self).or_else(|| self.make_room(budget, fit)).is_some()
     }
 
     /// How much of a body of this length to write now: all of it, half a window that cannot grow, or nothing.
-    pub fn portion(&mut self, length: usize, allowance: &mut Allowance) -> Option<usize> {
-        if self.has_room(length, allowance) {
+    pub fn portion(&mut self, length: usize, budget: &mut Budget) -> Option<usize> {
+        if self.has_room(length, budget) {
             return Some(length);
         }
-        Some(self.window / 2).filter(|&half| half < length && self.has_room(half, allowance))
+        Some(self.window / 2).filter(|&half| half < length && self.has_room(half, budget))
     }
 
     pub fn longest_fragment(&self) -> usize {
@@ -376,7 +377,7 @@ impl Producer {
         self.refresh() == SLOTS
     }
 
-    /// What this lane has taken from the allowance.
+    /// What this lane has taken from the budget.
     pub fn borrowed(&self) -> usize {
         self.window - FIRST_WINDOW
     }

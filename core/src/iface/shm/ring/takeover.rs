@@ -1,12 +1,12 @@
 //! Frames that their sender can carry out itself, if the receiver does not come for them.
 //!
-//! Whoever carries one out holds the ring's `carrying` flag. The receiver passes the frame before it lets go, and
+//! Whoever carries one out holds the ring's `takeover_lock` flag. The receiver passes the frame before it lets go, and
 //! the sender marks it as taken, so each is carried out once.
 
 use ucx_plugin_api::Frame;
 
 use super::super::atomic::Ordering::{Acquire, Relaxed, Release};
-use super::{Control, End, Flags, SLOTS};
+use super::segment::{Control, End, Flags, SLOTS};
 
 /// The kind of such a frame, and its kind once the sender has taken it.
 pub const TAKEABLE: u8 = 0xfe;
@@ -14,20 +14,20 @@ pub const TAKEN: u8 = 0xff;
 
 impl Flags {
     #[inline(always)]
-    pub fn start_carrying(&self) -> bool {
-        self.carrying.0.swap(1, Acquire) == 0
+    pub fn try_lock_takeover(&self) -> bool {
+        self.takeover_lock.0.swap(1, Acquire) == 0
     }
 
     #[inline(always)]
-    pub fn stop_carrying(&self) {
-        self.carrying.0.store(0, Release);
+    pub fn unlock_takeover(&self) {
+        self.takeover_lock.0.store(0, Release);
     }
 }
 
 /// The frames that an end has written and the other has yet to read. Any thread may look.
 pub struct Unread(pub End);
 
-// SAFETY: it touches only atomics, and frames that the `carrying` flag keeps as they are.
+// SAFETY: it touches only atomics, and frames that the `takeover_lock` flag keeps as they are.
 unsafe impl Sync for Unread {}
 
 impl Unread {
@@ -43,7 +43,7 @@ impl Unread {
         is_barrier: impl Fn(u8) -> bool,
         mut carry: impl FnMut(Frame<'_>) -> bool,
     ) -> bool {
-        if !self.0.theirs().start_carrying() {
+        if !self.0.theirs().try_lock_takeover() {
             return false;
         }
         // SAFETY: see `End::map`.
@@ -71,7 +71,7 @@ impl Unread {
             None
         };
         let is_clear = (0..2 * SLOTS).find_map(|_| step()).unwrap_or(false);
-        self.0.theirs().stop_carrying();
+        self.0.theirs().unlock_takeover();
         is_clear
     }
 }

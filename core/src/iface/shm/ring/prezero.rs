@@ -1,24 +1,24 @@
 //! Whether to clear a body's room before it is packed.
 //!
-//! Clearing takes the lines from the reader's cache without fetching them, which a packer's short stores cannot. That
+//! Prezero takes the lines from the reader's cache without fetching them, which a packer's short stores cannot. That
 //! makes packing three times as quick where the cores are far apart, and a fifth slower where they are close.
 
 use std::time::Instant;
 
-use super::FRAGMENT;
-use crate::contest::{Attempt, Contest};
+use super::segment::FRAGMENT;
+use crate::tuner::{Attempt, Tuner};
 
 /// One long body in this many is timed.
 const BODIES: u32 = 4;
 
 #[derive(Default)]
-pub struct Clearing {
-    contest: Contest,
+pub struct Prezero {
+    tuner: Tuner,
     attempt: Attempt,
     untimed: u32,
 }
 
-impl Clearing {
+impl Prezero {
     pub fn fill<T>(&mut self, room: &mut [u8], fill: impl FnOnce(&mut [u8]) -> T) -> T {
         self.untimed += u32::from(room.len() >= FRAGMENT);
         let started = (self.untimed == BODIES).then(Instant::now);
@@ -27,8 +27,8 @@ impl Clearing {
         }
         let filled = fill(room);
         if let Some(started) = started {
-            self.contest.record(self.attempt, started.elapsed().as_nanos() as f32 / room.len() as f32);
-            (self.attempt, self.untimed) = (self.contest.choose(), 0);
+            self.tuner.record(self.attempt, started.elapsed().as_nanos() as f32 / room.len() as f32);
+            (self.attempt, self.untimed) = (self.tuner.choose(), 0);
         }
         filled
     }

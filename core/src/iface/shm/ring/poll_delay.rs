@@ -1,14 +1,14 @@
 //! When to start looking for an answer.
 //!
 //! A look at the peer's next slot takes it from the peer's cache, and the peer must get it back before it can write:
-//! the answer then crosses twice. So in a quick conversation, the first poll after a send waits for about as long as
+//! the answer then crosses twice. So in a quick conversation, the first poll after a send delays_polls for about as long as
 //! answers have been taking.
 
 use std::time::{Duration, Instant};
 
-use super::atomic::Ordering::Relaxed;
-use super::ring::End;
-use crate::contest::{Attempt, Contest};
+use super::super::atomic::Ordering::Relaxed;
+use super::segment::End;
+use crate::tuner::{Attempt, Tuner};
 
 /// Whether waiting pays is judged by the time of this many turns.
 const TURNS: u32 = 32;
@@ -24,39 +24,39 @@ const LONGEST_WAIT: u32 = 48 * PAUSE;
 const STEP: u32 = 12;
 
 /// Times the conversation with and without waiting.
-struct Judge {
-    contest: Contest,
+struct DelayTuner {
+    tuner: Tuner,
     attempt: Attempt,
     started: Instant,
 }
 
-impl Judge {
+impl DelayTuner {
     /// Returns whether to wait in the next turns.
     fn review(&mut self) -> bool {
         let now = Instant::now();
         let taken = now - std::mem::replace(&mut self.started, now);
         let handicap = if self.attempt.is_second_way { HANDICAP } else { 1.0 };
-        self.contest.record(self.attempt, handicap * taken.as_nanos() as f32);
-        self.attempt = self.contest.choose();
+        self.tuner.record(self.attempt, handicap * taken.as_nanos() as f32);
+        self.attempt = self.tuner.choose();
         self.attempt.is_second_way && taken < TURNS * SLOWEST_TURN
     }
 }
 
-pub struct Rhythm {
+pub struct PollDelay {
     is_in_use: bool,
     /// Whether to wait once this end has written.
     is_due: bool,
     wait: u32,
     turns_left: u32,
     /// Waiting pays only if both ends do it, so one of them decides.
-    judge: Option<Judge>,
+    tuning: Option<DelayTuner>,
 }
 
-impl Rhythm {
+impl PollDelay {
     pub fn new(decides: bool) -> Self {
-        let judge =
-            || Judge { contest: Contest::default(), attempt: Attempt::default(), started: Instant::now() };
-        Self { is_in_use: false, is_due: false, wait: 0, turns_left: TURNS, judge: decides.then(judge) }
+        let tuning =
+            || DelayTuner { tuner: Tuner::default(), attempt: Attempt::default(), started: Instant::now() };
+        Self { is_in_use: false, is_due: false, wait: 0, turns_left: TURNS, tuning: decides.then(tuning) }
     }
 
     /// Call it for the first frame that arrives after this end has written.
@@ -72,13 +72,13 @@ impl Rhythm {
     #[cold]
     fn review(&mut self, end: &End) {
         self.turns_left = TURNS;
-        let Some(judge) = &mut self.judge else {
-            self.is_in_use = end.theirs().waits.0.load(Relaxed) != 0;
+        let Some(tuning) = &mut self.tuning else {
+            self.is_in_use = end.theirs().delays_polls.0.load(Relaxed) != 0;
             return;
         };
-        let pays = judge.review();
+        let pays = tuning.review();
         if std::mem::replace(&mut self.is_in_use, pays) != pays {
-            end.mine().waits.0.store(pays.into(), Relaxed);
+            end.mine().delays_polls.0.store(pays.into(), Relaxed);
         }
     }
 
@@ -102,14 +102,14 @@ mod tests {
 
     #[test]
     fn the_wait_follows_the_answers_and_has_a_limit() {
-        let mut rhythm = Rhythm::new(false);
+        let mut poll_delay = PollDelay::new(false);
         let mut early_polls = |needed: u32| {
             let is_early = |_: &u32| {
-                let is_there = rhythm.wait >= needed * PAUSE;
-                rhythm.wait(|| is_there);
+                let is_there = poll_delay.wait >= needed * PAUSE;
+                poll_delay.wait(|| is_there);
                 !is_there
             };
-            ((0..2000).filter(is_early).count(), rhythm.wait / PAUSE)
+            ((0..2000).filter(is_early).count(), poll_delay.wait / PAUSE)
         };
         assert!(matches!(early_polls(20), (..250, 19..=20)));
         assert!(matches!(early_polls(5), (..250, 4..=5)));

@@ -3,7 +3,7 @@
 
 /// A trial is this many attempts in a row; the first three still find the caches as the other way left them.
 const TRIAL: u32 = 5;
-/// The first trial waits until rings have grown and their pages are mapped.
+/// The first trial delays_polls until rings have grown and their pages are mapped.
 const FIRST_TRIAL: u32 = 16;
 /// The slower way gets another trial after this many attempts. That doubles, up to a limit, while it loses clearly
 /// and the quicker way's cost stays as it was.
@@ -22,7 +22,7 @@ pub struct Attempt {
 }
 
 #[derive(Clone, Copy)]
-pub struct Contest {
+pub struct Tuner {
     /// Attempts since the last trial began.
     count: u32,
     rest: u32,
@@ -32,7 +32,7 @@ pub struct Contest {
     earlier_cost: f32,
 }
 
-impl Default for Contest {
+impl Default for Tuner {
     fn default() -> Self {
         Self {
             count: REST - FIRST_TRIAL,
@@ -44,7 +44,7 @@ impl Default for Contest {
     }
 }
 
-impl Contest {
+impl Tuner {
     pub fn choose(&mut self) -> Attempt {
         if let (TRIAL.., [Some(first), Some(second)]) = (self.count, self.costs) {
             self.prefers_second =
@@ -85,10 +85,10 @@ mod tests {
     use super::*;
 
     /// How many of so many attempts go the second way.
-    fn run(contest: &mut Contest, attempts: u32, costs: [f32; 2]) -> u32 {
+    fn run(tuner: &mut Tuner, attempts: u32, costs: [f32; 2]) -> u32 {
         let attempt = |_: &u32| {
-            let attempt = contest.choose();
-            contest.record(attempt, costs[usize::from(attempt.is_second_way)]);
+            let attempt = tuner.choose();
+            tuner.record(attempt, costs[usize::from(attempt.is_second_way)]);
             attempt.is_second_way
         };
         (0..attempts).filter(attempt).count() as u32
@@ -96,7 +96,7 @@ mod tests {
 
     #[test]
     fn a_clear_loser_is_tried_less_often_than_a_narrow_one() {
-        let trials = |costs| run(&mut Contest::default(), 10 * LONGEST_REST, costs) / TRIAL;
+        let trials = |costs| run(&mut Tuner::default(), 10 * LONGEST_REST, costs) / TRIAL;
         assert_eq!(trials([1.0, 1.1]), 10 * LONGEST_REST / REST);
         assert!((10..15).contains(&trials([1.0, 3.0])));
     }
@@ -104,9 +104,9 @@ mod tests {
     #[test]
     fn a_change_of_cost_ends_a_long_rest() {
         for attempts in (4 * LONGEST_REST..5 * LONGEST_REST).step_by(100) {
-            let mut contest = Contest::default();
-            run(&mut contest, attempts, [1.0, 3.0]);
-            assert!(run(&mut contest, 3 * REST, [2.0, 1.5]) > REST);
+            let mut tuner = Tuner::default();
+            run(&mut tuner, attempts, [1.0, 3.0]);
+            assert!(run(&mut tuner, 3 * REST, [2.0, 1.5]) > REST);
         }
     }
 }
