@@ -3,7 +3,7 @@
 
 /// A trial is this many attempts in a row; the first three still find the caches as the other way left them.
 const TRIAL: u32 = 5;
-/// The first trial delays_polls until rings have grown and their pages are mapped.
+/// The first trial waits until rings have grown and their pages are mapped.
 const FIRST_TRIAL: u32 = 16;
 /// The slower way gets another trial after this many attempts. That doubles, up to a limit, while it loses clearly
 /// and the quicker way's cost stays as it was.

@@ -92,7 +92,7 @@ impl Outlet {
         // A peer that has armed its doorbell keeps polling for a while after it sets the flag, and sweeps afterwards,
         // so the short path needs no fence. One that sleeps looks only once more.
         if self.peer_may_sleep {
-            // The fence delays_polls for the slot, so later ones are fetched meanwhile.
+            // The fence waits for the slot, so later ones are fetched meanwhile.
             self.producer.prefetch_later_slot(4);
             fence(SeqCst);
         } else {

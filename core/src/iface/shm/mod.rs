@@ -135,7 +135,7 @@ impl Shm {
         lane.tx.write(heading(part.len()).frame(part), &[], &mut self.budget).then_some(part.len())
     }
 
-    /// Has a sleeping worker woken, now and then, while it delays_polls for the peer to read.
+    /// Has a sleeping worker woken, now and then, while it waits for the peer to read.
     pub fn await_reader(&mut self, lane: Lane) {
         (self.blocked, self.lanes[lane.0 as usize].is_blocked) = (true, true);
     }

@@ -107,7 +107,7 @@ impl PeerMemory {
         &self.end.theirs().claims.0
     }
 
-    /// Reads bytes that the peer has offered.
+    /// Reads bytes that the peer has exposed.
     pub fn read(
         &mut self,
         copier: &Copier,
@@ -115,7 +115,7 @@ impl PeerMemory {
         from: u64,
         grant: Option<Grant>,
     ) -> Result<(), Status> {
-        // A peer that has not accepted the lane has published no proof. It can have offered only a region,
+        // A peer that has not accepted the lane has published no proof. It can have exposed only a region,
         // whose mark proves as much.
         if self.has_proof() {
             self.prove(copier)?;
@@ -130,7 +130,7 @@ impl PeerMemory {
         self.check_open()
     }
 
-    /// Writes to a buffer that the peer has offered.
+    /// Writes to a buffer that the peer has exposed.
     pub fn write(&mut self, copier: &Copier, from: Span, to: u64) -> Result<(), Status> {
         self.while_open(|peer| {
             peer.prove(copier).and_then(|()| peer.copy(copier, Direction::ToPeer, from, to, None))
@@ -198,7 +198,7 @@ impl PeerMemory {
         };
         let copy =
             PeerCopy { direction, pid: self.pid, cookie, local: span.start(), remote, length: span.len() };
-        // SAFETY: a span is valid for its operation, and the process is the one that offered the address.
+        // SAFETY: a span is valid for its operation, and the process is the one that sent the address.
         unsafe { copier.copy(&copy) }.check()
     }
 

@@ -1,7 +1,7 @@
 //! When to start looking for an answer.
 //!
 //! A look at the peer's next slot takes it from the peer's cache, and the peer must get it back before it can write:
-//! the answer then crosses twice. So in a quick conversation, the first poll after a send delays_polls for about as long as
+//! the answer then crosses twice. So in a quick conversation, the first poll after a send waits for about as long as
 //! answers have been taking.
 
 use std::time::{Duration, Instant};
