@@ -45,7 +45,7 @@ impl Held<'_> {
     #[inline(never)]
     fn search(&self, data: Data, stated: ucs_memory_type_t) -> Result<Option<Buffer>, Status> {
         let search = |State { core, runtime_watch, .. }: &mut State| {
-            runtime_watch.note_miss(core.context());
+            core.context().note_miss(runtime_watch);
             kind_of(stated)?.map_or(Ok(()), |kind| core.context().check_kind(kind))?;
             core.context().gpu_buffer(data.spans())
         };

@@ -2,7 +2,6 @@
 
 use ucx_plugin_api::settings::Syntax;
 
-use super::Options;
 use super::machine::glob_matches;
 
 const SHARED_MEMORY: &[&str] = &["posix", "sysv", "xpmem", "cma", "knem"];
@@ -92,6 +91,21 @@ impl TransportFilter {
         found.map(|&(_, setting)| setting)
     }
 
+    /// Leaves out the transports for which the lists of local devices leave none.
+    pub(super) fn apply_local_devices(&mut self, [shm, own, gpus]: [&LocalDeviceFilter; 3]) {
+        let kinds: [(&str, &str, &LocalDeviceFilter, &[&str]); 4] = [
+            ("sm", "UCX_SHM_DEVICES", shm, &["memory"]),
+            ("self", "UCX_SELF_DEVICES", own, &["memory", "memory0", "self"]),
+            ("cuda", "UCX_ACC_DEVICES", gpus, &["cuda"]),
+            ("rocm", "UCX_ACC_DEVICES", gpus, &["rocm", "rocm_cpy", "rocm_ipc"]),
+        ];
+        for (transports, setting, filter, devices) in kinds {
+            if !filter.0.allows(|item| devices.iter().any(|device| device_matches(item, device))) {
+                self.without_device.push((transports, setting));
+            }
+        }
+    }
+
     pub fn wanted(&self) -> &[String] {
         self.names.wanted()
     }
@@ -125,23 +139,6 @@ impl Syntax for TransportFilter {
 
     fn describe() -> String {
         Names::describe("transports")
-    }
-}
-
-impl Options {
-    /// Has `tls` leave out the transports that the lists of local devices do.
-    pub(super) fn apply_local_devices(&mut self) {
-        let kinds: [(&str, &str, &LocalDeviceFilter, &[&str]); 4] = [
-            ("sm", "UCX_SHM_DEVICES", &self.shm_devices, &["memory"]),
-            ("self", "UCX_SELF_DEVICES", &self.self_devices, &["memory", "memory0", "self"]),
-            ("cuda", "UCX_ACC_DEVICES", &self.acc_devices, &["cuda"]),
-            ("rocm", "UCX_ACC_DEVICES", &self.acc_devices, &["rocm", "rocm_cpy", "rocm_ipc"]),
-        ];
-        for (transports, setting, filter, devices) in kinds {
-            if !filter.0.allows(|item| devices.iter().any(|device| device_matches(item, device))) {
-                self.tls.without_device.push((transports, setting));
-            }
-        }
     }
 }
 

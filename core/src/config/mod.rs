@@ -69,7 +69,7 @@ impl std::fmt::Display for Unused<'_> {
 
 fn read_options(settings: &Settings) -> Result<(Options, Vec<String>)> {
     let (mut options, warnings) = Options::read_quietly(settings, &[""])?;
-    options.apply_local_devices();
+    options.tls.apply_local_devices([&options.shm_devices, &options.self_devices, &options.acc_devices]);
     if options.single_net_device {
         options.max_rndv_rails = 1;
     }

@@ -44,7 +44,7 @@ settings! {
         /// The connections that the kernel holds for a listener. `auto` is as many as it allows.
         listener_backlog: Advisory<Auto<Count<u16, 1>>> = "LISTENER_BACKLOG", "auto";
         /// The ports on which workers accept tcp connections, one each. With 0 the system chooses.
-        tcp_port_range: Ifaces = "TCP_PORT_RANGE", "0";
+        tcp_port_range: PortRange = "TCP_PORT_RANGE", "0";
         /// The address families that tcp may use, the preferred one first.
         tcp_af_prio: Advisory<Families> = "TCP_AF_PRIO", "inet,inet6";
         /// Whether tcp may use a bridge that `UCX_NET_DEVICES` does not name.
@@ -200,9 +200,9 @@ impl Syntax for Interval {
     }
 }
 
-pub struct Ifaces;
+pub struct PortRange;
 
-impl Syntax for Ifaces {
+impl Syntax for PortRange {
     type Value = RangeInclusive<u16>;
 
     fn parse(text: &str) -> Option<Self::Value> {

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use ucx_plugin_api::Status;
 
-use crate::memory::buffer::Span;
+use super::Span;
 
 /// A whole word, or an `Atomic` would have padding and be copied through memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,7 +5,7 @@ use std::mem::{ManuallyDrop, MaybeUninit};
 
 use ucx_plugin_api::{Attachment, Direction, SingleCopy, Status, log};
 
-use crate::memory::buffer::Span;
+use super::Span;
 
 /// Attaching costs only address space, so views are made wide enough for the next buffer too.
 const VIEW_ALIGNMENT: u64 = 32 << 20;
@@ -42,14 +42,14 @@ impl View {
         self.offset(address, 1).map(|offset| self.attachment.start().wrapping_add(offset))
     }
 
-    /// The peer must have offered the range.
+    /// The peer must have exposed the range.
     pub fn copy(&self, direction: Direction, local: Span, address: u64) -> Result<(), Status> {
         let offset = self.offset(address, local.len())?;
         // SAFETY: a span is valid for its operation, and the range has just been checked.
         unsafe { self.attachment.copy(direction, local.start(), offset, local.len()) }.check()
     }
 
-    /// Runs `access` on a range that the peer has offered. A fault abandons it, so it must own nothing.
+    /// Runs `access` on a range that the peer has exposed. A fault abandons it, so it must own nothing.
     pub fn touch<T, F: FnOnce(Span) -> T>(
         &self,
         address: u64,

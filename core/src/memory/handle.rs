@@ -3,13 +3,11 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use ucx_plugin_api::{Access, Device, Registration, Result, log};
+use ucx_plugin_api::{Access, Device, Registration, Result, SingleCopy, log};
 
-use super::unmap;
+use super::{Span, unmap};
 use crate::config::Config;
 use crate::host::Maker;
-use crate::memory::buffer::Span;
-use crate::plugins::Copier;
 
 const CACHED: usize = 128;
 
@@ -20,9 +18,31 @@ pub struct Grant {
     pub start: u64,
 }
 
+/// A memory domain: the devices that share registrations.
+pub struct Domain {
+    /// The context's number for it, from one.
+    pub number: u8,
+    pub device: Arc<dyn Device>,
+}
+
+impl Domain {
+    pub fn register(&self, span: Span, access: Access) -> Result<Arc<MemoryHandle>> {
+        // SAFETY: the device touches the memory only in transfers, each of which has a span or a region for
+        // it, and through keys that go to the peers of those.
+        let registration = unsafe { self.device.register(span.start(), span.len(), access) }?;
+        Ok(self.adopt(span, access, registration))
+    }
+
+    /// Takes over what the device has just registered.
+    pub fn adopt(&self, span: Span, access: Access, registration: Registration) -> Arc<MemoryHandle> {
+        let registrar = Registrar::Device(self.device.clone());
+        Arc::new(MemoryHandle { domain: self.number, registration, registrar, span, access })
+    }
+}
+
 enum Registrar {
     Device(Arc<dyn Device>),
-    Copier(Copier, Maker),
+    Copier(Arc<dyn SingleCopy>, Maker),
 }
 
 /// Memory that stays registered in one domain until this is dropped.
@@ -38,25 +58,7 @@ impl MemoryHandle {
     /// The domain of what a single-copy plugin has granted. The remote key is the cookie.
     pub const GRANT: u8 = u8::MAX;
 
-    pub fn new(device: &Arc<dyn Device>, domain: u8, span: Span, access: Access) -> Result<Arc<Self>> {
-        // SAFETY: the device touches the memory only in transfers, each of which has a span or a region for
-        // it, and through keys that go to the peers of those.
-        let registration = unsafe { device.register(span.start(), span.len(), access) }?;
-        Ok(Self::adopt(device, domain, span, access, registration))
-    }
-
-    /// Takes over what `device` has just registered.
-    pub fn adopt(
-        device: &Arc<dyn Device>,
-        domain: u8,
-        span: Span,
-        access: Access,
-        registration: Registration,
-    ) -> Arc<Self> {
-        Arc::new(Self { domain, registration, registrar: Registrar::Device(device.clone()), span, access })
-    }
-
-    pub fn grant(copier: &Copier, span: Span) -> Option<Arc<Self>> {
+    pub fn grant(copier: &Arc<dyn SingleCopy>, span: Span) -> Option<Arc<Self>> {
         let granted = copier.grant(span.start(), span.len());
         let remote_key = granted.inspect_err(|error| log!(Diag, "{}: {error}", copier.name())).ok()?;
         let registration = Registration { remote_key, ..Registration::default() };
@@ -101,25 +103,16 @@ pub struct RegistrationCache {
 
 impl RegistrationCache {
     pub fn new(config: &Config) -> Self {
-        Self {
-            state: Mutex::default(),
-            most_handles: config.rcache_max_regions.min(CACHED),
-            most_bytes: config.rcache_max_size,
-        }
+        let most_handles = config.rcache_max_regions.min(CACHED);
+        Self { state: Mutex::default(), most_handles, most_bytes: config.rcache_max_size }
     }
 
-    /// Whether a registration with this device stays provably valid after its transfer, and may be kept.
-    pub fn keeps(&self, device: &dyn Device) -> bool {
-        self.most_handles > 0 && (device.info().traits.on_demand_paging || unmap::are_enabled())
+    /// Whether a registration in this domain stays provably valid after its transfer, and may be kept.
+    pub fn keeps(&self, domain: &Domain) -> bool {
+        self.most_handles > 0 && (domain.device.info().traits.on_demand_paging || unmap::are_enabled())
     }
 
-    pub fn register(
-        &self,
-        device: &Arc<dyn Device>,
-        domain: u8,
-        span: Span,
-        access: Access,
-    ) -> Result<Arc<MemoryHandle>> {
+    pub fn register(&self, domain: &Domain, span: Span, access: Access) -> Result<Arc<MemoryHandle>> {
         let (handles, seen) = &mut *self.state.lock();
         // The kernel unmaps whole pages, whatever length the notice gives.
         let page = rustix::param::page_size() as u64;
@@ -128,18 +121,14 @@ impl RegistrationCache {
                 handle.end() <= gone.start / page * page || gone.end <= handle.span.address() / page * page
             });
         });
-        let handle = match handles.iter().rposition(|handle| handle.covers(domain, span, access)) {
+        let handle = match handles.iter().rposition(|handle| handle.covers(domain.number, span, access)) {
             Some(index) => handles.remove(index),
             // The cache itself may be what has used up the limit on locked memory.
-            None => MemoryHandle::new(device, domain, span, access).or_else(|error| {
-                if std::mem::take(handles).is_empty() {
-                    Err(error)
-                } else {
-                    MemoryHandle::new(device, domain, span, access)
-                }
+            None => domain.register(span, access).or_else(|error| {
+                if std::mem::take(handles).is_empty() { Err(error) } else { domain.register(span, access) }
             })?,
         };
-        if self.keeps(device.as_ref()) {
+        if self.keeps(domain) {
             handles.push(handle.clone());
             while handles.len() > self.most_handles
                 || handles.iter().map(|handle| handle.span.len()).sum::<usize>() > self.most_bytes
@@ -187,13 +176,13 @@ mod tests {
         ] {
             let traits = Traits { on_demand_paging: true, ..Traits::messages(Scope::Network, 1, 1) };
             let info = DeviceInfo { transport: String::new(), name: String::new(), traits };
-            let device: Arc<dyn Device> = Arc::new(Paging(info, AtomicU64::new(0)));
+            let domain = Domain { number: 1, device: Arc::new(Paging(info, AtomicU64::new(0))) };
             let (cache, mut buffers) =
                 (RegistrationCache::new(&Config::default().with(name, value).unwrap()), [[0u8; 100]; 2]);
             let register = |buffer: usize| {
                 // SAFETY: nothing touches the bytes.
                 let span = unsafe { Span::new(buffers[buffer].as_mut_ptr(), 100) };
-                cache.register(&device, 1, span, Access::default()).unwrap().registration.handle
+                cache.register(&domain, span, Access::default()).unwrap().registration.handle
             };
             assert_eq!([0, 1, 1, 0].map(register), handles, "{name}={value}");
         }

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use bytes::{Buf, BufMut};
-use ucx_plugin_api::{Access, Direction, Export, Result, Scope, Status};
+use ucx_plugin_api::{Access, Direction, Export, Result, Scope, SingleCopy, Status};
 
-use super::{Extent, Mark, MemoryHandle, Region, Right, RosterName, View, Whereabouts};
-use crate::context::Context;
+use super::arena::Whereabouts;
+use super::attached::View;
+use super::region::Extent;
+use super::roster::{Entry, Mark};
+use super::{MemoryHandle, Region, Regions, Right, RosterName, Span};
 use crate::mapping::Mapping;
-use crate::memory::buffer::Span;
-use crate::memory::gpu::GpuKey;
 use crate::wire::envelope::{self, Envelope};
 
 const ENVELOPE: Envelope = Envelope { magic: *b"\xffRk", noun: "remote key", status: Status::INVALID_PARAM };
@@ -72,6 +73,25 @@ enum Window {
     Attached(View),
 }
 
+/// What a key knows of a region on a GPU.
+pub enum GpuKey {
+    /// It is reached by messages, or by an adapter.
+    Far,
+    Own(Export, Arc<Region>),
+    SameHost(Export, Mark),
+}
+
+impl GpuKey {
+    /// The export, while the region lives.
+    pub fn export(&self) -> Option<&Export> {
+        match self {
+            Self::Far => None,
+            Self::Own(export, region) => region.is_live().then_some(export),
+            Self::SameHost(export, mark) => mark.is_live().then_some(export),
+        }
+    }
+}
+
 pub struct RemoteKey {
     pub(crate) region: u64,
     pub(crate) extent: Extent,
@@ -89,23 +109,21 @@ impl Region {
     /// The bytes that a peer turns into a [`RemoteKey`].
     pub fn pack_key(&self) -> Vec<u8> {
         let (Extent { address, length, access }, mut bytes) = (self.extent, Vec::new());
-        let roster = self.entry.lock().as_ref().map(|entry| entry.roster.name());
+        let (whereabouts, holdings) = (self.whereabouts(), self.holdings.read());
+        let roster = holdings.as_ref().and_then(|held| held.entry.as_ref()).map(Entry::roster);
         let (mark, serial) =
             (self.mark.as_ptr().expose_provenance() as u64, roster.map_or(0, |name| name.serial));
-        for word in [self.id, address, length, mark, serial].into_iter().chain(self.whereabouts().to_words())
-        {
+        for word in [self.id(), address, length, mark, serial].into_iter().chain(whereabouts.to_words()) {
             bytes.put_u64_le(word);
         }
         bytes.put_u32_le(std::process::id());
         bytes.put_i32_le(roster.map_or(-1, |name| name.descriptor));
-        bytes.put_slice(&[
-            access.remote_read.into(),
-            access.remote_write.into(),
-            self.atomic_domain,
-            self.gpu.is_some().into(),
-        ]);
-        DeviceKeys::pack_export(self.gpu.as_ref().and_then(|gpu| gpu.export.as_ref()), &mut bytes);
-        DeviceKeys::pack(self.holdings.read().as_ref().map_or(&[], |held| &held.handles), &mut bytes);
+        bytes.extend([access.remote_read, access.remote_write].map(u8::from));
+        bytes.extend([self.atomic_domain, self.gpu_kind.is_some().into()]);
+        if let Some(held) = &*holdings {
+            DeviceKeys::pack_export(held.gpu.as_ref().and_then(|gpu| gpu.export.as_ref()), &mut bytes);
+            DeviceKeys::pack(&held.handles, &mut bytes);
+        }
         ENVELOPE.seal(&bytes)
     }
 }
@@ -116,15 +134,20 @@ impl RemoteKey {
         ENVELOPE.length(prefix)
     }
 
-    /// `scope` is that of the way to the owner.
-    pub(crate) fn unpack(packed: &[u8], scope: Scope, context: &Context) -> Result<Self> {
+    /// `scope` is that of the way to the owner. `copier` may load a plugin, so it is called only at need.
+    pub(crate) fn unpack<'a>(
+        packed: &[u8],
+        scope: Scope,
+        regions: &Regions,
+        copier: impl FnOnce() -> Option<&'a dyn SingleCopy>,
+    ) -> Result<Self> {
         ENVELOPE.open(packed, |mut bytes| {
             let mut word = || bytes.try_get_u64_le().ok();
             let (region, address, length, mark) = (word()?, word()?, word()?, word()?);
             let (serial, whereabouts) = (word()?, Whereabouts::from_words([word()?, word()?]));
             let (pid, descriptor) = (bytes.try_get_u32_le().ok()?, bytes.try_get_i32_le().ok()?);
             let roster = (descriptor >= 0).then_some(RosterName { serial, descriptor });
-            let find_mark = || context.regions.peers.mark(pid, roster?, region);
+            let find_mark = || regions.rosters.mark(pid, roster?, region);
             let map = || {
                 let mark = (whereabouts != Whereabouts::Private).then(find_mark)??;
                 let memory = whereabouts.map(pid, length as usize)?;
@@ -134,16 +157,20 @@ impl RemoteKey {
             let access = Access { local_write: false, remote_read: read != 0, remote_write: write != 0 };
             let (extent, mut device_keys) = (Extent { address, length, access }, DeviceKeys::unpack(keys));
             let grant = device_keys.take_grant();
-            let export = device_keys.take_export();
-            let gpu = (is_on_gpu != 0).then(|| Box::new(reach_gpu(context, export, region, find_mark)));
+            let gpu = match device_keys.take_export() {
+                _ if is_on_gpu == 0 => None,
+                Some(export) if let Some(own) = regions.find_own(region) => Some(GpuKey::Own(export, own)),
+                Some(export) if let Some(mark) = find_mark() => Some(GpuKey::SameHost(export, mark)),
+                _ => Some(GpuKey::Far),
+            };
             let window = match scope {
                 _ if gpu.is_some() => None,
                 Scope::Network => None,
-                _ => (context.regions.find_own(region).filter(|own| !own.is_words).map(Window::Own))
+                _ => (regions.find_own(region).filter(|own| !own.is_words).map(Window::Own))
                     .or_else(map)
-                    .or_else(|| attach(context, grant?, region, extent, mark)),
+                    .or_else(|| attach(grant?, copier()?, region, extent, mark)),
             };
-            let roster = roster.filter(|_| gpu.is_none());
+            let (roster, gpu) = (roster.filter(|_| gpu.is_none()), gpu.map(Box::new));
             Some(Self { region, extent, mark, roster, atomic_domain, device_keys, window, gpu })
         })
     }
@@ -214,13 +241,10 @@ impl RemoteKey {
         if !mark.is_live() {
             return Some(Err(Status::INVALID_ADDR));
         }
+        let offset = self.extent.locate(address, length, right);
         // SAFETY: the mapping has the extent's length, and the caller is done with the span before the key is gone.
         // Should the owner unmap the region meanwhile, the mapping stays valid.
-        Some(
-            self.extent
-                .locate(address, length, right)
-                .map(|offset| unsafe { Span::new(memory.start().add(offset), length) }),
-        )
+        Some(offset.map(|offset| unsafe { Span::new(memory.start().add(offset), length) }))
     }
 
     /// `with`, for a range that is not `mapped`.
@@ -244,22 +268,9 @@ impl RemoteKey {
     }
 }
 
-fn reach_gpu(
-    context: &Context,
-    export: Option<Export>,
-    region: u64,
-    find_mark: impl Fn() -> Option<Mark>,
-) -> GpuKey {
-    match export {
-        Some(export) if let Some(own) = context.regions.find_own(region) => GpuKey::Own(export, own),
-        Some(export) if let Some(mark) = find_mark() => GpuKey::Neighbour(export, mark),
-        _ => GpuKey::Far,
-    }
-}
-
 /// The cookie may by now name another process, so the region is known by its mark.
-fn attach(context: &Context, cookie: u64, region: u64, extent: Extent, mark: u64) -> Option<Window> {
-    let (copier, mut found) = (context.single_copy()?.as_ref(), !region);
+fn attach(cookie: u64, copier: &dyn SingleCopy, region: u64, extent: Extent, mark: u64) -> Option<Window> {
+    let mut found = !region;
     // SAFETY: the word outlives the copy.
     let into = unsafe { Span::new((&raw mut found).cast(), size_of_val(&found)) };
     let view = View::new(copier, cookie, extent.address, extent.length as usize).ok()?;

@@ -53,10 +53,8 @@ struct Words(Mapping);
 impl Words {
     fn map(file: impl AsFd) -> Option<Self> {
         let length = rustix::fs::fstat(&file).ok()?.st_size as usize;
-        Mapping::shared(file, 0, length)
-            .ok()
-            .filter(|mapping| mapping.words().len() > HEADER + SEATS)
-            .map(Self)
+        let mapping = Mapping::shared(file, 0, length).ok()?;
+        (mapping.words().len() > HEADER + SEATS).then_some(Self(mapping))
     }
 
     fn seats(&self) -> &[AtomicU64] {
@@ -80,14 +78,14 @@ fn lock_seat(file: impl AsFd, command: i32, seat: usize) -> Option<libc::flock> 
 }
 
 /// The owner's side.
-pub struct Roster {
+struct Roster {
     words: Words,
     file: OwnedFd,
-    pub maker: Maker,
+    maker: Maker,
 }
 
 impl Roster {
-    pub fn new() -> Option<Self> {
+    fn new() -> Option<Self> {
         let [serial] = host::random().ok()?;
         let length = ((HEADER + SEATS + SLOTS) * size_of::<u64>()).min(longest_file());
         let file = shared_file(&RosterName::file_name(serial), length).ok()?;
@@ -97,18 +95,18 @@ impl Roster {
         Some(Self { words, file, maker: Maker::this_process() })
     }
 
-    pub fn name(&self) -> RosterName {
+    fn name(&self) -> RosterName {
         RosterName { serial: self.words.0.words()[SERIAL].load(Relaxed), descriptor: self.file.as_raw_fd() }
     }
 
     /// Draws a new region's id, unless the roster is nearly full.
-    pub fn enter(&self) -> Option<u64> {
+    fn enter(&self) -> Option<u64> {
         let ids = (0..DRAWS).filter_map(|_| host::random().ok()).map(|[id]| id.max(1));
         ids.into_iter().find(|&id| self.words.slot(id).compare_exchange(0, id, SeqCst, Relaxed).is_ok())
     }
 
     /// On return no peer writes to the region.
-    pub fn withdraw(&self, region: u64) {
+    fn withdraw(&self, region: u64) {
         self.words.slot(region).store(0, SeqCst);
         if self.words.0.words()[HAS_GUESTS].load(SeqCst) == 0 {
             return;
@@ -126,6 +124,24 @@ impl Roster {
 
     fn is_taken(&self, seat: usize) -> bool {
         lock_seat(&self.file, libc::F_OFD_GETLK, seat).is_none_or(|lock| lock.l_type != libc::F_UNLCK as _)
+    }
+}
+
+/// A region's id, which stands in the roster for as long as this lives. A forked child must not drop it.
+pub struct Entry {
+    pub id: u64,
+    roster: Arc<Roster>,
+}
+
+impl Entry {
+    pub fn roster(&self) -> RosterName {
+        self.roster.name()
+    }
+}
+
+impl Drop for Entry {
+    fn drop(&mut self) {
+        self.roster.withdraw(self.id);
     }
 }
 
@@ -149,13 +165,24 @@ impl Mark {
     }
 }
 
-/// The peers' rosters that keys have mapped, by serial number.
 #[derive(Default)]
-pub struct PeerRosters(Mutex<HashMap<u64, Weak<Words>>>);
+pub struct Rosters {
+    own: Mutex<Option<Arc<Roster>>>,
+    /// Those that keys have mapped, by serial number.
+    peers: Mutex<HashMap<u64, Weak<Words>>>,
+}
 
-impl PeerRosters {
+impl Rosters {
+    /// A forked child makes a roster of its own.
+    pub fn enter(&self) -> Option<Entry> {
+        let own = &mut *self.own.lock();
+        *own = own.take().filter(|own| own.maker.is_this_process()).or_else(|| Roster::new().map(Arc::new));
+        let roster = own.clone()?;
+        Some(Entry { id: roster.enter()?, roster })
+    }
+
     pub fn mark(&self, process: u32, name: RosterName, region: u64) -> Option<Mark> {
-        let mapped = &mut *self.0.lock();
+        let mapped = &mut *self.peers.lock();
         let words = mapped.get(&name.serial).and_then(Weak::upgrade).or_else(|| {
             let words = Arc::new(name.open(process)?.0);
             if mapped.len() == mapped.capacity() {

@@ -5,8 +5,7 @@ use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use super::Atomic;
-use crate::memory::buffer::Span;
+use super::{Atomic, Span};
 
 const WORD: usize = size_of::<u64>();
 

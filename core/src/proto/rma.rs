@@ -106,11 +106,8 @@ impl Protocols {
                 .map(|main| self.links[main].wire.iface)
                 .or(endpoint.routes.last().map(|route| route.iface))
         });
-        RemoteKey::unpack(
-            packed,
-            iface.map_or(Scope::Network, |iface| self.resources[iface].info.traits.scope),
-            &self.context,
-        )
+        self.context
+            .unpack_key(packed, iface.map_or(Scope::Network, |iface| self.resources[iface].info.traits.scope))
     }
 
     /// The short path: does the access now and returns its status, or does nothing.

@@ -5,11 +5,10 @@ use std::ops::Range;
 use std::slice;
 use std::sync::Arc;
 
-use ucx_plugin_api::{Access, Copies, Device, Direction, Export, Location, Relay, Staged, Status};
+use ucx_plugin_api::{Access, Copies, Direction, Export, Location, Relay, Staged, Status};
 
 use super::{Gpu, Permit};
-use crate::memory::MemoryHandle;
-use crate::memory::buffer::Span;
+use crate::memory::{Domain, MemoryHandle, Span};
 
 /// How far reading runs ahead: enough for the device to copy while the transport sends.
 const AHEAD_BYTES: usize = 1 << 20;
@@ -66,14 +65,8 @@ impl GpuBuffer {
             Part { at, start, end }
         };
         let parts = ranges.into_iter().filter(|&(_, length)| length > 0).map(part).collect();
-        Self {
-            gpu,
-            parts,
-            copies: Copies::default(),
-            relays: Vec::new(),
-            export: None,
-            ahead: VecDeque::new(),
-        }
+        let (copies, relays, export, ahead) = Default::default();
+        Self { gpu, parts, copies, relays, export, ahead }
     }
 
     pub fn len(&self) -> usize {
@@ -104,14 +97,8 @@ impl GpuBuffer {
     }
 
     /// Registers the first `length` bytes with an RDMA device.
-    pub fn register(
-        &self,
-        device: &Arc<dyn Device>,
-        domain: u8,
-        length: usize,
-        access: Access,
-    ) -> Option<Arc<MemoryHandle>> {
-        self.gpu.cached_handle(device, domain, (self.whole()?, length), access)
+    pub fn register(&self, domain: &Domain, length: usize, access: Access) -> Option<Arc<MemoryHandle>> {
+        self.gpu.registrations.cached(domain, self.whole()?, length, access)
     }
 
     /// The runs of memory in a range: where each is, its offset in the range, and its length.
@@ -237,7 +224,7 @@ impl GpuBuffer {
         let started =
             Self::runs(&self.parts, range.start, range.len()).try_for_each(|(local, done, length)| {
                 let remote = remote.wrapping_add(done as u64);
-                // SAFETY: the run is within the buffer, `self` waits for the copy, and the export is the peer's offer.
+                // SAFETY: the run is within the buffer, `self` waits for the copy, and the export came from the peer.
                 unsafe {
                     match accelerator.copy_with_peer(direction, &local, export, remote, length) {
                         Err(_) if way == Way::Any => accelerator

@@ -4,35 +4,43 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use ucx_plugin_api::{Access, Device, Export, Location, MemoryKind, Result, Status};
+use ucx_plugin_api::{Access, Allocation, Export, Location, MemoryKind, Result, Status};
 
 use super::{Gpu, GpuBuffer};
-use crate::memory::buffer::Span;
-use crate::memory::{Atomic, Mark, MemoryHandle, Region};
+use crate::memory::{Atomic, Domain, MemoryHandle, Span};
 
+/// Memory that the library has allocated.
+struct Owned(Arc<Gpu>, Allocation);
+
+impl Drop for Owned {
+    fn drop(&mut self) {
+        // SAFETY: the region's buffer is dropped first, which waits for its copies.
+        unsafe { self.0.accelerator.free(&self.1) };
+    }
+}
+
+/// Its callers have checked each range, and each atomic.
 pub struct GpuRegion {
     at: Location,
-    /// Whether the library allocated it.
-    is_owned: bool,
     pub export: Option<Export>,
-    /// `None` once it is unmapped.
-    buffer: Mutex<Option<GpuBuffer>>,
+    buffer: Mutex<GpuBuffer>,
+    _owned: Option<Owned>,
 }
 
 impl GpuRegion {
     /// # Safety
-    /// The memory stays valid until `revoke`.
+    /// The memory stays valid until this is dropped.
     pub unsafe fn lent(gpu: &Arc<Gpu>, at: Location, length: usize) -> Self {
         // SAFETY: the caller's contract.
         let mut buffer = unsafe { GpuBuffer::new(gpu.clone(), [(at, length)]) };
-        Self { at, is_owned: false, export: buffer.export(), buffer: Mutex::new(Some(buffer)) }
+        Self { at, export: buffer.export(), buffer: Mutex::new(buffer), _owned: None }
     }
 
     pub fn allocate(gpu: &Arc<Gpu>, kind: MemoryKind, length: usize) -> Result<Self> {
         let allocation = gpu.accelerator.allocate(kind, length)?;
-        // SAFETY: only `revoke` frees it.
+        // SAFETY: the region owns the memory.
         let lent = unsafe { Self::lent(gpu, Location { address: allocation.base, allocation }, length) };
-        Ok(Self { is_owned: true, ..lent })
+        Ok(Self { _owned: Some(Owned(gpu.clone(), allocation)), ..lent })
     }
 
     pub fn kind(&self) -> MemoryKind {
@@ -41,82 +49,36 @@ impl GpuRegion {
 
     /// They are for devices: the processor must not touch them.
     pub fn addresses(&self) -> Span {
-        self.buffer.lock().as_ref().and_then(GpuBuffer::addresses).unwrap_or(Span::EMPTY)
+        self.buffer.lock().addresses().unwrap_or(Span::EMPTY)
     }
 
-    pub fn register(
-        &self,
-        device: &Arc<dyn Device>,
-        domain: u8,
-        access: Access,
-    ) -> Option<Arc<MemoryHandle>> {
-        self.with(0, |buffer, _| Ok(buffer.gpu.register(device, domain, (&self.at, buffer.len()), access)))
-            .ok()?
+    pub fn register(&self, domain: &Domain, access: Access) -> Option<Arc<MemoryHandle>> {
+        let buffer = self.buffer.lock();
+        buffer.gpu.registrations.register(domain, &self.at, buffer.len(), access)
     }
 
-    pub fn revoke(&self) {
-        let Some(gpu) = self.buffer.lock().take().map(|buffer| buffer.gpu.clone()) else { return };
-        if self.is_owned {
-            // SAFETY: dropping the buffer has waited for its copies, and this happens once.
-            unsafe { gpu.accelerator.free(&self.at.allocation) };
+    /// The last part of a put waits for all, so that puts keep their order.
+    pub fn write(&self, offset: usize, bytes: &[u8], is_last: bool) -> Result<(), Status> {
+        self.buffer.lock().write(offset, bytes, is_last)
+    }
+
+    pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<(), Status> {
+        self.buffer.lock().read_now(offset, into)
+    }
+
+    /// It excludes the atomics of all peers, but not those of kernels.
+    pub fn apply(&self, offset: usize, atomic: Atomic) -> Result<u64, Status> {
+        let mut buffer = self.buffer.lock();
+        let (gpu, mut word) = (buffer.gpu.clone(), 0u64);
+        let _alone = gpu.atomics.lock();
+        // SAFETY: the word outlives the span, and is as wide as any atomic that has been checked.
+        let mut copy = unsafe { Span::new((&raw mut word).cast(), atomic.width) };
+        buffer.read_now(offset, copy.bytes_mut())?;
+        let old = atomic.apply(copy)?;
+        // Writing an unchanged word back could undo a put that a peer's device has made meanwhile.
+        if atomic.changes(old) {
+            buffer.write(offset, copy.bytes(), true)?;
         }
-    }
-
-    fn with<T>(
-        &self,
-        address: u64,
-        access: impl FnOnce(&mut GpuBuffer, usize) -> Result<T, Status>,
-    ) -> Result<T, Status> {
-        access(
-            self.buffer.lock().as_mut().ok_or(Status::INVALID_ADDR)?,
-            address.wrapping_sub(self.at.address) as usize,
-        )
-    }
-
-    /// The range has been checked. The last part of a put waits for all, so that puts keep their order.
-    pub fn write(&self, address: u64, bytes: &[u8], is_last: bool) -> Result<(), Status> {
-        self.with(address, |buffer, offset| buffer.write(offset, bytes, is_last))
-    }
-
-    /// The range has been checked.
-    pub fn read(&self, address: u64, into: &mut [u8]) -> Result<(), Status> {
-        self.with(address, |buffer, offset| buffer.read_now(offset, into))
-    }
-
-    /// The range has been checked. It excludes the atomics of all peers, but not those of kernels.
-    pub fn apply(&self, address: u64, atomic: Atomic) -> Result<u64, Status> {
-        atomic.check(address)?;
-        self.with(address, |buffer, offset| {
-            let (gpu, mut word) = (buffer.gpu.clone(), 0u64);
-            let _alone = gpu.atomics.lock();
-            // SAFETY: the word outlives the span, and is as wide as any atomic.
-            let mut copy = unsafe { Span::new((&raw mut word).cast(), atomic.width) };
-            buffer.read_now(offset, copy.bytes_mut())?;
-            let old = atomic.apply(copy)?;
-            // Writing an unchanged word back could undo a put that a peer's device has made meanwhile.
-            if atomic.changes(old) {
-                buffer.write(offset, copy.bytes(), true)?;
-            }
-            Ok(old)
-        })
-    }
-}
-
-/// What a key knows of a region on a GPU.
-pub enum GpuKey {
-    /// It is reached by messages, or by an adapter.
-    Far,
-    Own(Export, Arc<Region>),
-    Neighbour(Export, Mark),
-}
-
-impl GpuKey {
-    /// The export, while the region lives.
-    pub fn export(&self) -> Option<&Export> {
-        match self {
-            Self::Far => None,
-            Self::Own(export, region) => region.is_live().then_some(export),
-            Self::Neighbour(export, mark) => mark.is_live().then_some(export),
-        }
+        Ok(old)
     }
 }

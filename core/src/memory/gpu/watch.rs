@@ -10,8 +10,6 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use libloading::os::unix::{Library, RTLD_LAZY, RTLD_LOCAL};
 
-use crate::context::Context;
-
 /// Loading a library costs about as much as asking the linker this many times.
 const WORTH_A_LOAD: u32 = 4096;
 
@@ -100,18 +98,17 @@ impl RuntimeWatch {
     }
 
     /// Counts an operation for which it was not quiet. In the end it moves its marker to the end of the list,
-    /// which works once every worker has let go of the old one.
-    pub fn note_miss(&mut self, context: &Context) {
+    /// which works once every worker has let go of the old one. `sleeping_plugin` names a file to load, while
+    /// there is no runtime.
+    pub(crate) fn note_miss<'a>(&mut self, sleeping_plugin: impl Fn() -> Option<&'a Path>) {
         if self.marker.is_some() {
             *self = Self::default();
         }
         self.misses = (self.misses + 1) % WORTH_A_LOAD;
-        let is_asleep = || context.plugins().gpus_in_use().next().is_none();
         if self.misses == 0
-            && is_asleep()
-            && let Some(marker) = context.plugins().sleeping_plugin().and_then(Marker::load)
+            && let Some(marker) = sleeping_plugin().and_then(Marker::load)
             // A runtime may have come just before the marker.
-            && is_asleep()
+            && sleeping_plugin().is_some()
         {
             (self.link, self.marker) = (marker.link, Some(marker));
         }

@@ -1,24 +1,24 @@
 //! A context: the settings, plugins, devices and memory that a set of workers share.
 
+mod gpu;
+
 use std::sync::Arc;
 
-use ucx_plugin_api::settings::Attempt;
-use ucx_plugin_api::{Access, Device, DeviceInfo, Naming, Result, Scope, fail, log, sparing_stdio};
+use ucx_plugin_api::{
+    Access, Device, DeviceInfo, Location, MemoryKind, Naming, Result, Scope, fail, sparing_stdio,
+};
 
-use crate::config::{AtomicMode, Config};
+use crate::config::Config;
 use crate::host::Place;
 use crate::iface::loopback::LoopbackDevice;
 use crate::iface::{Resource, shm, tcp};
 use crate::logging;
-use crate::memory::buffer::{Buffer, Span};
-use crate::memory::gpu::GpuRegion;
-use crate::memory::{Backing, MemoryHandle, Region, Regions, RegistrationCache};
+use crate::memory::buffer::Buffer;
+use crate::memory::gpu::{Gpu, GpuRegion, Permit};
+use crate::memory::{Backing, Domains, MemoryHandle, Region, Regions, RemoteKey, Span};
 use crate::plugins::{Copier, Plugins};
 use crate::request::RequestExtension;
 use crate::vfs::Folder;
-
-/// Registering costs about as much as copying this many bytes, so less is not registered for one transfer.
-const WORTH_REGISTERING: usize = 256 << 10;
 
 #[derive(Clone, Copy, Default)]
 pub struct ContextOptions {
@@ -30,9 +30,7 @@ pub struct ContextOptions {
 pub struct Context {
     // Registrations are dropped before their devices, and devices before their plugins.
     pub(crate) regions: Regions,
-    handles: RegistrationCache,
-    /// A device of each memory domain; the first has the number one.
-    domains: Vec<Arc<dyn Device>>,
+    domains: Domains,
     pub(crate) resources: Vec<Arc<Resource>>,
     plugins: Plugins,
     config: Config,
@@ -61,9 +59,15 @@ impl Context {
         devices.extend(tcp.device());
         devices.extend(plugins.devices());
 
-        let mut domains: Vec<Arc<dyn Device>> = Vec::new();
-        let mut resources: Vec<_> =
-            devices.into_iter().map(|device| resource(device, &mut domains)).collect();
+        let mut domains = Domains::new(config);
+        let resource = |device: Arc<dyn Device>| {
+            Arc::new(Resource {
+                info: device.info().clone(),
+                domain: domains.add(&device),
+                device: Some(device),
+            })
+        };
+        let mut resources: Vec<_> = devices.into_iter().map(resource).collect();
         if config.tls.allows("posix") || config.tls.allows("sysv") {
             resources.push(Arc::new(Resource { info: shm::device_info(), domain: 0, device: None }));
         }
@@ -79,19 +83,8 @@ impl Context {
         }
         options.expected_endpoints = config.num_eps.unwrap_or(options.expected_endpoints);
         let folder = Folder::for_context(&plugins, infos());
-        let (regions, handles, config) = (Regions::default(), RegistrationCache::new(config), config.clone());
-        Ok(Arc::new(Self {
-            regions,
-            handles,
-            domains,
-            resources,
-            plugins,
-            config,
-            options,
-            place,
-            tcp,
-            folder,
-        }))
+        let (regions, config) = (Regions::default(), config.clone());
+        Ok(Arc::new(Self { regions, domains, resources, plugins, config, options, place, tcp, folder }))
     }
 
     pub fn config(&self) -> &Config {
@@ -134,17 +127,15 @@ impl Context {
             }
             Backing::Allocated { .. } | Backing::Words { .. } => None,
         };
-        let handle = |span, gpu: Option<&GpuRegion>| {
-            let (mut handles, atomic_domain) = self.register_region(span, gpu, access);
-            handles.extend(
-                granter.filter(|_| gpu.is_none()).and_then(|copier| MemoryHandle::grant(copier, span)),
-            );
+        let register = |span, gpu: Option<&GpuRegion>| {
+            let mut handles = self.domains.register_region(span, gpu, access);
+            let atomic_domain = self.domains.for_atomics(&handles);
+            handles.extend(granter.filter(|_| gpu.is_none()).and_then(|it| MemoryHandle::grant(it, span)));
             (handles, atomic_domain)
         };
+        let sharing = is_shared.then(|| self.regions.share()).flatten();
         // SAFETY: the caller's contract.
-        let region =
-            unsafe { Region::new(backing, gpu, access, is_shared.then_some(&self.regions), handle) }?;
-        Ok(self.regions.insert(region))
+        Ok(self.regions.insert(unsafe { Region::new(backing, gpu, access, sharing, register) }?))
     }
 
     /// On return no peer's message touches the memory, and memory that the library allocated is gone.
@@ -152,25 +143,9 @@ impl Context {
         self.regions.remove(region);
     }
 
-    /// Registers with every domain that will, and names the one that does the atomics.
-    fn register_region(
-        &self,
-        span: Span,
-        gpu: Option<&GpuRegion>,
-        access: Access,
-    ) -> (Vec<Arc<MemoryHandle>>, u8) {
-        let handle = |(device, domain)| match gpu {
-            Some(_) if self.config.gpu_direct_rdma == Attempt::No => None,
-            Some(gpu) => gpu.register(device, domain, access),
-            None => MemoryHandle::new(device, domain, span, access).inspect_err(warn_of_copying).ok(),
-        };
-        let handles: Vec<_> = self.domains.iter().zip(1..).filter_map(handle).collect();
-        let does_atomics =
-            |handle: &&Arc<MemoryHandle>| self.domains[usize::from(handle.domain) - 1].info().traits.atomics;
-        let atomic_domain =
-            handles.iter().find(does_atomics).filter(|_| self.config.atomic_mode == AtomicMode::Device);
-        let atomic_domain = atomic_domain.map_or(0, |handle| handle.domain);
-        (handles, atomic_domain)
+    /// `scope` is that of the way to the key's owner.
+    pub(crate) fn unpack_key(&self, packed: &[u8], scope: Scope) -> Result<RemoteKey> {
+        RemoteKey::unpack(packed, scope, &self.regions, || self.single_copy().map(Arc::as_ref))
     }
 
     /// A registration of `span`, the start of `buffer`, if there is one already or making one beats copying.
@@ -181,34 +156,27 @@ impl Context {
         span: Span,
         access: Access,
     ) -> Option<Arc<MemoryHandle>> {
-        let device = self.domains.get(usize::from(domain).checked_sub(1)?)?;
-        self.regions.handle_covering(domain, span, access).or_else(|| {
-            if let Some(buffer) = buffer.gpu() {
-                let is_allowed = self.config.gpu_direct_rdma != Attempt::No;
-                return is_allowed.then(|| buffer.register(device, domain, span.len(), access))?;
-            }
-            let is_worth_it = span.len() >= WORTH_REGISTERING || self.handles.keeps(device.as_ref());
-            is_worth_it.then(|| {
-                self.handles.register(device, domain, span, access).inspect_err(warn_of_copying).ok()
-            })?
-        })
+        let own = self.regions.handle_covering(domain, span, access);
+        own.or_else(|| self.domains.register(domain, buffer, span, access))
     }
-}
 
-fn warn_of_copying(error: &ucx_plugin_api::Error) {
-    static ONCE: std::sync::Once = std::sync::Once::new();
-    ONCE.call_once(|| log!(Warn, "{error}; copying such memory instead"));
-}
-
-fn resource(device: Arc<dyn Device>, domains: &mut Vec<Arc<dyn Device>>) -> Arc<Resource> {
-    let info = device.info().clone();
-    let is_same = |known: &Arc<dyn Device>| known.info().traits.memory_domain == info.traits.memory_domain;
-    if info.traits.memory_domain != 0
-        && !domains.iter().any(is_same)
-        && domains.len() < usize::from(u8::MAX) - 1
-    {
-        domains.push(device.clone());
+    /// An error says why this kind of memory cannot be used.
+    pub fn check_kind(&self, kind: MemoryKind) -> Result<()> {
+        if kind == MemoryKind::Host { Ok(()) } else { self.plugins.gpu_for(kind).map(drop) }
     }
-    let domain = domains.iter().position(is_same).map_or(0, |index| index as u8 + 1);
-    Arc::new(Resource { info, domain, device: Some(device) })
+
+    /// `None` for memory that the processor may touch.
+    fn locate(&self, span: Span) -> Result<Option<(&Arc<Gpu>, Location)>> {
+        let address = span.address();
+        let mut gpus = self.plugins.gpus_in_use().filter(|_| !span.is_empty());
+        let Some((gpu, allocation)) = gpus.find_map(|gpu| Some((gpu, gpu.accelerator().identify(address)?)))
+        else {
+            return Ok(None);
+        };
+        match gpu.permit {
+            Permit::Nothing if allocation.kind == gpu.accelerator().info().kinds[1] => Ok(None),
+            Permit::Nothing => self.check_kind(allocation.kind).map(|()| None),
+            _ => Ok(Some((gpu, Location { address, allocation }))),
+        }
+    }
 }

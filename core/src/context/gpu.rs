@@ -3,34 +3,23 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use ucx_plugin_api::{Allocation, Direction, Error, Export, Location, MemoryKind, Result, Status};
+use ucx_plugin_api::{Allocation, Direction, Error, Export, Location, Result, Status};
 
-use super::{Gpu, GpuBuffer, Permit, Way};
-use crate::context::Context;
+use super::Context;
 use crate::memory::buffer::{Buffer, Span};
+use crate::memory::gpu::watch::RuntimeWatch;
+use crate::memory::gpu::{Gpu, GpuBuffer, Way};
 
 /// Past this length, a device copies memory that the processor could touch faster than the processor does.
 const LONGEST_COHERENT: usize = 64 << 10;
+const TWO_VENDORS: &str = "one buffer has parts on the GPUs of two vendors";
 
 impl Context {
-    /// An error says why this kind of memory cannot be used.
-    pub fn check_kind(&self, kind: MemoryKind) -> Result<()> {
-        if kind == MemoryKind::Host { Ok(()) } else { self.plugins().gpu_for(kind).map(drop) }
-    }
-
-    /// `None` for memory that the processor may touch.
-    pub(crate) fn locate(&self, span: Span) -> Result<Option<(&Arc<Gpu>, Location)>> {
-        let address = span.address();
-        let mut gpus = self.plugins().gpus_in_use().filter(|_| !span.is_empty());
-        let Some((gpu, allocation)) = gpus.find_map(|gpu| Some((gpu, gpu.accelerator.identify(address)?)))
-        else {
-            return Ok(None);
-        };
-        match gpu.permit {
-            Permit::Nothing if allocation.kind == gpu.accelerator.info().kinds[1] => Ok(None),
-            Permit::Nothing => self.check_kind(allocation.kind).map(|()| None),
-            _ => Ok(Some((gpu, Location { address, allocation }))),
-        }
+    /// Counts an operation for which `watch` was not quiet.
+    pub fn note_miss(&self, watch: &mut RuntimeWatch) {
+        watch.note_miss(|| {
+            self.plugins.gpus_in_use().next().is_none().then(|| self.plugins.sleeping_plugin())?
+        });
     }
 
     /// Has a GPU start to copy a range of any buffer to or from a peer's exported memory, if one can. A host
@@ -76,12 +65,7 @@ impl Context {
             };
             match found {
                 Some(Ok((same, at))) if Arc::ptr_eq(gpu, same) => return (at, span.len()),
-                Some(Ok(_)) => {
-                    outcome = Err(Error::new(
-                        Status::UNSUPPORTED,
-                        "one buffer has parts on the GPUs of two vendors",
-                    ))
-                }
+                Some(Ok(_)) => outcome = Err(Error::new(Status::UNSUPPORTED, TWO_VENDORS)),
                 Some(Err(error)) => outcome = Err(error),
                 None => {}
             }

@@ -1,0 +1,273 @@
+//! Memory that the application has opened to peers.
+
+use std::ptr::NonNull;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::RwLock;
+use ucx_plugin_api::{Access, MemoryKind, Result, Status, fail};
+
+use super::arena::{Allocation, Arena, Whereabouts};
+use super::gpu::{Gpu, GpuRegion, HostRegistration};
+use super::roster::Entry;
+use super::{Atomic, MemoryHandle, Span, Words};
+use crate::host::{self, Maker};
+
+/// What an operation needs of a region.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Right {
+    Read,
+    Write,
+}
+
+/// A range of one process's memory, and what peers may do to it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Extent {
+    pub(super) address: u64,
+    pub(super) length: u64,
+    pub(super) access: Access,
+}
+
+impl Extent {
+    /// The offset of a range, if it lies inside and the right is granted.
+    #[inline]
+    pub fn locate(&self, address: u64, length: usize, right: Right) -> Result<usize, Status> {
+        let offset = address.wrapping_sub(self.address);
+        if offset > self.length || length as u64 > self.length - offset {
+            return Err(Status::OUT_OF_RANGE);
+        }
+        let granted = if right == Right::Read { self.access.remote_read } else { self.access.remote_write };
+        if granted { Ok(offset as usize) } else { Err(Status::INVALID_PARAM) }
+    }
+}
+
+/// What a region has until it is unmapped, in the order in which it gives that up.
+pub(super) struct Holdings {
+    pub entry: Option<Entry>,
+    pub handles: Vec<Arc<MemoryHandle>>,
+    pinned: OnceLock<Option<HostRegistration>>,
+    allocation: Option<Allocation>,
+    pub gpu: Option<Box<GpuRegion>>,
+}
+
+/// Memory that peers can reach with a [`RemoteKey`](super::RemoteKey), until it is unmapped.
+pub struct Region {
+    /// Random, so that a key cannot be guessed.
+    id: u64,
+    span: Span,
+    pub(crate) extent: Extent,
+    /// The same, but without rights on a GPU or on [`Words`]: plain accesses fail there with no test of their own.
+    touchable: Extent,
+    pub(super) gpu_kind: Option<MemoryKind>,
+    pub(super) is_words: bool,
+    /// Holds the id while the region lives, for peers that copy without our help.
+    pub(super) mark: AtomicU64,
+    /// Every access by a peer's message holds this lock, so none outlasts the unmap.
+    pub(super) holdings: RwLock<Option<Holdings>>,
+    /// The memory domain whose device does all atomics here, or zero for the processor.
+    pub(super) atomic_domain: u8,
+    pub(super) maker: Maker,
+}
+
+/// A way into a region that plain loads and stores must not touch.
+enum Indirect<'a> {
+    Gpu(&'a GpuRegion),
+    Words(Words<'a>),
+}
+
+/// Where a region's memory comes from.
+#[derive(Clone, Copy)]
+pub enum Backing {
+    Lent(Span),
+    /// `at` replaces whatever is mapped there.
+    Allocated {
+        length: usize,
+        at: Option<NonNull<u8>>,
+    },
+    /// Allocated, and touched by this process only through atomic operations on whole 64-bit words.
+    Words {
+        length: usize,
+    },
+    /// Allocated by a GPU's runtime, which this starts.
+    OnGpu {
+        length: usize,
+        kind: MemoryKind,
+    },
+}
+
+impl Backing {
+    /// New memory, anywhere.
+    pub fn of_kind(kind: MemoryKind, length: usize) -> Self {
+        if kind == MemoryKind::Host {
+            Self::Allocated { length, at: None }
+        } else {
+            Self::OnGpu { length, kind }
+        }
+    }
+}
+
+impl Region {
+    /// `register` also names the domain that does the atomics.
+    ///
+    /// # Safety
+    /// See [`Context::map`](crate::raw::Context::map).
+    pub(crate) unsafe fn new(
+        backing: Backing,
+        gpu: Option<GpuRegion>,
+        access: Access,
+        sharing: Option<(Entry, &Arena)>,
+        register: impl FnOnce(Span, Option<&GpuRegion>) -> (Vec<Arc<MemoryHandle>>, u8),
+    ) -> Result<Self> {
+        let (entry, arena) = sharing.unzip();
+        let id = entry.as_ref().map_or_else(|| host::random().map(|[id]| id.max(1)), |entry| Ok(entry.id))?;
+        // SAFETY: the caller's contract; the region then owns the memory until it is revoked.
+        let allocate = |length, at| unsafe {
+            Allocation::new(length, at, arena)
+                .map(|made| (Span::new(made.mapping.start(), length), Some(made)))
+        };
+        let (span, allocation) = match backing {
+            _ if let Some(gpu) = &gpu => (gpu.addresses(), None),
+            Backing::Lent(span) => (span, None),
+            Backing::Allocated { length: 0, .. } | Backing::OnGpu { .. } => (Span::EMPTY, None),
+            Backing::Allocated { length, at } => allocate(length, at)?,
+            Backing::Words { length } => allocate(length, None)?,
+        };
+        if span.address().checked_add(span.len() as u64).is_none() {
+            fail!(INVALID_PARAM, "{} bytes at {:p} run past the end of memory", span.len(), span.start());
+        }
+        let extent = Extent { address: span.address(), length: span.len() as u64, access };
+        let (handles, atomic_domain) =
+            if span.is_empty() { Default::default() } else { register(span, gpu.as_ref()) };
+        let (gpu_kind, is_words) =
+            (gpu.as_ref().map(GpuRegion::kind), matches!(backing, Backing::Words { .. }));
+        let touchable =
+            Extent { access: if gpu.is_some() || is_words { Access::default() } else { access }, ..extent };
+        let holdings =
+            Holdings { entry, handles, pinned: OnceLock::new(), allocation, gpu: gpu.map(Box::new) };
+        let (mark, holdings, maker) = (id.into(), RwLock::new(Some(holdings)), Maker::this_process());
+        Ok(Self { id, span, extent, touchable, gpu_kind, is_words, mark, holdings, atomic_domain, maker })
+    }
+
+    pub fn kind(&self) -> MemoryKind {
+        self.gpu_kind.unwrap_or(MemoryKind::Host)
+    }
+
+    /// A word for the memory.
+    pub fn description(&self) -> &'static str {
+        match self.kind() {
+            MemoryKind::Host if self.is_shared() => "shared",
+            MemoryKind::Host => "private",
+            kind => kind.name(),
+        }
+    }
+
+    pub(crate) fn is_live(&self) -> bool {
+        self.mark.load(SeqCst) != 0
+    }
+
+    /// After `with` has failed with `status`: runs `access` with the offset of the range, if the region only forbids
+    /// plain accesses, and a peer may.
+    #[cold]
+    fn indirectly<T>(
+        &self,
+        (status, address, length, right): (Status, u64, usize, Right),
+        access: impl FnOnce(Indirect<'_>, usize) -> Result<T, Status>,
+    ) -> Result<T, Status> {
+        (self.gpu_kind.is_some() || self.is_words).then_some(()).ok_or(status)?;
+        let (offset, holdings) = (self.extent.locate(address, length, right)?, self.holdings.read());
+        match &holdings.as_ref().ok_or(Status::INVALID_ADDR)?.gpu {
+            Some(gpu) => access(Indirect::Gpu(gpu), offset),
+            // SAFETY: the library has allocated whole pages, which stay while the lock is held.
+            None => access(Indirect::Words(unsafe { Words::of(self.span) }), offset),
+        }
+    }
+
+    /// Stores part of a peer's put.
+    #[inline]
+    pub(crate) fn write(&self, address: u64, bytes: &[u8], is_last: bool) -> Result<(), Status> {
+        self.with(address, bytes.len(), Right::Write, |span| span.write(bytes)).or_else(|status| {
+            self.indirectly((status, address, bytes.len(), Right::Write), |way, offset| match way {
+                Indirect::Gpu(gpu) => gpu.write(offset, bytes, is_last),
+                Indirect::Words(words) => {
+                    words.write(offset, bytes);
+                    Ok(())
+                }
+            })
+        })
+    }
+
+    /// Reads for a peer's get, after `with` has failed with `status`.
+    pub(crate) fn read_indirectly(&self, status: Status, at: u64, into: &mut [u8]) -> Result<(), Status> {
+        self.indirectly((status, at, into.len(), Right::Read), |way, offset| match way {
+            Indirect::Gpu(gpu) => gpu.read(offset, into),
+            Indirect::Words(words) => {
+                words.read(offset, into);
+                Ok(())
+            }
+        })
+    }
+
+    /// Does a peer's atomic, and returns the old value.
+    #[inline(always)]
+    pub(crate) fn apply(&self, address: u64, atomic: Atomic) -> Result<u64, Status> {
+        self.with(address, atomic.width, Right::Write, |word| atomic.apply(word)).unwrap_or_else(|status| {
+            self.indirectly((status, address, atomic.width, Right::Write), |way, offset| {
+                atomic.check(address)?;
+                match way {
+                    Indirect::Gpu(gpu) => gpu.apply(offset, atomic),
+                    Indirect::Words(words) => Ok(words.apply(offset, atomic)),
+                }
+            })
+        })
+    }
+
+    pub fn span(&self) -> Span {
+        self.span
+    }
+
+    /// Whether peers on this host can map the memory.
+    pub fn is_shared(&self) -> bool {
+        self.whereabouts() != Whereabouts::Private
+    }
+
+    pub(super) fn whereabouts(&self) -> Whereabouts {
+        let found =
+            self.holdings.read().as_ref().and_then(|held| Some(held.allocation.as_ref()?.whereabouts));
+        found.unwrap_or(Whereabouts::Private)
+    }
+
+    pub(crate) fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// Runs `access` on a range, if a peer may.
+    #[inline]
+    pub(crate) fn with<T>(
+        &self,
+        address: u64,
+        length: usize,
+        right: Right,
+        access: impl FnOnce(Span) -> T,
+    ) -> Result<T, Status> {
+        let offset = self.touchable.locate(address, length, right)?;
+        let holdings = self.holdings.read();
+        holdings.as_ref().map(|_| access(self.span.part(offset, length))).ok_or(Status::INVALID_ADDR)
+    }
+
+    /// Pins the memory, if the library has allocated it. The application's own is left for the application to pin.
+    pub(super) fn pin_for(&self, gpu: &Gpu) {
+        if let Some(Holdings { pinned, allocation: Some(_), .. }) = &*self.holdings.read() {
+            // SAFETY: it is dropped before the allocation, when the application has finished with the region.
+            pinned.get_or_init(|| unsafe { HostRegistration::new(gpu.accelerator(), self.span) });
+        }
+    }
+
+    pub(super) fn revoke(&self) {
+        self.mark.store(0, SeqCst);
+        let holdings = self.holdings.write().take();
+        if !self.maker.is_this_process() {
+            std::mem::forget(holdings);
+        }
+    }
+}
