@@ -99,8 +99,7 @@ pub fn expand(template: &str) -> String {
         path += &match characters.next() {
             Some('h') => host_name().into(),
             Some('p') => process::id().to_string(),
-            // SAFETY: geteuid has no preconditions.
-            Some('u' | 'i') => unsafe { libc::geteuid() }.to_string(),
+            Some('u' | 'i') => rustix::process::geteuid().as_raw().to_string(),
             Some('e') => {
                 let program = PathBuf::from(env::args_os().next().unwrap_or_default());
                 program.file_name().unwrap_or_default().display().to_string()

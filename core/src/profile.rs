@@ -15,9 +15,10 @@ use std::collections::{BTreeMap, VecDeque};
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::process;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use ucx_plugin_api::log;
 
 use crate::config::{Config, ProfileMode};
@@ -37,7 +38,7 @@ struct Profile {
 
 #[derive(Default)]
 struct Thread {
-    id: i64,
+    id: i32,
     totals: BTreeMap<&'static str, Total>,
     spans: VecDeque<Record>,
 }
@@ -53,10 +54,6 @@ struct Record {
     name: &'static str,
     start_ns: u64,
     time_ns: u64,
-}
-
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Starts profiling the process, if the configuration asks and it has not started yet.
@@ -87,15 +84,14 @@ pub(crate) fn record(name: &'static str, start: Instant) {
     thread_local!(static THREAD: std::cell::OnceCell<Arc<Mutex<Thread>>> = Default::default());
     let (time, Some(profile)) = (start.elapsed(), PROFILE.get()) else { return };
     let register = || {
-        // SAFETY: gettid has no preconditions.
-        let id = unsafe { libc::syscall(libc::SYS_gettid) };
+        let id = rustix::thread::gettid().as_raw_pid();
         let thread = Arc::new(Mutex::new(Thread { id, ..Thread::default() }));
-        lock(&profile.threads).push(thread.clone());
+        profile.threads.lock().push(thread.clone());
         thread
     };
     // A call from a thread's last destructors goes unrecorded.
     let _ = THREAD.try_with(|thread| {
-        let mut thread = lock(thread.get_or_init(register));
+        let mut thread = thread.get_or_init(register).lock();
         let total = thread.totals.entry(name).or_default();
         *total = Total { calls: total.calls + 1, time: total.time + time, longest: total.longest.max(time) };
         if profile.spans_kept > 0 {
@@ -119,8 +115,8 @@ extern "C" fn save() {
 impl Profile {
     fn write(&self, mut out: impl Write) -> io::Result<()> {
         writeln!(out, "{HEADER}\nprocess\t{}\t{}", logging::host_name(), self.pid)?;
-        for thread in lock(&self.threads).iter() {
-            let thread = lock(thread);
+        for thread in self.threads.lock().iter() {
+            let thread = thread.lock();
             writeln!(out, "thread\t{}", thread.id)?;
             for (name, Total { calls, time, longest }) in &thread.totals {
                 writeln!(out, "total\t{name}\t{calls}\t{}\t{}", time.as_nanos(), longest.as_nanos())?;

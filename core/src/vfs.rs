@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
+
+use parking_lot::Mutex;
+use ucx_plugin_api::DeviceInfo;
 
 use crate::plugins::Plugins;
-use crate::profile::lock;
-use crate::raw::DeviceInfo;
 
 static FOLDERS: Mutex<BTreeMap<String, Arc<Files>>> = Mutex::new(BTreeMap::new());
 
@@ -36,7 +37,7 @@ impl Folder {
     fn new(path: String, counters: &[&'static str]) -> Self {
         let counters = counters.iter().map(|&name| (name, AtomicU64::new(0))).collect();
         let files = Arc::new(Files { facts: Mutex::default(), counters });
-        lock(&FOLDERS).insert(path.clone(), files.clone());
+        FOLDERS.lock().insert(path.clone(), files.clone());
         Self { path, files, children: AtomicU64::new(0) }
     }
 
@@ -46,7 +47,7 @@ impl Folder {
 
     /// `text` is one line.
     pub fn set(&self, name: &'static str, text: impl ToString) {
-        lock(&self.files.facts).insert(name, text.to_string());
+        self.files.facts.lock().insert(name, text.to_string());
     }
 
     pub fn set_devices<'a>(&self, devices: impl IntoIterator<Item = &'a DeviceInfo>) {
@@ -66,20 +67,19 @@ impl Folder {
 
 impl Drop for Folder {
     fn drop(&mut self) {
-        lock(&FOLDERS).remove(&self.path);
+        FOLDERS.lock().remove(&self.path);
     }
 }
 
 fn snapshot() -> String {
-    let (folders, mut text) = (lock(&FOLDERS).clone(), String::new());
+    let (folders, mut text) = (FOLDERS.lock().clone(), String::new());
     for (path, files) in folders {
-        let facts = lock(&files.facts).clone();
-        let counters =
-            files.counters.iter().map(|(name, counter)| (*name, counter.load(Ordering::Relaxed).to_string()));
-        facts
-            .into_iter()
-            .chain(counters)
-            .for_each(|(name, value)| _ = writeln!(text, "{path}/{name}\t{value}"));
+        for (name, value) in files.facts.lock().iter() {
+            _ = writeln!(text, "{path}/{name}\t{value}");
+        }
+        for (name, counter) in &files.counters {
+            _ = writeln!(text, "{path}/{name}\t{}", counter.load(Ordering::Relaxed));
+        }
     }
     text
 }

@@ -6,7 +6,8 @@ use std::ops::Deref;
 
 use ucx_plugin_api::fail;
 
-use super::{Destination, Endpoint, Local, Operation, Received, Sharing, Worker};
+use super::handle::Handle;
+use super::{Destination, Endpoint, Local, Operation, Received, Sharing};
 use crate::{Result, Status, raw};
 
 /// The active messages with one id, in the order of their arrival.
@@ -25,12 +26,12 @@ use crate::{Result, Status, raw};
 /// # Ok::<(), ucx_core::Error>(())
 /// ```
 pub struct Inbox<S: Sharing = Local> {
-    worker: Worker<S>,
+    worker: Handle<S>,
     id: u16,
 }
 
 impl<S: Sharing> Inbox<S> {
-    pub(super) fn new(worker: &Worker<S>, id: u16) -> Result<Self> {
+    pub(super) fn new(worker: &Handle<S>, id: u16) -> Result<Self> {
         worker.act(|state| match state.inboxes.entry(id) {
             Entry::Occupied(_) => fail!(ALREADY_EXISTS, "the worker has an inbox for the id {id} already"),
             Entry::Vacant(place) => {
@@ -58,7 +59,7 @@ impl<S: Sharing> Drop for Inbox<S> {
 
 /// A header, and data that has come with it or still waits at the sender.
 pub struct ActiveMessage<S: Sharing = Local> {
-    worker: Worker<S>,
+    worker: Handle<S>,
     /// `None` only while it is dropped.
     raw: Option<raw::ActiveMessage>,
 }

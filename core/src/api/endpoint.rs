@@ -1,22 +1,23 @@
-use super::{Destination, Local, Operation, RemoteRegion, Sharing, Source, Worker};
+use super::handle::Handle;
+use super::{Destination, Local, Operation, RemoteRegion, Sharing, Source};
 use crate::raw::{ActiveSend, Delivery, EndpointId, EndpointInfo, StreamReceive};
 use crate::{Result, Status};
 
 /// A worker's connection to one peer. Dropping it closes it in the background.
 pub struct Endpoint<S: Sharing = Local> {
-    pub(super) worker: Worker<S>,
-    pub(super) id: EndpointId,
+    worker: Handle<S>,
+    id: EndpointId,
     closes_on_drop: bool,
 }
 
 impl<S: Sharing> Endpoint<S> {
-    pub(super) fn new(worker: &Worker<S>, id: EndpointId) -> Self {
+    pub(super) fn new(worker: &Handle<S>, id: EndpointId) -> Self {
         worker.with(|state| state.owned.insert(id));
         Self { worker: worker.clone(), id, closes_on_drop: true }
     }
 
     /// An endpoint that the worker, or another `Endpoint`, closes.
-    pub(super) fn borrowed(worker: &Worker<S>, id: EndpointId) -> Self {
+    pub(super) fn borrowed(worker: &Handle<S>, id: EndpointId) -> Self {
         Self { worker: worker.clone(), id, closes_on_drop: false }
     }
 
@@ -85,17 +86,12 @@ impl<S: Sharing> Endpoint<S> {
 
     /// The peer's memory behind a [`Region::key`](super::Region::key).
     pub fn open(&self, key: &[u8]) -> Result<RemoteRegion<S>> {
-        RemoteRegion::new(self, key)
+        RemoteRegion::new(&self.worker, self.id, key)
     }
 
     /// Ends when the puts and atomics issued so far have taken effect.
     pub fn flush(&self) -> Operation<(), S> {
-        Operation::start(
-            &self.worker,
-            (),
-            |_, _, _| {},
-            |raw, completion| raw.flush_endpoint(self.id, completion),
-        )
+        Operation::start(&self.worker, (), |_, _, _| {}, |raw, done| raw.flush_endpoint(self.id, done))
     }
 
     /// Ends when everything sent has left.

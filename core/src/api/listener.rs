@@ -1,6 +1,7 @@
 use std::net::SocketAddr;
 
-use super::{Endpoint, Local, Sharing, Worker};
+use super::handle::Handle;
+use super::{Endpoint, Local, Sharing};
 use crate::Result;
 use crate::raw::ListenerId;
 
@@ -20,13 +21,13 @@ use crate::raw::ListenerId;
 /// # Ok::<(), ucx_core::Error>(())
 /// ```
 pub struct Listener<S: Sharing = Local> {
-    worker: Worker<S>,
+    worker: Handle<S>,
     id: ListenerId,
     address: SocketAddr,
 }
 
 impl<S: Sharing> Listener<S> {
-    pub(super) fn new(worker: &Worker<S>, address: SocketAddr) -> Result<Self> {
+    pub(super) fn new(worker: &Handle<S>, address: SocketAddr) -> Result<Self> {
         let (id, address) = worker.act(|state| {
             state.raw.listen(address).inspect(|&(id, _)| drop(state.listeners.insert(id, Default::default())))
         })?;
@@ -50,12 +51,9 @@ impl<S: Sharing> Drop for Listener<S> {
     fn drop(&mut self) {
         self.worker.act(|state| {
             state.raw.stop_listening(self.id);
-            state
-                .listeners
-                .remove(&self.id)
-                .into_iter()
-                .flatten()
-                .for_each(|request| state.raw.reject(request));
+            for request in state.listeners.remove(&self.id).into_iter().flatten() {
+                state.raw.reject(request);
+            }
         });
     }
 }

@@ -5,7 +5,8 @@ use std::sync::atomic::AtomicU64;
 
 use ucx_plugin_api::fail;
 
-use super::{Endpoint, Local, Operation, Sharing, Source, Worker};
+use super::handle::Handle;
+use super::{Local, Operation, Sharing, Source};
 use crate::memory::Words;
 use crate::raw::{self, Access, AtomicOp, Backing, EndpointId, RemoteAccess, RemoteKey, Span};
 use crate::{Result, Status};
@@ -43,7 +44,7 @@ impl Region {
         Ok(Self { context: context.clone(), raw, length })
     }
 
-    /// What a peer passes to [`Endpoint::open`].
+    /// What a peer passes to [`Endpoint::open`](super::Endpoint::open).
     pub fn key(&self) -> Vec<u8> {
         [&(self.raw.span().start() as u64).to_le_bytes()[..], &self.raw.pack_key()].concat()
     }
@@ -94,21 +95,16 @@ pub struct RemoteRegion<S: Sharing = Local> {
     key: Arc<RemoteKey>,
     start: u64,
     endpoint: EndpointId,
-    worker: Worker<S>,
+    worker: Handle<S>,
 }
 
 impl<S: Sharing> RemoteRegion<S> {
-    pub(super) fn new(endpoint: &Endpoint<S>, key: &[u8]) -> Result<Self> {
+    pub(super) fn new(worker: &Handle<S>, endpoint: EndpointId, key: &[u8]) -> Result<Self> {
         let Some((&start, key)) = key.split_first_chunk() else {
             fail!(INVALID_PARAM, "the region's key is cut short")
         };
-        let key = endpoint.worker.act(|state| state.raw.unpack_key(endpoint.id, key))?;
-        Ok(Self {
-            key,
-            start: u64::from_le_bytes(start),
-            endpoint: endpoint.id,
-            worker: endpoint.worker.clone(),
-        })
+        let key = worker.act(|state| state.raw.unpack_key(endpoint, key))?;
+        Ok(Self { key, start: u64::from_le_bytes(start), endpoint, worker: worker.clone() })
     }
 
     #[inline]
@@ -116,7 +112,7 @@ impl<S: Sharing> RemoteRegion<S> {
         self.start.saturating_add(offset as u64)
     }
 
-    /// Whether the short path has done it. It leaves errors for the long path to find again.
+    /// Whether the fast path has done it. It leaves errors for the general path to find again.
     #[inline(always)]
     fn at_once(
         &self,
@@ -136,7 +132,8 @@ impl<S: Sharing> RemoteRegion<S> {
         })
     }
 
-    /// It ends when the buffer is free again; [`Endpoint::flush`] says that the bytes have arrived.
+    /// It ends when the buffer is free again; [`Endpoint::flush`](super::Endpoint::flush) says that the bytes have
+    /// arrived.
     #[inline]
     pub fn put<B: Source>(&self, offset: usize, data: B) -> Operation<B, S> {
         let (access, address) = (RemoteAccess::Put, self.address(offset));
@@ -153,10 +150,8 @@ impl<S: Sharing> RemoteRegion<S> {
     /// Fills the whole buffer.
     #[inline]
     pub fn get(&self, offset: usize, mut buffer: Vec<u8>) -> Operation<Vec<u8>, S> {
-        if self
-            .worker
-            .act(|state| self.at_once(&mut state.raw, RemoteAccess::Get, offset, &raw mut buffer[..]))
-        {
+        let room = &raw mut buffer[..];
+        if self.worker.act(|state| self.at_once(&mut state.raw, RemoteAccess::Get, offset, room)) {
             return Operation::finished(Ok(buffer));
         }
         self.fetch(RemoteAccess::Get, offset, buffer)

@@ -17,6 +17,7 @@
 mod active;
 mod bytes;
 mod endpoint;
+mod handle;
 mod listener;
 mod memory;
 mod operation;
@@ -29,11 +30,11 @@ use std::sync::Arc;
 pub use active::{ActiveMessage, Inbox, Reply};
 pub use bytes::{Destination, Source};
 pub use endpoint::Endpoint;
+pub use handle::{Local, Shared, Sharing};
 pub use listener::Listener;
 pub use memory::{Atomic, Region, RemoteRegion};
 pub use operation::{Operation, Received};
 pub use sleep::block_on;
-pub use state::{Local, Shared, Sharing};
 pub use worker::Worker;
 
 use crate::config::Config;

@@ -6,7 +6,9 @@ use std::ptr;
 use std::task::{Context, Poll, ready};
 
 use super::bytes::{lend, whole};
-use super::{Destination, Local, Sharing, Source, Worker, block_on};
+use super::handle::Handle;
+use super::state::State;
+use super::{Destination, Local, Sharing, Source, block_on};
 use crate::Status;
 use crate::raw::{self, Buffer, Completion, Request};
 
@@ -42,7 +44,7 @@ pub struct Operation<T: Send + 'static, S: Sharing = Local> {
     value: Option<T>,
     /// The outcome, if nothing is running.
     status: Status,
-    running: Option<(Worker<S>, Request)>,
+    running: Option<(Handle<S>, Request)>,
     finish: Finish<T>,
 }
 
@@ -59,7 +61,7 @@ impl<T: Send, S: Sharing> Operation<T, S> {
     /// `start` passes the completion to an operation, and with it no memory but that of `value`.
     #[inline(always)]
     pub(super) fn start(
-        worker: &Worker<S>,
+        worker: &Handle<S>,
         value: T,
         finish: Finish<T>,
         start: impl FnOnce(&mut raw::Worker, Completion),
@@ -115,10 +117,10 @@ impl<T: Send, S: Sharing> Operation<T, S> {
     }
 }
 
-fn wait_for<S: Sharing>(worker: Worker<S>, request: Request) {
+fn wait_for<S: Sharing>(worker: Handle<S>, request: Request) {
     let is_finished = || request.status() != Status::IN_PROGRESS;
     for _ in 0..EAGER_POLLS {
-        worker.progress();
+        worker.act(State::progress);
         if is_finished() {
             return;
         }
@@ -130,7 +132,7 @@ impl<B: Source, S: Sharing> Operation<B, S> {
     /// `at_once` is the short path, which needs no request.
     #[inline(always)]
     pub(super) fn send(
-        worker: &Worker<S>,
+        worker: &Handle<S>,
         source: B,
         at_once: impl FnOnce(&mut raw::Worker, &[u8]) -> bool,
         start: impl FnOnce(&mut raw::Worker, Buffer, Completion),
@@ -154,7 +156,7 @@ unsafe fn lend_room(buffer: &mut impl Destination) -> Buffer {
 
 impl<B: Destination, S: Sharing> Operation<B, S> {
     pub(super) fn fill(
-        worker: &Worker<S>,
+        worker: &Handle<S>,
         mut buffer: B,
         start: impl FnOnce(&mut raw::Worker, Buffer, Completion),
     ) -> Self {
@@ -167,7 +169,7 @@ impl<B: Destination, S: Sharing> Operation<B, S> {
 impl<B: Destination, S: Sharing> Operation<Received<B>, S> {
     #[inline(always)]
     pub(super) fn receive(
-        worker: &Worker<S>,
+        worker: &Handle<S>,
         mut buffer: B,
         start: impl FnOnce(&mut raw::Worker, Buffer, Completion),
     ) -> Self {
@@ -197,7 +199,7 @@ impl<T: Send, S: Sharing> Drop for Operation<T, S> {
     fn drop(&mut self) {
         #[cold]
         #[inline(never)]
-        fn abandon<S: Sharing>(worker: Worker<S>, request: Request, buffer: impl Send + 'static) {
+        fn abandon<S: Sharing>(worker: Handle<S>, request: Request, buffer: impl Send + 'static) {
             worker.act(|state| state.adopt(request, buffer));
         }
         if let Some((worker, request)) = self.running.take() {

@@ -3,12 +3,13 @@
 
 use std::collections::HashMap;
 use std::pin::pin;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::task::{self, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 use std::{mem, ptr};
 
+use parking_lot::{Condvar, Mutex};
 use ucx_plugin_api::spawn_service;
 
 use crate::raw::{self, Wakeup};
@@ -40,19 +41,20 @@ struct Sleepers {
 }
 
 impl Watcher {
-    fn sleepers(&self) -> MutexGuard<'_, Sleepers> {
-        self.sleepers.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn wake_all(&self) {
-        let wakers = mem::take(&mut self.sleepers().wakers);
+        let wakers = mem::take(&mut self.sleepers.lock().wakers);
         wakers.into_values().for_each(Waker::wake);
     }
 
+    /// Returns false when the worker is gone.
+    fn wait_for_sleepers(&self) -> bool {
+        let mut sleepers = self.sleepers.lock();
+        self.changed.wait_while(&mut sleepers, |sleepers| sleepers.wakers.is_empty() && !sleepers.is_closed);
+        !sleepers.is_closed
+    }
+
     fn watch(&self) {
-        let has_no_work = |sleepers: &mut Sleepers| sleepers.wakers.is_empty() && !sleepers.is_closed;
-        while self.changed.wait_while(self.sleepers(), has_no_work).is_ok_and(|sleepers| !sleepers.is_closed)
-        {
+        while self.wait_for_sleepers() {
             self.wakeup.wait();
             self.wake_all();
         }
@@ -100,7 +102,7 @@ impl Sleep {
         });
         let Some(watcher) = &self.watcher else { return false };
         let identity = (waker.data().addr(), ptr::from_ref(waker.vtable()).addr());
-        watcher.sleepers().wakers.entry(identity).or_insert_with(|| waker.clone());
+        watcher.sleepers.lock().wakers.entry(identity).or_insert_with(|| waker.clone());
         watcher.changed.notify_one();
         self.has_sleepers = true;
         true
@@ -111,7 +113,7 @@ impl Drop for Sleep {
     /// The thread is not joined: it may be the one that drops the worker, together with a task.
     fn drop(&mut self) {
         if let Some(watcher) = &self.watcher {
-            watcher.sleepers().is_closed = true;
+            watcher.sleepers.lock().is_closed = true;
             watcher.changed.notify_one();
             watcher.wakeup.signal();
         }

@@ -1,62 +1,12 @@
-//! What all the handles of one worker share, and how they come by it.
+//! What all the handles of one worker share.
 
-use std::cell::RefCell;
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::mem;
-use std::rc::Rc;
-use std::sync::{Arc, Mutex, PoisonError};
 
 use ucx_plugin_api::{Status, log};
 
 use super::sleep::Sleep;
 use crate::raw::{self, ConnectionRequest, EndpointId, Event, ListenerId, Request};
-
-/// Whether a worker stays on one thread, [`Local`], or may be used by any, [`Shared`].
-pub trait Sharing: Access {}
-
-/// No locks, and no `Send`.
-pub enum Local {}
-
-/// A lock for each call.
-pub enum Shared {}
-
-impl Sharing for Local {}
-impl Sharing for Shared {}
-
-/// Nobody outside the crate can name it, so there is no third kind of sharing.
-pub trait Access: 'static {
-    type Handle: Clone + Unpin;
-
-    fn handle(state: State) -> Self::Handle;
-
-    fn with<R>(handle: &Self::Handle, work: impl FnOnce(&mut State) -> R) -> R;
-}
-
-impl Access for Local {
-    type Handle = Rc<RefCell<State>>;
-
-    fn handle(state: State) -> Self::Handle {
-        Rc::new(RefCell::new(state))
-    }
-
-    #[inline(always)]
-    fn with<R>(handle: &Self::Handle, work: impl FnOnce(&mut State) -> R) -> R {
-        work(&mut handle.borrow_mut())
-    }
-}
-
-impl Access for Shared {
-    type Handle = Arc<Mutex<State>>;
-
-    fn handle(state: State) -> Self::Handle {
-        Arc::new(Mutex::new(state))
-    }
-
-    #[inline(always)]
-    fn with<R>(handle: &Self::Handle, work: impl FnOnce(&mut State) -> R) -> R {
-        work(&mut handle.lock().unwrap_or_else(PoisonError::into_inner))
-    }
-}
 
 pub struct State {
     // First, so that every operation has ended before the orphans' buffers are freed.
@@ -122,11 +72,7 @@ impl State {
                 Event::Active(message) => match self.inboxes.get_mut(&message.id) {
                     Some(inbox) => inbox.push_back(message),
                     None => {
-                        log!(
-                            Diag,
-                            "dropped an active message, as there is no inbox for its id {}",
-                            message.id
-                        );
+                        log!(Diag, "dropped an active message: its id {} has no inbox", message.id);
                         self.raw.release_active(message, Status::NO_ELEM);
                     }
                 },

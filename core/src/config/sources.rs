@@ -51,8 +51,7 @@ impl Sources {
     fn read_current_folder(&mut self) -> Result<()> {
         let path = Path::new("./ucx.conf");
         let (Ok(entry), Ok(target)) = (fs::symlink_metadata(path), fs::metadata(path)) else { return Ok(()) };
-        // SAFETY: geteuid has no preconditions.
-        let trusted = [0, unsafe { libc::geteuid() }];
+        let trusted = [0, rustix::process::geteuid().as_raw()];
         if !trusted.contains(&entry.uid()) || !trusted.contains(&target.uid()) {
             self.warnings.push("./ucx.conf is ignored, because it belongs to another user".into());
             return Ok(());
@@ -60,13 +59,10 @@ impl Sources {
         let known = self.written.len();
         self.read_file(path)?;
         for line in self.written.split_off(known) {
+            let is_same = |other: &Assignment| (&other.name, &other.value) == (&line.name, &line.value);
             if !line.name.ends_with("UCX_MODULE_DIR") {
                 self.written.push(line);
-            } else if !self
-                .written
-                .iter()
-                .any(|other| (&other.name, &other.value) == (&line.name, &line.value))
-            {
+            } else if !self.written.iter().any(is_same) {
                 let Assignment { origin, name, .. } = line;
                 self.warnings.push(format!("{origin}: {name} is ignored here; set it in the environment"));
             }

@@ -56,7 +56,7 @@ impl Context {
             devices.push(Arc::new(LoopbackDevice::default()));
         }
         let tcp = tcp::Network::new(config, place);
-        devices.extend(tcp.device());
+        devices.extend(tcp::device(&tcp));
         devices.extend(plugins.devices());
 
         let mut domains = Domains::new(config);

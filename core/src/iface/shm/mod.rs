@@ -27,7 +27,7 @@ pub use self::lane::{Outlet, Taken};
 pub use self::peer_memory::{PROOF_LIFETIME, PeerMemory};
 use self::ring::{Budget, End};
 pub use self::ring::{Claim, FRAGMENT, Unread};
-use super::door::{Door, Magic, Visitor};
+use super::door::{Acceptor, Arrival, Magic};
 use super::poller::{ALARM, EventFlags, Poller};
 use super::{descriptors, socket};
 use crate::host::Place;
@@ -35,7 +35,7 @@ use crate::host::Place;
 const MAGIC: Magic = *b"\xffRs1";
 /// The magic, whether the dialler may sleep, and the core's hello.
 const GREETING: usize = MAGIC.len() + 1 + size_of::<Hello>();
-const DOOR: u64 = u64::MAX;
+const ACCEPTOR: u64 = u64::MAX;
 
 /// What all of a worker's lanes together may add to their windows.
 const WINDOW_BUDGET: usize = 4 << 20;
@@ -59,7 +59,7 @@ pub struct Shm {
     /// Since when every `arm` has found a lane out of room.
     blocked_since: Option<Instant>,
     poller: Poller,
-    door: Door<GREETING>,
+    acceptor: Acceptor<GREETING>,
     own: ShmAddress,
     packed: Vec<u8>,
     _handle: Option<OwnedFd>,
@@ -77,7 +77,7 @@ impl Shm {
             wanting_room: Vec::new(),
             blocked: false,
             blocked_since: None,
-            door: Door::new(MAGIC, listeners, &poller, DOOR)?,
+            acceptor: Acceptor::new(MAGIC, listeners, &poller, ACCEPTOR)?,
             poller,
             packed: own.pack(),
             own,
@@ -166,8 +166,8 @@ impl Shm {
         Ok(index)
     }
 
-    fn admit(&mut self, visitor: Visitor<GREETING>, sink: &mut dyn Sink) -> Result<()> {
-        let Visitor { socket, greeting, attachment, .. } = visitor;
+    fn admit(&mut self, arrival: Arrival<GREETING>, sink: &mut dyn Sink) -> Result<()> {
+        let Arrival { socket, greeting, attachment, .. } = arrival;
         let ([_, _, _, _, may_sleep, hello @ ..], Some(file)) = (greeting, attachment) else { return Ok(()) };
         let end = End::attach(file).map_err(|error| Error::os("map a peer's rings", error))?;
         let index = self.insert(ShmLane::new(socket, end, Token(0), may_sleep != 0)?)?;
@@ -267,7 +267,7 @@ impl Transport for Shm {
 
     fn tick(&mut self, sink: &mut dyn Sink) -> usize {
         let ready = self.poller.ready();
-        let signalled = ready.iter().filter(|&&key| key != DOOR && key != ALARM);
+        let signalled = ready.iter().filter(|&&key| key != ACCEPTOR && key != ALARM);
         for &key in signalled.clone() {
             match self.lanes[key as usize].read_signals() {
                 Ok(()) => {
@@ -278,14 +278,14 @@ impl Transport for Shm {
             }
         }
         self.wanting_room.retain(|&index| self.lanes.get_mut(index).is_some_and(ShmLane::grant_room));
-        let visitors = if ready.iter().any(|&key| self.door.is_called_by(key)) {
-            self.door.admit(&mut self.poller)
+        let arrivals = if ready.iter().any(|&key| self.acceptor.is_called_by(key)) {
+            self.acceptor.admit(&mut self.poller)
         } else {
             Vec::new()
         };
-        let count = visitors.len() + signalled.count();
-        for visitor in visitors {
-            if let Err(error) = self.admit(visitor, sink) {
+        let count = arrivals.len() + signalled.count();
+        for arrival in arrivals {
+            if let Err(error) = self.admit(arrival, sink) {
                 log!(Error, "{error}");
             }
         }

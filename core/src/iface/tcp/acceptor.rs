@@ -7,11 +7,11 @@ use std::time::Instant;
 use rustix::io::Errno;
 use ucx_plugin_api::{ConnectionEvent, Error, Handle, Hello, PrivateFd, Result, Status, log};
 
-use super::device::Network;
+use super::network::{Mail, Network};
+use super::options::{self, status_of};
 use super::proof::{CHALLENGE_MAGIC, Challenge, Key};
 use super::reactor::{Mailbox, Owner, Reactor, Step, Task, TaskId};
-use super::{Mail, options, status_of};
-use crate::iface::door::{Door, REST};
+use crate::iface::door::{Acceptor, Arrival, Magic, RETRY_DELAY};
 use crate::iface::poller::{ALARM, EventFlags, Poller};
 use crate::iface::socket;
 
@@ -33,15 +33,9 @@ impl Listening {
         // Two workers that start to listen on one port at the same moment can both be refused.
         let rounds = if ports == (0..=0) { CHOSEN_PORTS } else { 2 };
         let mut attempts = (0..rounds).flat_map(|_| ports.clone()).map(|port| Self::on_port(network, port));
-        attempts
-            .find(|attempt| !matches!(attempt, Err(Errno::ADDRINUSE)))
-            .unwrap_or(Err(Errno::ADDRINUSE))
-            .map_err(|error| {
-                Error::os(
-                    format!("listen on a port of {}-{} (UCX_TCP_PORT_RANGE)", ports.start(), ports.end()),
-                    error,
-                )
-            })
+        let found = attempts.find(|attempt| !matches!(attempt, Err(Errno::ADDRINUSE)));
+        let action = || format!("listen on a port of {}-{} (UCX_TCP_PORT_RANGE)", ports.start(), ports.end());
+        found.unwrap_or(Err(Errno::ADDRINUSE)).map_err(|error| Error::os(action(), error))
     }
 
     fn on_port(network: &Network, port: u16) -> Result<Self, Errno> {
@@ -78,62 +72,56 @@ impl Listening {
     }
 }
 
-/// When a task that has just emptied its door must look again.
-pub fn next_step<const GREETING: usize>(door: &Door<GREETING>) -> Step {
-    if door.is_called_by(ALARM) { Step::WaitUntil(Instant::now() + REST) } else { Step::Wait }
+struct Accepting<const GREETING: usize, F>(Acceptor<GREETING>, F);
+
+/// Has the reactor `serve` each connection whose greeting is whole. That also gets the id which this returns.
+pub fn spawn<const GREETING: usize>(
+    reactor: &mut Reactor,
+    owner: Owner,
+    (magic, sockets): (Magic, Vec<PrivateFd>),
+    serve: impl FnMut(Arrival<GREETING>, TaskId, &mut Reactor) + Send + 'static,
+) -> Result<TaskId> {
+    let id = reactor.new_id();
+    let acceptor = Acceptor::new(magic, sockets, &reactor.poller, id)?;
+    reactor.spawn(id, owner, Accepting(acceptor, serve));
+    Ok(id)
 }
 
-/// Answers the challenges that come to a worker.
-pub struct Acceptor {
-    door: Door<{ size_of::<Challenge>() }>,
-    network: Arc<Network>,
-    key: Key,
-    lanes: Arc<Mailbox<Mail>>,
-}
-
-impl Acceptor {
-    pub fn spawn(
-        reactor: &mut Reactor,
-        owner: Owner,
-        network: &Arc<Network>,
-        (sockets, key): (Vec<PrivateFd>, Key),
-        lanes: &Arc<Mailbox<Mail>>,
-    ) -> Result<()> {
-        let id = reactor.new_id();
-        let door = Door::new(CHALLENGE_MAGIC, sockets, &reactor.poller, id)?;
-        reactor.spawn(id, owner, Self { door, network: network.clone(), key, lanes: lanes.clone() });
-        Ok(())
-    }
-}
-
-impl Task for Acceptor {
-    fn advance(&mut self, _: TaskId, owner: Owner, reactor: &mut Reactor) -> Step {
-        for visitor in self.door.admit(&mut reactor.poller) {
-            let is_allowed = |own: SocketAddr| self.network.interfaces.allows(own.ip());
-            let proof = self
-                .key
-                .prove(&visitor.greeting)
-                .filter(|_| options::local_address(&visitor.socket).is_ok_and(is_allowed));
-            // A wrong proof tells the dialler not to try again.
-            let answered = socket::write(&visitor.socket, &proof.unwrap_or_default());
-            if proof.is_none() {
-                log!(Diag, "refused a connection that was meant for another worker");
-            } else if answered.is_ok() {
-                let incoming = Incoming {
-                    socket: Some(visitor.socket),
-                    hello: Vec::new(),
-                    lanes: Some(self.lanes.clone()),
-                    manager: None,
-                };
-                let _ = incoming.spawn(reactor, owner);
-            }
-        }
-        next_step(&self.door)
+impl<const GREETING: usize, F> Task for Accepting<GREETING, F>
+where
+    F: FnMut(Arrival<GREETING>, TaskId, &mut Reactor) + Send + 'static,
+{
+    fn advance(&mut self, id: TaskId, reactor: &mut Reactor) -> Step {
+        let Self(acceptor, serve) = self;
+        acceptor.admit(&mut reactor.poller).into_iter().for_each(|arrival| serve(arrival, id, reactor));
+        if acceptor.is_called_by(ALARM) { Step::WaitUntil(Instant::now() + RETRY_DELAY) } else { Step::Wait }
     }
 
     fn unwatch(&self, poller: &Poller) {
-        self.door.unwatch(poller);
+        self.0.unwatch(poller);
     }
+}
+
+pub fn answer_challenges(
+    reactor: &mut Reactor,
+    owner: Owner,
+    network: &Arc<Network>,
+    (sockets, key): (Vec<PrivateFd>, Key),
+    lanes: &Arc<Mailbox<Mail>>,
+) -> Result<TaskId> {
+    let (network, lanes) = (network.clone(), lanes.clone());
+    spawn(reactor, owner, (CHALLENGE_MAGIC, sockets), move |arrival, _, reactor| {
+        let (challenge, socket): (Challenge, _) = (arrival.greeting, arrival.socket);
+        let is_allowed = |own: SocketAddr| network.interfaces.allows(own.ip());
+        let proof = key.prove(&challenge).filter(|_| options::local_address(&socket).is_ok_and(is_allowed));
+        // A wrong proof tells the dialler not to try again.
+        let answered = socket::write(&socket, &proof.unwrap_or_default());
+        if proof.is_none() {
+            log!(Diag, "refused a connection that was meant for another worker");
+        } else if answered.is_ok() {
+            let _ = Incoming { lanes: Some(lanes.clone()), ..socket.into() }.spawn(reactor, owner, drop);
+        }
+    })
 }
 
 /// An accepted connection that becomes a lane if the dialler sends its hello, which it does on only one.
@@ -146,23 +134,20 @@ pub struct Incoming {
     pub manager: Option<Arc<Mailbox<ConnectionEvent>>>,
 }
 
+impl From<PrivateFd> for Incoming {
+    fn from(socket: PrivateFd) -> Self {
+        Self { socket: Some(socket), hello: Vec::new(), lanes: None, manager: None }
+    }
+}
+
 impl Incoming {
     /// `announce` is called before the manager can hear of the end.
-    pub fn spawn_announced(
-        self,
-        reactor: &mut Reactor,
-        owner: Owner,
-        announce: impl FnOnce(TaskId),
-    ) -> Result<TaskId> {
+    pub fn spawn(self, reactor: &mut Reactor, owner: Owner, announce: impl FnOnce(TaskId)) -> Result<TaskId> {
         let id = reactor.new_id();
         self.socket.iter().try_for_each(|socket| reactor.poller.add(socket, id, EventFlags::IN))?;
         announce(id);
         reactor.spawn(id, owner, self);
         Ok(id)
-    }
-
-    pub fn spawn(self, reactor: &mut Reactor, owner: Owner) -> Result<TaskId> {
-        self.spawn_announced(reactor, owner, drop)
     }
 
     /// Returns the hello once it is whole.
@@ -176,7 +161,7 @@ impl Incoming {
 }
 
 impl Task for Incoming {
-    fn advance(&mut self, id: TaskId, _: Owner, reactor: &mut Reactor) -> Step {
+    fn advance(&mut self, id: TaskId, reactor: &mut Reactor) -> Step {
         let Some(outcome) = self.listen().transpose() else { return Step::Wait };
         self.unwatch(&reactor.poller);
         if let (Ok(hello), Some(lanes), Some(socket)) = (outcome, &self.lanes, self.socket.take()) {

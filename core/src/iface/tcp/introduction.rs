@@ -10,10 +10,9 @@ use rustix::io::Errno;
 use ucx_plugin_api::{ConnectionEvent, Error, Handle, Introduction, PrivateFd, Result, Status, log};
 
 use super::acceptor::{self, Incoming};
-use super::options::{self, SocketOptions};
+use super::options::{self, LIVENESS_INTERVAL, SocketOptions, status_of};
 use super::reactor::{Mailbox, Owner, Reactor, Step, Task, TaskId};
-use super::{LIVENESS_INTERVAL, status_of, warn_if_overdue};
-use crate::iface::door::{Door, Magic};
+use crate::iface::door::Magic;
 use crate::iface::poller::{EventFlags, Poller};
 use crate::iface::socket;
 
@@ -24,54 +23,27 @@ pub const MAX_REPLY: usize = 4000;
 
 pub type Events = Arc<Mailbox<ConnectionEvent>>;
 
-pub struct Listener {
-    door: Door<{ REQUEST.len() + size_of::<Introduction>() }>,
+/// Posts the request of each client that connects to `socket`.
+pub fn listen(
+    reactor: &mut Reactor,
+    owner: Owner,
+    socket: PrivateFd,
     options: SocketOptions,
     events: Events,
-}
-
-impl Listener {
-    pub fn spawn(
-        reactor: &mut Reactor,
-        owner: Owner,
-        socket: PrivateFd,
-        options: SocketOptions,
-        events: &Events,
-    ) -> Result<TaskId> {
-        let id = reactor.new_id();
-        let door = Door::new(REQUEST, vec![socket], &reactor.poller, id)?;
-        reactor.spawn(id, owner, Self { door, options, events: events.clone() });
-        Ok(id)
-    }
-}
-
-impl Task for Listener {
-    fn advance(&mut self, id: TaskId, owner: Owner, reactor: &mut Reactor) -> Step {
-        for visitor in self.door.admit(&mut reactor.poller) {
-            let ([_, _, _, _, request @ ..], socket) = (visitor.greeting, visitor.socket);
-            if let (Ok(local), Ok(client)) = (options::local_address(&socket), options::peer_address(&socket))
-                && self.options.apply(&socket, client).and_then(|()| socket::write(&socket, &ANSWER)).is_ok()
-            {
-                let manager = Some(self.events.clone());
-                let incoming = Incoming { socket: Some(socket), hello: Vec::new(), lanes: None, manager };
-                let _ = incoming.spawn_announced(reactor, owner, |connection| {
-                    let (listener, connection) = (Handle(id), Handle(connection));
-                    self.events.post(ConnectionEvent::Request {
-                        listener,
-                        connection,
-                        local,
-                        client,
-                        request,
-                    });
-                });
-            }
+) -> Result<TaskId> {
+    const GREETING: usize = REQUEST.len() + size_of::<Introduction>();
+    acceptor::spawn::<GREETING>(reactor, owner, (REQUEST, vec![socket]), move |arrival, id, reactor| {
+        let ([_, _, _, _, request @ ..], socket) = (arrival.greeting, arrival.socket);
+        if let (Ok(local), Ok(client)) = (options::local_address(&socket), options::peer_address(&socket))
+            && options.apply(&socket, client).and_then(|()| socket::write(&socket, &ANSWER)).is_ok()
+        {
+            let incoming = Incoming { manager: Some(events.clone()), ..socket.into() };
+            let _ = incoming.spawn(reactor, owner, |connection| {
+                let (listener, connection) = (Handle(id), Handle(connection));
+                events.post(ConnectionEvent::Request { listener, connection, local, client, request });
+            });
         }
-        acceptor::next_step(&self.door)
-    }
-
-    fn unwatch(&self, poller: &Poller) {
-        self.door.unwatch(poller);
-    }
+    })
 }
 
 /// Sends the application's decision.
@@ -108,16 +80,9 @@ impl Request {
         server: SocketAddr,
         request: Introduction,
         options: SocketOptions,
-        events: &Events,
+        events: Events,
     ) -> Self {
-        Self {
-            socket,
-            server,
-            stage: Stage::Connecting(request),
-            began: Instant::now(),
-            options,
-            events: events.clone(),
-        }
+        Self { socket, server, stage: Stage::Connecting(request), began: Instant::now(), options, events }
     }
 
     /// Takes over the connection of a client that the server has accepted. To its manager, it has ended.
@@ -169,7 +134,7 @@ impl Request {
                 } else if options::is_silent(&self.socket, self.options.silence) {
                     return Err(Status::UNREACHABLE);
                 }
-                warn_if_overdue(self.server, *asked_at, &self.options);
+                self.options.warn_if_overdue(self.server, *asked_at);
             }
             Stage::Introduced => {
                 return socket::read(&self.socket, &mut bytes).map(|_| Step::Wait).map_err(status_of);
@@ -180,7 +145,7 @@ impl Request {
 }
 
 impl Task for Request {
-    fn advance(&mut self, id: TaskId, _: Owner, reactor: &mut Reactor) -> Step {
+    fn advance(&mut self, id: TaskId, reactor: &mut Reactor) -> Step {
         self.step(id, &reactor.poller).unwrap_or_else(|status| {
             self.events.post(ConnectionEvent::Ended { connection: Handle(id), status });
             Step::Done

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use ucx_plugin_api::{PrivateFd, Sink, Status, Token};
 
 use super::inbound::Parser;
+use super::options::{self, status_of};
 use super::reactor::TaskId;
-use super::status_of;
 use crate::iface::socket;
 
 /// From this length on, the rest of a body is read straight into its destination.
@@ -125,7 +125,7 @@ impl TcpLane {
                 if matches!(unread, Some(Err(_))) {
                     return false;
                 }
-                left += super::options::bytes_at_risk(socket);
+                left += options::bytes_at_risk(socket);
             }
         }
         let Phase::Lingering { at_risk, deadline } = &mut self.phase else { return false };

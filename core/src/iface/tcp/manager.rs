@@ -9,8 +9,8 @@ use ucx_plugin_api::{
 };
 
 use super::acceptor::Incoming;
-use super::device::Network;
-use super::introduction::{self, Events, Listener, MAX_REPLY, Request};
+use super::introduction::{self, Events, MAX_REPLY, Request};
+use super::network::Network;
 use super::options::SocketOptions;
 use super::reactor::{Mailbox, Owner, ReactorThread};
 use crate::iface::poller::EventFlags;
@@ -51,11 +51,10 @@ impl ConnectionManager for TcpManager {
     }
 
     fn listen(&mut self, address: SocketAddr) -> Result<(Handle, SocketAddr)> {
-        let (socket, bound) = self
-            .options
-            .listen(address, None)
-            .map_err(|error| Error::os(format!("listen on {address}"), error))?;
-        let id = Listener::spawn(&mut self.reactor.lock(), self.owner, socket, self.options, &self.events)?;
+        let failure = |error| Error::os(format!("listen on {address}"), error);
+        let (socket, bound) = self.options.listen(address, None).map_err(failure)?;
+        let reactor = &mut self.reactor.lock();
+        let id = introduction::listen(reactor, self.owner, socket, self.options, self.events.clone())?;
         Ok((Handle(id), bound))
     }
 
@@ -65,14 +64,16 @@ impl ConnectionManager for TcpManager {
         from: Option<SocketAddr>,
         request: &Introduction,
     ) -> Result<Handle> {
-        let socket = self
-            .options
-            .connect(server, from)
-            .map_err(|error| Error::os(format!("connect to {server}"), error))?;
+        let failure = |error| Error::os(format!("connect to {server}"), error);
+        let socket = self.options.connect(server, from).map_err(failure)?;
         let mut reactor = self.reactor.lock();
         let id = reactor.new_id();
         reactor.poller.add(&socket, id, EventFlags::OUT)?;
-        reactor.spawn(id, self.owner, Request::new(socket, server, *request, self.options, &self.events));
+        reactor.spawn(
+            id,
+            self.owner,
+            Request::new(socket, server, *request, self.options, self.events.clone()),
+        );
         Ok(Handle(id))
     }
 
@@ -104,7 +105,7 @@ impl ConnectionManager for TcpManager {
     fn attach(&mut self, connection: Detached) -> Result<Handle> {
         let incoming = *connection.downcast::<Incoming>().map_err(|_| Status::INVALID_PARAM)?;
         let incoming = Incoming { manager: Some(self.events.clone()), ..incoming };
-        incoming.spawn(&mut self.reactor.lock(), self.owner).map(Handle)
+        incoming.spawn(&mut self.reactor.lock(), self.owner, drop).map(Handle)
     }
 }
 

@@ -6,12 +6,12 @@
 
 mod acceptor;
 mod address;
-mod device;
 mod inbound;
 mod interfaces;
 mod introduction;
 mod lane;
 mod manager;
+mod network;
 mod options;
 mod outbound;
 mod paths;
@@ -20,7 +20,6 @@ mod race;
 mod reactor;
 mod routing;
 
-use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -29,16 +28,17 @@ use rustix::io::Errno;
 use rustix::net::{self, Shutdown};
 use slab::Slab;
 use ucx_plugin_api::{
-    DeviceInfo, Dial, Error, Frame, Hello, Lane, Multipath, PrivateFd, Reach, Result, Sent, Sink, Status,
-    Token, Transport, log,
+    Device, DeviceInfo, Dial, Error, Frame, Hello, Lane, Multipath, PrivateFd, Reach, Result, Sent, Sink,
+    Status, Token, Transport, WorkerInfo, log,
 };
 
-use self::acceptor::{Acceptor, Listening};
+use self::acceptor::Listening;
 use self::address::TcpAddress;
-pub use self::device::Network;
 use self::lane::{Connection, Phase, TcpLane};
 pub use self::manager::TcpManager;
-use self::options::SocketOptions;
+pub use self::network::Network;
+use self::network::{Mail, RaceOutcome};
+use self::options::LIVENESS_INTERVAL;
 use self::outbound::Outbound;
 use self::paths::Path;
 use self::proof::Key;
@@ -53,27 +53,24 @@ const SCRATCH: usize = 128 << 10;
 /// Reading this many sockets in turn is quicker than asking epoll first, and then epoll need not watch them: that
 /// costs their senders time.
 const FEW_LANES: usize = 2;
-const LIVENESS_INTERVAL: Duration = Duration::from_secs(1);
-/// A running process has answered long before this.
-const SLOW_ANSWER: Duration = Duration::from_secs(10);
 
-/// What the reactor hands to a worker.
-enum Mail {
-    Accepted { socket: PrivateFd, hello: Hello },
-    Dialled { lane: usize, race: TaskId, outcome: Result<(Arc<PrivateFd>, Path), Status> },
+/// To the core, all interfaces are one device. It goes by the name and the figures of the fastest.
+pub fn device(network: &Arc<Network>) -> Option<Arc<dyn Device>> {
+    Some(Arc::new(TcpDevice { network: network.clone(), info: network.fastest()?.clone() }))
 }
 
-fn status_of(error: Errno) -> Status {
-    Status::from(&std::io::Error::from(error))
+struct TcpDevice {
+    network: Arc<Network>,
+    info: DeviceInfo,
 }
 
-/// For a connection that has had no answer. A stopped peer, also behind a proxy, looks just like another program
-/// that says nothing.
-fn warn_if_overdue(peer: SocketAddr, connected_at: Instant, options: &SocketOptions) {
-    if connected_at.elapsed() > SLOW_ANSWER.min(options.silence) {
-        log::warn_once(format!(
-            "{peer} has taken a connection and not answered: it is stopped, or is not this library; still waiting"
-        ));
+impl Device for TcpDevice {
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn open(&self, worker: WorkerInfo) -> Result<Box<dyn Transport>> {
+        Ok(Box::new(Tcp::open(&self.network, worker.id)?))
     }
 }
 
@@ -110,7 +107,7 @@ impl Tcp {
         }
         let reactor = network.reactor()?;
         let owner = reactor.lock().new_owner();
-        Acceptor::spawn(&mut reactor.lock(), owner, network, (sockets, key), &mailbox)?;
+        acceptor::answer_challenges(&mut reactor.lock(), owner, network, (sockets, key), &mailbox)?;
         Ok(Self {
             lanes: Slab::new(),
             outbound: Outbound::default(),
@@ -160,6 +157,10 @@ impl Tcp {
         few.into_iter().map(|index| self.read(index, sink)).sum()
     }
 
+    fn read_ready(&mut self, sink: &mut dyn Sink) -> usize {
+        self.poller.ready().into_iter().map(|key| self.read(key as usize, sink)).sum()
+    }
+
     fn remove(&mut self, index: usize) {
         match self.lanes.remove(index).connection {
             Connection::Racing(race) => drop(self.reactor.lock().cancel(race)),
@@ -183,25 +184,16 @@ impl Tcp {
         let patience = if dial.has_alternative { patience.min(BRIEF_PATIENCE) } else { patience };
         let dialler = Dialler { lane: index, stream, mailbox, is_essential };
         let race = Race::new(&self.network, (peer.host, peer.key), paths, patience, dialler)?;
-        self.insert(
-            TcpLane::new(Connection::Racing(id), dial.token, Phase::Dialling, likeliest),
-            dial.hello.into(),
-        )?;
+        let lane = TcpLane::new(Connection::Racing(id), dial.token, Phase::Dialling, likeliest);
+        self.insert(lane, dial.hello.into())?;
         self.reactor.lock().spawn(id, self.owner, race);
         Ok(Lane(index as u32))
     }
 
     /// Takes a race's outcome. Returns whether the lane has ended, and why.
-    fn finish_dial(
-        &mut self,
-        index: usize,
-        race: TaskId,
-        outcome: Result<(Arc<PrivateFd>, Path), Status>,
-    ) -> Option<Status> {
-        let lane = self
-            .lanes
-            .get_mut(index)
-            .filter(|lane| matches!(lane.connection, Connection::Racing(id) if id == race))?;
+    fn finish_dial(&mut self, index: usize, race: TaskId, outcome: RaceOutcome) -> Option<Status> {
+        let lane = self.lanes.get_mut(index);
+        let lane = lane.filter(|lane| matches!(lane.connection, Connection::Racing(id) if id == race))?;
         lane.connection = Connection::Failed;
         let made = outcome.and_then(|(socket, path)| {
             if self.is_watching {
@@ -351,20 +343,13 @@ impl Transport for Tcp {
 
     fn progress(&mut self, sink: &mut dyn Sink) -> usize {
         self.outbound.push();
-        if self.lanes.len() <= FEW_LANES {
-            self.read_each(sink)
-        } else {
-            self.poller.ready().into_iter().map(|key| self.read(key as usize, sink)).sum()
-        }
+        if self.lanes.len() <= FEW_LANES { self.read_each(sink) } else { self.read_ready(sink) }
     }
 
     fn tick(&mut self, sink: &mut dyn Sink) -> usize {
         let mut count = self.take_mail(sink);
         if !self.lanes.is_empty() {
-            count += match self.is_watching {
-                true => self.poller.ready().into_iter().map(|key| self.read(key as usize, sink)).sum(),
-                false => self.read_each(sink),
-            };
+            count += if self.is_watching { self.read_ready(sink) } else { self.read_each(sink) };
             self.linger();
             if self.checked_at.elapsed() >= LIVENESS_INTERVAL {
                 count += self.check_liveness(sink);

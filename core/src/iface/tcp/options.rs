@@ -2,12 +2,12 @@
 
 use std::net::SocketAddr;
 use std::os::fd::AsRawFd;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::io::{Errno, Result};
 use rustix::net::{self, AddressFamily, sockopt};
-use ucx_plugin_api::PrivateFd;
 use ucx_plugin_api::settings::Time;
+use ucx_plugin_api::{PrivateFd, Status, log};
 
 use crate::config::Config;
 use crate::iface::socket;
@@ -17,6 +17,9 @@ const MOST_PROBES: u32 = 127;
 const LONGEST_PAUSE: Duration = Duration::from_secs(32767);
 /// A lost first packet is sent again after a second.
 const LEAST_PATIENCE: Duration = Duration::from_secs(2);
+/// A running process has answered long before this.
+const SLOW_ANSWER: Duration = Duration::from_secs(10);
+pub const LIVENESS_INTERVAL: Duration = Duration::from_secs(1);
 
 /// How the kernel probes an idle link. A stopped peer's kernel answers.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -31,11 +34,8 @@ impl Keepalive {
         let keepalive = match (config.tcp_keepidle, config.tcp_keepintvl, config.tcp_keepcnt) {
             (None, None, None) => {
                 let (idle, probes) = (config.keepalive_interval.min(config.keepalive_timeout / 2), 4);
-                Self {
-                    idle,
-                    interval: ((config.keepalive_timeout - idle) / probes).min(LONGEST_PAUSE),
-                    probes,
-                }
+                let interval = ((config.keepalive_timeout - idle) / probes).min(LONGEST_PAUSE);
+                Self { idle, interval, probes }
             }
             // Whoever sets one of these counts on the C implementation's values for the others.
             (idle, interval, probes) => Self {
@@ -145,6 +145,16 @@ impl SocketOptions {
         local_address(&socket).map(|bound| (socket, bound))
     }
 
+    /// For a connection that has had no answer. A stopped peer, also behind a proxy, looks just like another program
+    /// that says nothing.
+    pub fn warn_if_overdue(&self, peer: SocketAddr, connected_at: Instant) {
+        if connected_at.elapsed() > SLOW_ANSWER.min(self.silence) {
+            log::warn_once(format!(
+                "{peer} has taken a connection and not answered: it is stopped, or is not this library; still waiting"
+            ));
+        }
+    }
+
     /// Starts to connect.
     pub fn connect(&self, to: SocketAddr, from: Option<SocketAddr>) -> Result<PrivateFd> {
         let socket = self.socket_for(to)?;
@@ -171,6 +181,10 @@ fn patience(config: &Config, syn_count: Option<u8>, user_timeout: Option<Duratio
     }
 }
 
+pub fn status_of(error: Errno) -> Status {
+    Status::from(&std::io::Error::from(error))
+}
+
 pub fn local_address(socket: &PrivateFd) -> Result<SocketAddr> {
     net::getsockname(socket)?.try_into()
 }
@@ -184,41 +198,20 @@ fn set(socket: &PrivateFd, level: i32, name: i32, value: i32) {
     unsafe { libc::setsockopt(socket.as_raw_fd(), level, name, (&raw const value).cast(), 4) };
 }
 
-/// The start of the kernel's `tcp_info`, which has been the same since Linux 2.6.
-#[derive(Default)]
-#[repr(C)]
-struct TcpInfo {
-    state: u8,
-    _congestion_state: u8,
-    retransmits: u8,
-    probes: u8,
-    _before: [u32; 13],
-    last_ack_received_ms: u32,
-}
-
-fn info(socket: &PrivateFd) -> TcpInfo {
-    let (mut info, mut size) = (TcpInfo::default(), size_of::<TcpInfo>() as libc::socklen_t);
-    // SAFETY: the kernel writes at most `size` bytes, and any bits are valid.
-    unsafe {
-        libc::getsockopt(
-            socket.as_raw_fd(),
-            libc::IPPROTO_TCP,
-            libc::TCP_INFO,
-            (&raw mut info).cast(),
-            &mut size,
-        )
-    };
-    info
-}
-
 /// Whether the peer's kernel has left data or window probes unanswered for this long. Keepalive does not
 /// run while data waits, and `TCP_USER_TIMEOUT` would also end the link to a peer that is merely stopped.
 pub fn is_silent(socket: &PrivateFd, timeout: Duration) -> bool {
     const ESTABLISHED: u8 = 1;
-    let info = info(socket);
-    info.state == ESTABLISHED
-        && (info.retransmits > 1 || info.probes > 1)
-        && Duration::from_millis(info.last_ack_received_ms.into()) > timeout
+    let (option, mut size) = (libc::TCP_INFO, size_of::<libc::tcp_info>() as libc::socklen_t);
+    // SAFETY: any bits are a valid `tcp_info`, and the kernel writes at most `size` bytes.
+    let info = unsafe {
+        let mut info: libc::tcp_info = std::mem::zeroed();
+        libc::getsockopt(socket.as_raw_fd(), libc::IPPROTO_TCP, option, (&raw mut info).cast(), &mut size);
+        info
+    };
+    info.tcpi_state == ESTABLISHED
+        && (info.tcpi_retransmits > 1 || info.tcpi_probes > 1)
+        && Duration::from_millis(info.tcpi_last_ack_recv.into()) > timeout
 }
 
 /// How many written bytes could still be lost if the socket were closed and the peer then wrote to it.

@@ -32,6 +32,7 @@ const SERVICE_PERIOD: Duration = Duration::from_micros(400);
 /// Waking the thread costs more than a burst does, so it stays up this many periods after the last one.
 const SERVICE_IDLE_PERIODS: u32 = 50;
 
+#[derive(Default)]
 struct Stream {
     /// `None` until the lane is connected.
     socket: Option<Arc<PrivateFd>>,
@@ -177,19 +178,8 @@ pub struct Outbound {
 impl Outbound {
     /// `opening` is sent before any frame.
     pub fn add(&mut self, opening: Vec<u8>) -> usize {
-        let stream = Stream {
-            socket: None,
-            gathered: opening,
-            written: 0,
-            owed: 0,
-            wrote_at: None,
-            burst: 0,
-            last_burst: 0,
-            full: false,
-            failure: None,
-        };
         let mut streams = self.shared.streams.lock();
-        let index = streams.all.insert(stream);
+        let index = streams.all.insert(Stream { gathered: opening, ..Stream::default() });
         streams.active.push(index);
         self.is_active = true;
         index

@@ -8,14 +8,13 @@ use std::time::{Duration, Instant};
 use rustix::io::Errno;
 use ucx_plugin_api::{Error, PrivateFd, Status, log};
 
-use super::device::Network;
 use super::introduction::Request;
-use super::options::{self, SocketOptions};
+use super::network::{Mail, Network};
+use super::options::{self, LIVENESS_INTERVAL, SocketOptions, status_of};
 use super::outbound::Attachment;
 use super::paths::Path;
 use super::proof::{Challenge, Key, Proof};
-use super::reactor::{Mailbox, Owner, Reactor, Step, Task, TaskId};
-use super::{LIVENESS_INTERVAL, Mail, status_of, warn_if_overdue};
+use super::reactor::{Mailbox, Reactor, Step, Task, TaskId};
 use crate::iface::poller::{EventFlags, Poller};
 use crate::iface::socket;
 
@@ -188,7 +187,7 @@ impl Race {
         let may_pass = match failure {
             // A worker that many strangers have connected to drops whoever has been silent longest.
             Failure::Os(Errno::CONNRESET | Errno::PIPE) => was_connected,
-            // A crowd can make the neighbour's lookup fail, and a good path is not given up for a worse one.
+            // A crowd can make ARP fail, and a good path is not given up for a worse one.
             Failure::Os(Errno::HOSTUNREACH) => !self.attempts.is_empty(),
             _ => false,
         };
@@ -212,7 +211,7 @@ impl Race {
             self.attempts.iter().filter_map(|attempt| Some((attempt, attempt.answer.as_ref()?)));
         if let Some((attempt, answer)) = connected.next() {
             if self.dialler.is_essential {
-                warn_if_overdue(attempt.candidate.path.to, answer.asked_at, &self.options);
+                self.options.warn_if_overdue(attempt.candidate.path.to, answer.asked_at);
             }
             return Ok(());
         }
@@ -268,7 +267,7 @@ impl Attempt {
 }
 
 impl Task for Race {
-    fn advance(&mut self, id: TaskId, _: Owner, reactor: &mut Reactor) -> Step {
+    fn advance(&mut self, id: TaskId, reactor: &mut Reactor) -> Step {
         let Some(outcome) = self.run(id, reactor).transpose() else {
             let round = (!self.waiting.is_empty()).then_some(self.round.0);
             let retry = self.retrying.front().map(|&(due, _)| due);
@@ -276,12 +275,8 @@ impl Task for Race {
             return Step::WaitUntil(round.into_iter().chain(retry).fold(check, Instant::min));
         };
         let outcome = outcome.map(|(Candidate { path, rank, .. }, socket)| {
-            log!(
-                Debug,
-                "connected to {} by {}",
-                path.to,
-                self.network.interfaces.all[path.interface].info.name
-            );
+            let interface = &self.network.interfaces.all[path.interface].info.name;
+            log!(Debug, "connected to {} by {interface}", path.to);
             if rank > 0 && self.dialler.is_essential {
                 self.network.remember_winner(self.host, &path);
             }

@@ -34,7 +34,7 @@ pub enum Step {
 
 pub trait Task: Any + Send {
     /// Called at first, whenever a socket of the task is ready or its time has come, and sometimes for no reason.
-    fn advance(&mut self, id: TaskId, owner: Owner, reactor: &mut Reactor) -> Step;
+    fn advance(&mut self, id: TaskId, reactor: &mut Reactor) -> Step;
 
     /// The task is leaving the reactor.
     fn unwatch(&self, poller: &Poller);
@@ -73,7 +73,7 @@ impl Reactor {
     }
 
     fn run(&mut self, id: TaskId, mut entry: Entry) {
-        entry.due = match entry.task.advance(id, entry.owner, self) {
+        entry.due = match entry.task.advance(id, self) {
             Step::Done => return entry.task.unwatch(&self.poller),
             Step::Wait => None,
             Step::WaitUntil(due) => Some(due),

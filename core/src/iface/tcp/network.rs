@@ -1,4 +1,4 @@
-//! What a context knows of TCP. To the core, all its interfaces are one device.
+//! What a context knows of TCP.
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Weak};
@@ -6,15 +6,14 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
-use ucx_plugin_api::{Device, DeviceInfo, Handle, Result, Transport, WorkerInfo, log};
+use ucx_plugin_api::{DeviceInfo, Handle, Hello, PrivateFd, Result, Status, log};
 
 use super::address::{OpenConnection, TcpAddress};
 use super::interfaces::Interfaces;
 use super::options::SocketOptions;
 use super::paths::{Path, Planner};
-use super::reactor::{Mailbox, ReactorThread};
+use super::reactor::{Mailbox, ReactorThread, TaskId};
 use super::routing::KernelTable;
-use super::{Mail, Tcp};
 use crate::config::Config;
 use crate::host::Place;
 use crate::wire::address::Address;
@@ -24,6 +23,14 @@ const WINNER_LIFETIME: Duration = Duration::from_secs(30);
 
 /// The two ends of a path, and when it last won against those before it.
 type Winner = (IpAddr, Option<IpAddr>, Instant);
+
+pub type RaceOutcome = Result<(Arc<PrivateFd>, Path), Status>;
+
+/// What the reactor hands to a worker.
+pub enum Mail {
+    Accepted { socket: PrivateFd, hello: Hello },
+    Dialled { lane: usize, race: TaskId, outcome: RaceOutcome },
+}
 
 pub struct Network {
     pub(super) config: Config,
@@ -42,11 +49,8 @@ pub struct Network {
 
 impl Network {
     pub fn new(config: &Config, place: Place) -> Arc<Self> {
-        let found = config
-            .tls
-            .allows("tcp")
-            .then(|| Interfaces::find(config).inspect_err(|error| log!(Warn, "{error}")).ok());
-        let interfaces = found.flatten().unwrap_or_default();
+        let find = || Interfaces::find(config).inspect_err(|error| log!(Warn, "{error}")).ok();
+        let interfaces = config.tls.allows("tcp").then(find).flatten().unwrap_or_default();
         Arc::new(Self {
             devices: interfaces.usable().map(|interface| interface.info.clone()).collect(),
             interfaces,
@@ -59,10 +63,8 @@ impl Network {
         })
     }
 
-    /// It goes by the name and the figures of the fastest interface.
-    pub fn device(self: &Arc<Self>) -> Option<Arc<dyn Device>> {
-        let info = self.devices.iter().rev().max_by_key(|info| info.traits.bandwidth)?.clone();
-        Some(Arc::new(TcpDevice { network: self.clone(), info }))
+    pub(super) fn fastest(&self) -> Option<&DeviceInfo> {
+        self.devices.iter().rev().max_by_key(|info| info.traits.bandwidth)
     }
 
     /// What people are shown for one of the core's devices: for ours, each interface.
@@ -139,20 +141,5 @@ impl Network {
 
     pub(super) fn mailbox_of(&self, worker: u64) -> Option<Arc<Mailbox<Mail>>> {
         self.mailboxes.lock().get(&worker)?.upgrade()
-    }
-}
-
-struct TcpDevice {
-    network: Arc<Network>,
-    info: DeviceInfo,
-}
-
-impl Device for TcpDevice {
-    fn info(&self) -> &DeviceInfo {
-        &self.info
-    }
-
-    fn open(&self, worker: WorkerInfo) -> Result<Box<dyn Transport>> {
-        Ok(Box::new(Tcp::open(&self.network, worker.id)?))
     }
 }
