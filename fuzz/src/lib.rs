@@ -2,10 +2,10 @@
 
 #[cfg(feature = "manifest")]
 mod manifest;
-mod neighbour;
 mod packed;
 mod peer;
 mod settings;
+mod single_copy;
 mod wire;
 
 pub struct Target {

@@ -10,8 +10,8 @@ use ucx_core::plugins::Plugins;
 use ucx_core::raw::*;
 use ucx_plugin_api::Frame;
 
-use crate::neighbour::Copier;
 use crate::peer::{Arrival, Peer, Prefix, Script};
+use crate::single_copy::Copier;
 
 const GUARD: usize = 16;
 const UNTOUCHED: u8 = 0xee;
@@ -106,7 +106,7 @@ impl Application {
                 Some(Event::Active(mut message)) => {
                     std::hint::black_box((message.header().to_vec(), message.data().to_vec()));
                     match message.offer.take_if(|_| flag) {
-                        Some(offer) => worker.receive_message(offer, buffer, done),
+                        Some(rendezvous) => worker.receive_message(rendezvous, buffer, done),
                         None => worker.complete(done, Status::OK, 0),
                     }
                     worker.release_active(message, Status::OK);
@@ -154,14 +154,14 @@ impl Application {
     }
 }
 
-/// Makes up a frame, and sends it through the neighbour if there is one.
-fn send_frame(input: &mut Input<'_>, script: &mut Script, neighbour: Option<&mut Worker>) {
+/// Makes up a frame, and sends it through the shm peer if there is one.
+fn send_frame(input: &mut Input<'_>, script: &mut Script, shm_peer: Option<&mut Worker>) {
     let kind = input.byte() % HEAD_WORDS.len() as u8;
     let words = (0..HEAD_WORDS[usize::from(kind)]).map(|_| input.word(&script.words));
     let head: Vec<u8> = words.flat_map(u64::to_le_bytes).collect();
     let body = vec![1; input.length()];
-    match neighbour {
-        Some(neighbour) => neighbour.inject(Frame { kind, head: &head, body: &body }),
+    match shm_peer {
+        Some(shm_peer) => shm_peer.inject(Frame { kind, head: &head, body: &body }),
         None => {
             let prefix = Prefix::new(kind, head.len(), body.len());
             script.arrivals.push_back(Arrival::Bytes([&prefix.0[..], &head, &body].concat()));
@@ -169,11 +169,11 @@ fn send_frame(input: &mut Input<'_>, script: &mut Script, neighbour: Option<&mut
     }
 }
 
-/// The worker's context, and on shared memory its neighbour's.
+/// The worker's context, and on shared memory its peer's.
 struct Host {
     peer: Peer,
     context: Arc<Context>,
-    neighbour: Option<Arc<Context>>,
+    shm_peer: Option<Arc<Context>>,
 }
 
 impl Host {
@@ -195,7 +195,7 @@ impl Host {
             let plugins = Plugins::new(&config).with("libuct_fuzz", peer.clone()).with("libuct_cma", Copier);
             Context::with_plugins(&config, ContextOptions::default(), plugins).unwrap()
         };
-        Self { context: context(), neighbour: is_shared.then(context), peer }
+        Self { context: context(), shm_peer: is_shared.then(context), peer }
     }
 }
 
@@ -218,16 +218,16 @@ pub fn run(bytes: &[u8]) -> bool {
     HOSTS.with(|hosts| play(&hosts[usize::from(input.byte()) % hosts.len()], input))
 }
 
-fn play(Host { peer, context, neighbour }: &Host, input: &mut Input<'_>) -> bool {
+fn play(Host { peer, context, shm_peer }: &Host, input: &mut Input<'_>) -> bool {
     let new_worker = |context| Worker::new(context, WorkerOptions::default()).unwrap();
     let (mut worker, mut memory) = (new_worker(context), Vec::new());
-    let (theirs, mut neighbour) = (neighbour.as_ref().unwrap_or(context), neighbour.as_ref().map(new_worker));
-    // The neighbour dials, and never looks at its lane again.
-    if let Some(neighbour) = &mut neighbour {
-        let endpoint = neighbour.connect(worker.address(false), false).unwrap();
-        neighbour.watch(endpoint);
+    let (theirs, mut shm_peer) = (shm_peer.as_ref().unwrap_or(context), shm_peer.as_ref().map(new_worker));
+    // The shm peer dials, and never looks at its lane again.
+    if let Some(shm_peer) = &mut shm_peer {
+        let endpoint = shm_peer.connect(worker.address(false), false).unwrap();
+        shm_peer.watch(endpoint);
     }
-    let address = neighbour.as_mut().unwrap_or(&mut worker).address(false);
+    let address = shm_peer.as_mut().unwrap_or(&mut worker).address(false);
     let endpoint = worker.connect(address, false).unwrap();
     worker.watch(endpoint);
 
@@ -243,7 +243,7 @@ fn play(Host { peer, context, neighbour }: &Host, input: &mut Input<'_>) -> bool
         .iter()
         .zip(&regions[1..])
         .flat_map(|(key, (_, region))| [key.identity(), region.span().start() as u64]);
-    // What the neighbour is sent stays unread, so it has to guess ids.
+    // What the shm peer is sent stays unread, so it has to guess ids.
     peer.script().words = places.chain([1 << 32 | 1, 1 << 32 | 2, 3 << 32 | 1]).collect();
     let mut application =
         Application { worker, endpoint, is_closed: false, key, requests: Vec::new(), memory };
@@ -262,9 +262,9 @@ fn play(Host { peer, context, neighbour }: &Host, input: &mut Input<'_>) -> bool
                     12 => {
                         script.arrivals.push_back(Arrival::Transferred(Status((input.byte() as i8).min(0))))
                     }
-                    13 if neighbour.take().is_none() => script.arrivals.push_back(Arrival::Ended),
+                    13 if shm_peer.take().is_none() => script.arrivals.push_back(Arrival::Ended),
                     13 => {}
-                    _ => send_frame(input, script, neighbour.as_mut()),
+                    _ => send_frame(input, script, shm_peer.as_mut()),
                 }
             }
         }

@@ -12,7 +12,7 @@ typedef struct {
     int calls;
     uint64_t attributes;
     ucp_ep_h reply_ep;
-    void *data, *fetch;
+    void *data, *request;
     unsigned char *room;
     ucs_status_t answer;
 } inbox_t;
@@ -36,14 +36,14 @@ static ucs_status_t look(void *arg, const void *header, size_t header_length, vo
     return inbox->answer;
 }
 
-/* Starts to fetch a rendezvous from inside the handler. */
-static ucs_status_t look_and_fetch(void *arg, const void *header, size_t header_length, void *data, size_t length,
+/* Starts to receive a rendezvous from inside the handler. */
+static ucs_status_t look_and_receive(void *arg, const void *header, size_t header_length, void *data, size_t length,
                                    const ucp_am_recv_param_t *param)
 {
     inbox_t *inbox = arg;
     look(arg, header, header_length, data, length, param);
     if (param->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV)
-        inbox->fetch = ucp_am_recv_data_nbx(inbox->me->worker, data, inbox->room = blank(length), length, &plain);
+        inbox->request = ucp_am_recv_data_nbx(inbox->me->worker, data, inbox->room = blank(length), length, &plain);
     return UCS_OK;
 }
 
@@ -66,14 +66,14 @@ static inbox_t deliver(rank_t *me, size_t header_length, size_t length, uint32_t
 {
     inbox_t inbox = {.me = me, .header_length = header_length, .length = length};
     if (me->rank == 0)
-        set_handler(me->worker, ID, look_and_fetch, &inbox, UCP_AM_FLAG_WHOLE_MSG);
+        set_handler(me->worker, ID, look_and_receive, &inbox, UCP_AM_FLAG_WHOLE_MSG);
     barrier(me);
     if (me->rank == 1) {
         OK(send_message(me, EP, ID, header_length, length, flags));
         return inbox;
     }
     UNTIL(inbox.calls);
-    DONE(inbox.fetch);
+    DONE(inbox.request);
     if (inbox.room) {
         VERIFY(inbox.room, length, length);
         release(inbox.room);
@@ -295,7 +295,7 @@ static ucs_status_t dawdle(void *arg, const void *header, size_t header_length, 
                 usleep(1000);
         }
         ucp_request_param_t force = with_flags(UCP_EP_CLOSE_FLAG_FORCE);
-        inbox->fetch = ucp_ep_close_nbx(inbox->reply_ep, &force);
+        inbox->request = ucp_ep_close_nbx(inbox->reply_ep, &force);
     }
     VERIFY(header, header_length, header_length);
     if (!(param->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV))
@@ -313,7 +313,7 @@ CASE(am_data_lasts_as_long_as_its_handler, .apart = true, .peer_errors = true, .
     if (me->rank == 0) {
         UNTIL(inbox.calls);
         EP = NULL;
-        DONE(inbox.fetch);
+        DONE(inbox.request);
     }
     for (size_t count = 0; me->rank == 1 && !me->failures[0]; count++, progress(me))
         if (count < 3000)

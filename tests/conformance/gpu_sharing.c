@@ -123,7 +123,7 @@ static void move_blocks(rank_t *me, way_t way)
         double start = seconds();
         for (size_t block = 0; way == BY_TAG && me->rank == 0 && block < BLOCKS; block++)
             requests[block] = ucp_tag_send_nbx(EP, own + place_of(block) * size, size, block, &plain);
-        /* The receives too are posted together, when all offers have come. */
+        /* The receives too are posted together, when every RTS has come. */
         if (way == BY_TAG)
             DONE(me->rank == 0 ? ucp_tag_send_nbx(EP, NULL, 0, BLOCKS, &plain)
                                : ucp_tag_recv_nbx(me->worker, NULL, 0, BLOCKS, EXACT, &plain));

@@ -80,7 +80,7 @@ CASE(tag_many_senders, .ranks = 4)
     }
 }
 
-/* Sizes that make neighbours take different protocols. */
+/* Sizes that make consecutive messages take different protocols. */
 static size_t mixed_size(size_t index)
 {
     static const size_t sizes[] = {300000, 8, 20000, 0, 70000, 100, 3000, 1};

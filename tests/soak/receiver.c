@@ -6,7 +6,7 @@
 #define SESSIONS 32
 
 typedef struct {
-    uint32_t id, tags, actives, fetching;
+    uint32_t id, tags, actives, rendezvous;
     /* A receive has failed, so the sender's endpoint must too: its batch is never confirmed. */
     bool is_broken;
     void *batch_end;
@@ -23,7 +23,7 @@ typedef struct {
 typedef struct {
     label_t label;
     unsigned char room[];
-} fetch_t;
+} pending_t;
 
 static session_t sessions[SLOTS][SESSIONS];
 static receive_t receives[POSTED];
@@ -80,15 +80,15 @@ static void post(receive_t *receive)
     CHECK(UCS_PTR_IS_PTR(ucp_tag_recv_nbx(worker, receive->room, LONGEST, 0, 0, &param)));
 }
 
-static void on_fetched(void *request, ucs_status_t status, size_t length, void *user_data)
+static void on_received(void *request, ucs_status_t status, size_t length, void *user_data)
 {
-    fetch_t *fetch = user_data;
-    session_t *session = session_of(fetch->label);
-    session->fetching--;
+    pending_t *pending = user_data;
+    session_t *session = session_of(pending->label);
+    session->rendezvous--;
     session->is_broken |= status != UCS_OK;
     if (status == UCS_OK)
-        check_bytes(fetch->label, fetch->room, length);
-    free(fetch);
+        check_bytes(pending->label, pending->room, length);
+    free(pending);
     if (request)
         ucp_request_free(request);
 }
@@ -110,15 +110,15 @@ static ucs_status_t on_active(void *arg, const void *header_bytes, size_t header
         check_bytes(header.label, data, length);
         return UCS_OK;
     }
-    fetch_t *fetch = malloc(sizeof(*fetch) + length);
+    pending_t *pending = malloc(sizeof(*pending) + length);
     ucp_request_param_t param = {
         .op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA | UCP_OP_ATTR_FLAG_NO_IMM_CMPL,
-        .cb.recv_am = on_fetched, .user_data = fetch};
-    fetch->label = header.label;
-    session->fetching++;
-    ucs_status_ptr_t request = ucp_am_recv_data_nbx(worker, data, fetch->room, length, &param);
+        .cb.recv_am = on_received, .user_data = pending};
+    pending->label = header.label;
+    session->rendezvous++;
+    ucs_status_ptr_t request = ucp_am_recv_data_nbx(worker, data, pending->room, length, &param);
     if (UCS_PTR_IS_ERR(request))
-        on_fetched(NULL, UCS_PTR_STATUS(request), 0, fetch);
+        on_received(NULL, UCS_PTR_STATUS(request), 0, pending);
     return UCS_INPROGRESS;
 }
 
@@ -149,7 +149,7 @@ bool advance_receiver(void)
     }
     for (size_t index = 0; index < SLOTS * SESSIONS; index++) {
         session_t *session = &sessions[index / SESSIONS][index % SESSIONS];
-        if (session->batch_end && !session->is_broken && !session->fetching && session->tags == session->batch.tags_sent) {
+        if (session->batch_end && !session->is_broken && !session->rendezvous && session->tags == session->batch.tags_sent) {
             drop_batch_end(session);
             has_worked = true;
         }

@@ -1,7 +1,7 @@
 //! `ucx_perftest_daemon`.
 //!
 //! A daemon hears from three kinds of caller, each of which starts its stream with an [`Order`]. For each
-//! byte that a sender then writes, its daemon fetches a message from the sender's memory, passes it to the
+//! byte that a sender then writes, its daemon gets a message from the sender's memory, passes it to the
 //! other daemon, and answers with a byte. That daemon puts the message into the receiver's memory, and writes
 //! a byte to the receiver. With `slots` buffers on each side, message `n` uses buffer `n % slots`; the
 //! receiver writes a byte for each message that it has room for.

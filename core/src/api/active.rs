@@ -86,9 +86,9 @@ impl<S: Sharing> ActiveMessage<S> {
 
     /// Brings the data into `buffer`, wherever it is.
     pub fn receive<B: Destination>(mut self, mut buffer: B) -> Operation<Received<B>, S> {
-        if let Some(offer) = self.raw.as_mut().and_then(|raw| raw.offer.take()) {
+        if let Some(rendezvous) = self.raw.as_mut().and_then(|raw| raw.offer.take()) {
             return Operation::receive(&self.worker, buffer, |raw, buffer, completion| {
-                raw.receive_message(offer, buffer, completion);
+                raw.receive_message(rendezvous, buffer, completion);
             });
         }
         let mut rest = self.data().unwrap_or_default();

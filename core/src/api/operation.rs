@@ -129,7 +129,7 @@ fn wait_for<S: Sharing>(worker: Handle<S>, request: Request) {
 }
 
 impl<B: Source, S: Sharing> Operation<B, S> {
-    /// `at_once` is the short path, which needs no request.
+    /// `at_once` is the fast path, which needs no request.
     #[inline(always)]
     pub(super) fn send(
         worker: &Handle<S>,

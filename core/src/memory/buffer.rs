@@ -9,9 +9,9 @@ use crate::prefetch;
 
 /// Bytes that are read in short steps would come from the sender's core a few lines at a time, until the processor
 /// has seen the pattern.
-fn fetch_start(bytes: &[u8]) {
-    const FETCHED_LINES: usize = 64;
-    bytes.chunks(prefetch::LINE).take(FETCHED_LINES).for_each(|line| prefetch::to_read(line.as_ptr()));
+fn prefetch_start(bytes: &[u8]) {
+    const LINES: usize = 64;
+    bytes.chunks(prefetch::LINE).take(LINES).for_each(|line| prefetch::to_read(line.as_ptr()));
 }
 
 /// Data whose layout only the application knows. Dropping it ends the packing or unpacking.
@@ -234,7 +234,7 @@ impl Buffer {
             }
             Layout::Scattered(scattered) => {
                 let mut bytes = bytes;
-                fetch_start(bytes);
+                prefetch_start(bytes);
                 for span in scattered.parts(offset) {
                     span.write(bytes);
                     let Some(rest @ [_, ..]) = bytes.get(span.len()..) else { break };
@@ -254,7 +254,7 @@ impl Buffer {
                 if !ends_piece || bytes.is_empty() {
                     return Ok(());
                 }
-                fetch_start(bytes);
+                prefetch_start(bytes);
                 let status = packer.unpack(start, bytes);
                 piece.clear();
                 status.check()

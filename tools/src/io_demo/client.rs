@@ -97,7 +97,7 @@ impl Client<'_> {
                     self.worker,
                     self.worker.dial(server, source)?,
                     Some(self.terms),
-                    cli.spare_buffers,
+                    cli.pooled_buffers,
                 )
                 .await
             };

@@ -60,9 +60,9 @@ pub struct Link {
     theirs: u64,
     inbox: Inbox,
     sends: VecDeque<ucx_core::Operation<Vec<u8>>>,
-    /// Buffers, reused oldest first once there are more than `spare_wanted`.
-    spare: VecDeque<Vec<u8>>,
-    spare_wanted: usize,
+    /// Buffers, reused oldest first once there are more than `pool_size`.
+    pool: VecDeque<Vec<u8>>,
+    pool_size: usize,
 }
 
 impl Link {
@@ -71,7 +71,7 @@ impl Link {
         worker: &Worker,
         endpoint: Endpoint,
         terms: Option<Terms>,
-        spare_wanted: usize,
+        pool_size: usize,
     ) -> Result<Self> {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         let ids = (0..=u16::MAX).map(|_| NEXT.fetch_add(1, Ordering::Relaxed));
@@ -101,14 +101,14 @@ impl Link {
             active_messages: active_messages != 0,
         });
         terms.check(0)?;
-        let (sends, spare) = Default::default();
-        Ok(Self { worker: worker.clone(), endpoint, terms, ours, theirs, inbox, sends, spare, spare_wanted })
+        let (sends, pool) = Default::default();
+        Ok(Self { worker: worker.clone(), endpoint, terms, ours, theirs, inbox, sends, pool, pool_size })
     }
 
     fn buffer(&mut self, size: usize) -> Vec<u8> {
         // Requests take none, or the buffers for data would keep shrinking and growing.
-        let reuses = size > self.terms.request_size && self.spare.len() > self.spare_wanted;
-        let reused = if reuses { self.spare.pop_front() } else { None };
+        let reuses = size > self.terms.request_size && self.pool.len() > self.pool_size;
+        let reused = if reuses { self.pool.pop_front() } else { None };
         let mut buffer = reused.unwrap_or_default();
         buffer.resize(size, 0);
         buffer
@@ -146,7 +146,7 @@ impl Link {
 
     fn recycle(&mut self, buffer: Vec<u8>) {
         if buffer.len() > self.terms.request_size {
-            self.spare.push_back(buffer);
+            self.pool.push_back(buffer);
         }
     }
 

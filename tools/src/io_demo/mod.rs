@@ -55,7 +55,7 @@ pub struct Cli {
     request_size: usize,
     /// How many buffers to use in turn, to keep data out of the caches
     #[arg(short = 'b', value_name = "COUNT", default_value = "0", value_parser = value::<Count<usize, 0, 65536>>)]
-    spare_buffers: usize,
+    pooled_buffers: usize,
     /// Check every byte
     #[arg(short = 'q')]
     validate: bool,

@@ -38,7 +38,7 @@ async fn listen(cli: &Cli, worker: &Worker) -> Result<Listener> {
 
 async fn attend(cli: &Cli, worker: &Worker, activity: &Activity, endpoint: Endpoint, client: SocketAddr) {
     let mut link =
-        match within(cli.connect_timeout, Link::open(worker, endpoint, None, cli.spare_buffers)).await {
+        match within(cli.connect_timeout, Link::open(worker, endpoint, None, cli.pooled_buffers)).await {
             Ok(link) => link,
             Err(error) => return cli.log(format_args!("dropped {client}: {error}")),
         };

@@ -28,20 +28,20 @@ pub fn run(config: &Config, seat: &Seat) -> Result {
     crate::tasks::Tasks::default().run(order.send(&daemon)).doing(&using)?;
 
     let (warmup, total) = (test.warmup(), test.warmup() + test.iterations());
-    let (mut meter, mut signal, mut offered) = (Meter::start(size, 1), vec![0], 0);
+    let (mut meter, mut signal, mut posted) = (Meter::start(size, 1), vec![0], 0);
     let mut message = vec![0; if test.verify { size } else { 0 }];
     let offset = |number: u64| (number % slots as u64) as usize * size;
     for number in 0..total {
         if number == warmup {
             meter = Meter::start(size, 1);
         }
-        while offered < total.min(number + slots as u64) {
+        while posted < total.min(number + slots as u64) {
             if sends && test.verify {
-                payload::fill(&mut message, offered);
-                memory.write(offset(offered), &message)?;
+                payload::fill(&mut message, posted);
+                memory.write(offset(posted), &message)?;
             }
             signal = daemon.write(signal).wait().doing(&using)?;
-            offered += 1;
+            posted += 1;
         }
         signal = daemon.read(signal).wait().doing(&using)?;
         if !sends && test.verify {
