@@ -2,11 +2,12 @@
 
 use std::os::fd::OwnedFd;
 
-use crate::layout::Layout;
+use abi_stable::StableAbi;
+
 use crate::{Direction, Result, Status};
 
 /// Numbered as the C API numbers them.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Layout)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, StableAbi)]
 #[repr(u8)]
 pub enum MemoryKind {
     #[default]
@@ -30,7 +31,7 @@ impl MemoryKind {
 }
 
 /// What one call of a GPU runtime's allocator has returned. The default stands for all host memory.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Layout)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, StableAbi)]
 #[repr(C)]
 pub struct Allocation {
     pub kind: MemoryKind,
@@ -53,7 +54,7 @@ impl Allocation {
 }
 
 /// An address, and what it is an address of.
-#[derive(Clone, Copy, Debug, Layout)]
+#[derive(Clone, Copy, Debug, StableAbi)]
 #[repr(C)]
 pub struct Location {
     pub address: u64,
@@ -79,11 +80,11 @@ impl Location {
 }
 
 /// Names a copy. Tickets count up from one; the default names a copy that was over at once.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Layout)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, StableAbi)]
 #[repr(transparent)]
 pub struct Ticket(pub u64);
 
-#[derive(Clone, Copy, Debug, Default, Layout)]
+#[derive(Clone, Copy, Debug, Default, StableAbi)]
 #[repr(C)]
 pub struct Progress {
     /// This copy and all earlier ones are over.
@@ -119,7 +120,7 @@ impl From<Ticket> for Copies {
 }
 
 /// Pinned host memory, which holds a copy of device memory once the ticket has ended.
-#[derive(Clone, Copy, Debug, Layout)]
+#[derive(Clone, Copy, Debug, StableAbi)]
 #[repr(C)]
 pub struct Staged {
     pub ticket: Ticket,
@@ -131,7 +132,7 @@ pub struct Staged {
 pub type Export = [u64; 17];
 
 /// Names a copy that needs the help of a peer's process, and so does not end in the order of tickets.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Layout)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, StableAbi)]
 #[repr(transparent)]
 pub struct Relay(pub u64);
 

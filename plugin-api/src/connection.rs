@@ -11,7 +11,7 @@ use crate::{Result, Status};
 pub type Introduction = [u8; 40];
 
 /// A manager's name for a listener or a connection. It is never reused.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, crate::layout::Layout)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, abi_stable::StableAbi)]
 #[repr(transparent)]
 pub struct Handle(pub u64);
 

@@ -5,7 +5,7 @@ use std::os::fd::BorrowedFd;
 use crate::{Result, Status, Transport};
 
 /// How far a device reaches.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, crate::layout::Layout)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, abi_stable::StableAbi)]
 #[repr(u8)]
 pub enum Scope {
     Worker,
@@ -14,7 +14,7 @@ pub enum Scope {
 }
 
 /// The figures by which the core chooses a device and a protocol.
-#[derive(Clone, Copy, Debug, crate::layout::Layout)]
+#[derive(Clone, Copy, Debug, abi_stable::StableAbi)]
 #[repr(C)]
 pub struct Traits {
     pub scope: Scope,
@@ -64,7 +64,7 @@ pub struct DeviceInfo {
 }
 
 /// What a transport may want to know about its worker.
-#[derive(Clone, Copy, Debug, crate::layout::Layout)]
+#[derive(Clone, Copy, Debug, abi_stable::StableAbi)]
 #[repr(C)]
 pub struct WorkerInfo {
     /// Random, and unique to the worker.
@@ -75,7 +75,7 @@ pub struct WorkerInfo {
 }
 
 /// What a registration allows beyond reading by the local device.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, crate::layout::Layout)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, abi_stable::StableAbi)]
 #[repr(C)]
 pub struct Access {
     pub local_write: bool,
@@ -85,7 +85,7 @@ pub struct Access {
 }
 
 /// Memory that a device can reach.
-#[derive(Clone, Copy, Debug, Default, crate::layout::Layout)]
+#[derive(Clone, Copy, Debug, Default, abi_stable::StableAbi)]
 #[repr(C)]
 pub struct Registration {
     /// Names the memory to the device that registered it.

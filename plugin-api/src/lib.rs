@@ -7,7 +7,6 @@ mod credentials;
 mod device;
 mod error;
 mod fork;
-mod layout;
 pub mod log;
 mod plugin;
 mod service;

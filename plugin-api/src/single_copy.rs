@@ -4,7 +4,7 @@ use std::ffi::c_void;
 
 use crate::{Result, Status};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, crate::layout::Layout)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, abi_stable::StableAbi)]
 #[repr(u8)]
 pub enum Direction {
     FromPeer,
@@ -12,7 +12,7 @@ pub enum Direction {
 }
 
 /// How a mechanism is told whose memory to reach. It decides which methods of [`SingleCopy`] are called.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, crate::layout::Layout)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, abi_stable::StableAbi)]
 #[repr(u8)]
 pub enum Naming {
     /// By process id and address: `copy`.
@@ -24,7 +24,7 @@ pub enum Naming {
     AddressSpace,
 }
 
-#[derive(Clone, Copy, Debug, crate::layout::Layout)]
+#[derive(Clone, Copy, Debug, abi_stable::StableAbi)]
 #[repr(C)]
 pub struct PeerCopy {
     pub direction: Direction,

@@ -4,7 +4,7 @@ use std::ffi::CStr;
 use std::{fmt, io};
 
 /// The outcome of an operation. Any byte is a valid value, so it may come from a peer or a plugin.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, crate::layout::Layout)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, abi_stable::StableAbi)]
 #[repr(transparent)]
 pub struct Status(pub i8);
 

@@ -21,12 +21,12 @@ pub const MAX_ADDRESS: usize = 800;
 pub type Hello = [u8; 48];
 
 /// A transport's name for a lane. It may be reused after [`Transport::close`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, crate::layout::Layout)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, abi_stable::StableAbi)]
 #[repr(transparent)]
 pub struct Lane(pub u32);
 
 /// The core's name for a lane or a transfer, quoted back to it in events.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, crate::layout::Layout)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, abi_stable::StableAbi)]
 #[repr(transparent)]
 pub struct Token(pub u64);
 
@@ -47,7 +47,8 @@ impl<'a> Frame<'a> {
 }
 
 /// A frame's kind and head, by value.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, abi_stable::StableAbi)]
+#[repr(C)]
 pub struct Head {
     kind: u8,
     length: usize,
@@ -70,7 +71,7 @@ impl Head {
 }
 
 /// What became of a frame. Whatever a transport takes, it has copied or sent by the time it returns.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, crate::layout::Layout)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, abi_stable::StableAbi)]
 #[repr(C, u8)]
 pub enum Sent {
     /// Nothing was taken. A lane that has failed also answers this; its end is reported to the sink.
@@ -85,7 +86,7 @@ pub enum Sent {
 }
 
 /// How well a transport can reach an address, as far as it can tell without sending.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, crate::layout::Layout)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, abi_stable::StableAbi)]
 #[repr(u8)]
 pub enum Reach {
     No,
@@ -95,7 +96,7 @@ pub enum Reach {
     Direct,
 }
 
-#[derive(Clone, Copy, Debug, crate::layout::Layout)]
+#[derive(Clone, Copy, Debug, abi_stable::StableAbi)]
 #[repr(C)]
 pub struct Dial {
     pub hello: Hello,
@@ -104,7 +105,7 @@ pub struct Dial {
     pub has_alternative: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, crate::layout::Layout)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, abi_stable::StableAbi)]
 #[repr(C, u8)]
 pub enum Operation {
     Read,
@@ -116,7 +117,7 @@ pub enum Operation {
 }
 
 /// An operation of the device on registered memory, in which the peer's processor has no part.
-#[derive(Clone, Copy, Debug, crate::layout::Layout)]
+#[derive(Clone, Copy, Debug, abi_stable::StableAbi)]
 #[repr(C)]
 pub struct Transfer {
     pub operation: Operation,

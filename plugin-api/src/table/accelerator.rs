@@ -2,9 +2,10 @@
 
 use std::os::fd::{FromRawFd, IntoRawFd, OwnedFd};
 
+use abi_stable::StableAbi;
+
 use super::ffi::{Bytes, Callback, Explain, Object, PANICKED, explained, table};
 use super::settings::{self, RawSettings};
-use crate::layout::Layout;
 use crate::settings::Settings;
 use crate::{
     Accelerator, AcceleratorInfo, Allocation, CpuCopy, Direction, DmaBuf, Export, Location, MemoryKind,
@@ -14,7 +15,7 @@ use crate::{
 /// After a panic nobody waits for a copy any longer, and nobody trusts one.
 const ALL_FAILED: Progress = Progress { ended: Ticket(u64::MAX), failed: Ticket(u64::MAX) };
 
-#[derive(Layout)]
+#[derive(StableAbi)]
 #[repr(C)]
 pub struct RawAccelerator {
     object: Object,
@@ -256,7 +257,7 @@ impl Accelerator for AcceleratorProxy {
     }
 }
 
-#[derive(Layout)]
+#[derive(StableAbi)]
 #[repr(C)]
 pub struct RawCpuCopy {
     object: Object,

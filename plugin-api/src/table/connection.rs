@@ -3,13 +3,14 @@
 use std::net::{IpAddr, Ipv6Addr, SocketAddr, SocketAddrV6};
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 
+use abi_stable::StableAbi;
+
 use super::ffi::{Bytes, Callback, Explain, Object, PANICKED, explained, table};
 use super::settings::{self, RawSettings};
-use crate::layout::Layout;
 use crate::settings::Settings;
 use crate::{ConnectionEvent, ConnectionManager, Detached, Handle, Introduction, Plugin, Result, Status};
 
-#[derive(Clone, Copy, Layout)]
+#[derive(Clone, Copy, StableAbi)]
 #[repr(C, u8)]
 pub enum RawAddress {
     V4 { ip: [u8; 4], port: u16 },
@@ -39,7 +40,7 @@ impl From<RawAddress> for SocketAddr {
     }
 }
 
-#[derive(Layout)]
+#[derive(StableAbi)]
 #[repr(C, u8)]
 pub enum RawEvent {
     Request {
@@ -94,7 +95,7 @@ impl RawEvent {
     }
 }
 
-#[derive(Layout)]
+#[derive(StableAbi)]
 #[repr(C)]
 pub struct RawManager {
     object: Object,

@@ -2,16 +2,17 @@
 
 use std::os::fd::{AsRawFd, BorrowedFd};
 
+use abi_stable::StableAbi;
+
 use super::ffi::{Bytes, Callback, Explain, Object, PANICKED, explained, table};
 use super::settings::{self, RawSettings};
-use super::transport::{TransportProxy, TransportTable};
-use crate::layout::Layout;
+use super::transport::{FastPaths, TransportProxy, TransportTable};
 use crate::settings::Settings;
 use crate::{
     Access, Device, DeviceInfo, Plugin, Registration, Result, Status, Traits, Transport, WorkerInfo,
 };
 
-#[derive(Layout)]
+#[derive(StableAbi)]
 #[repr(C)]
 pub struct RawDevice {
     object: Object,
@@ -21,7 +22,7 @@ pub struct RawDevice {
     traits: Traits,
 }
 
-#[derive(Layout)]
+#[derive(StableAbi)]
 #[repr(C)]
 pub struct RawTransport {
     object: Object,
@@ -70,13 +71,18 @@ table! {
 
 impl DevicesPart {
     /// # Safety
-    /// `plugin` and `self` come from one entry.
-    pub unsafe fn devices(&self, plugin: &Object, given: &Settings) -> Result<Vec<Box<dyn Device>>> {
+    /// `plugin`, `fast_paths` and `self` come from one entry.
+    pub unsafe fn devices(
+        &self,
+        plugin: &Object,
+        fast_paths: FastPaths,
+        given: &Settings,
+    ) -> Result<Vec<Box<dyn Device>>> {
         let mut devices: Vec<Box<dyn Device>> = Vec::new();
         let mut each = |RawDevice { object, table, transport, name, traits }| {
             // SAFETY: the names are lent for the length of the callback.
             let info = unsafe { DeviceInfo { transport: transport.text(), name: name.text(), traits } };
-            devices.push(Box::new(DeviceProxy { object, table, info }));
+            devices.push(Box::new(DeviceProxy { object, table, fast_paths, info }));
         };
         settings::lend(given, |given| {
             // SAFETY: the caller's promise.
@@ -89,6 +95,7 @@ impl DevicesPart {
 struct DeviceProxy {
     object: Object,
     table: &'static DeviceTable,
+    fast_paths: FastPaths,
     info: DeviceInfo,
 }
 
@@ -106,7 +113,7 @@ impl Device for DeviceProxy {
         let mut opened = None;
         let mut made = |RawTransport { object, table }| {
             // SAFETY: the plugin paired the transport with its table.
-            opened = Some(unsafe { TransportProxy::new(object, table) });
+            opened = Some(unsafe { TransportProxy::new(object, table, self.fast_paths) });
         };
         // SAFETY: the plugin paired the device with its table.
         explained(|why| unsafe { (self.table.open)(&self.object, worker, Callback::new(&mut made), why) })?;

@@ -5,14 +5,15 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{ptr, slice};
 
-use crate::layout::Layout;
+use abi_stable::StableAbi;
+
 use crate::{Error, Result, Status};
 
 /// What a call answers when the code behind it has panicked.
 pub const PANICKED: Status = Status::IO_ERROR;
 
 /// A slice, lent for the length of a call.
-#[derive(Layout)]
+#[derive(StableAbi)]
 #[repr(C)]
 pub struct Span<T> {
     start: *const T,
@@ -50,7 +51,7 @@ impl Bytes {
 }
 
 /// A value that only the side that made it can look into, or free.
-#[derive(Layout)]
+#[derive(StableAbi)]
 #[repr(C)]
 pub struct Object {
     pointer: *mut c_void,
@@ -104,7 +105,7 @@ impl Drop for Object {
 }
 
 /// A closure, lent for the length of a call. It carries results of any size back, with no shared allocator.
-#[derive(Layout)]
+#[derive(StableAbi)]
 #[repr(C)]
 pub struct Callback<T> {
     closure: Object,
@@ -119,6 +120,10 @@ impl<T> Callback<T> {
             closure.guard((), || unsafe { (*closure.pointer::<F>())(argument) });
         }
         Self { closure: Object::lend(ptr::from_mut(closure)), call: call::<T, F> }
+    }
+
+    pub fn has_panicked(&self) -> bool {
+        self.closure.has_panicked()
     }
 
     /// # Safety
@@ -172,7 +177,7 @@ macro_rules! table {
         }
     ) => {
         $(#[$about])*
-        #[derive(crate::layout::Layout)]
+        #[derive(abi_stable::StableAbi)]
         #[repr(C)]
         pub struct $table {
             $(pub $method: unsafe extern "C" fn(&Object $(, $type)*) $(-> $result)?,)*

@@ -1,16 +1,19 @@
 //! How a [`Plugin`] crosses from its library into the core, whichever compilers built the two.
 //!
 //! The library carries a [`Note`], which the loader reads before it runs any of its code, and exports one
-//! [`Entry`]. The entry lists parts: `repr(C)` tables of functions, each with a number and a fingerprint of
-//! its layout. The core uses the parts that it knows, after it has compared their layouts with its own.
-//! A part never changes: a new ability is a new part, so older plugins go on working.
+//! [`Entry`]. The entry lists parts: `repr(C)` tables of functions, each with a number and a description of
+//! its layout. The core uses the parts that it knows, after `abi_stable` has compared their layouts with its own.
+//! A table never changes: a new capability is a new part, so a plugin and a core of any two releases with one major
+//! version work together, with the parts that both have.
 
 mod accelerator;
 mod connection;
 mod device;
 mod ffi;
+mod in_place;
 mod publish;
 mod settings;
+mod short_send;
 mod side_channel;
 mod single_copy;
 mod sink;
@@ -21,16 +24,23 @@ mod transport;
 use std::ffi::{CStr, c_void};
 use std::ptr;
 
+use abi_stable::abi_stability::abi_checking::{CheckingGlobals, check_layout_compatibility_with_globals};
+use abi_stable::library::AbiHeader;
+use abi_stable::sabi_types::VersionStrings;
+use abi_stable::type_layout::TypeLayout;
+use abi_stable::{StableAbi, package_version_strings};
 use accelerator::{AcceleratorPart, CpuCopyPart};
 use connection::{ConnectionsPart, RequestsPart};
 use device::DevicesPart;
 use ffi::{Object, Span};
+use in_place::InPlacePart;
 use publish::PublishPart;
 use settings::SettingsPart;
+use short_send::ShortSendPart;
 use side_channel::SideChannelPart;
 use single_copy::SingleCopyPart;
+use transport::FastPaths;
 
-use crate::layout::{Fingerprint, Layout};
 use crate::log::Level;
 use crate::settings::{Declaration, Settings};
 use crate::{
@@ -39,7 +49,7 @@ use crate::{
 };
 
 /// The version of [`Entry`] itself. Nothing else checks its layout, so raise this when that changes.
-pub const ABI_VERSION: u32 = 2;
+pub const ABI_VERSION: u32 = 3;
 
 /// The name under which [`export_plugin!`](crate::export_plugin) exports the [`Entry`].
 pub const ENTRY_SYMBOL: &CStr = c"ucx_plugin_entry";
@@ -60,7 +70,7 @@ impl Note {
         Self { name_size: 8, value_size: 4, kind: 1, name: Self::NAME, abi_version: ABI_VERSION };
 }
 
-trait PartTable: Layout + 'static {
+trait PartTable: StableAbi + 'static {
     const NUMBER: u32;
     const NAME: &str;
 }
@@ -68,7 +78,7 @@ trait PartTable: Layout + 'static {
 #[repr(C)]
 struct Part {
     number: u32,
-    layout: Fingerprint,
+    layout: &'static TypeLayout,
     table: *const c_void,
 }
 
@@ -80,7 +90,7 @@ macro_rules! parts {
         })*
 
         const PARTS: &[Part] =
-            &[$(Part { number: $number, layout: $table::FINGERPRINT, table: ptr::from_ref(&$table::LOCAL).cast() }),*];
+            &[$(Part { number: $number, layout: $table::LAYOUT, table: ptr::from_ref(&$table::LOCAL).cast() }),*];
     };
 }
 
@@ -94,11 +104,17 @@ parts! {
     7: AcceleratorPart, "accelerators";
     8: CpuCopyPart, "copies by the processor";
     9: RequestsPart, "connection requests";
+    10: ShortSendPart, "short sends";
+    11: InPlacePart, "writes in place";
 }
+
+const RELEASE: VersionStrings = package_version_strings!();
 
 #[repr(C)]
 pub struct Entry {
-    release: Span<u8>,
+    /// The version of `abi_stable`, which says how the release and the layouts are to be read.
+    header: AbiHeader,
+    release: VersionStrings,
     install_log: unsafe extern "C" fn(Level, log::Sink),
     plugin: Object,
     parts: Span<Part>,
@@ -113,7 +129,8 @@ impl Entry {
             log::install(threshold, sink);
         }
         Self {
-            release: Span::of(env!("CARGO_PKG_VERSION")),
+            header: AbiHeader::VALUE,
+            release: RELEASE,
             install_log,
             plugin: Object::lend(plugin),
             parts: Span::new(PARTS),
@@ -122,8 +139,12 @@ impl Entry {
 
     /// The core's side of the handshake. The plugin logs to `sink` from now on.
     pub fn link(&'static self, threshold: Level, sink: log::Sink) -> Result<Linked> {
-        let (release, major) = (Linked(self).release(), env!("CARGO_PKG_VERSION_MAJOR"));
-        if release.split('.').next() != Some(major) {
+        if !self.header.is_valid() {
+            fail!(UNSUPPORTED, "it was built with another version of abi_stable; rebuild or upgrade it");
+        }
+        let (release, major) = (self.release, env!("CARGO_PKG_VERSION_MAJOR"));
+        if !matches!((RELEASE.parsed(), release.parsed()), (Ok(ours), Ok(its)) if ours.is_loosely_compatible(its))
+        {
             fail!(UNSUPPORTED, "it was built for ucx {release}, not for {major}.x; rebuild or upgrade it");
         }
         // SAFETY: `new` put the function there.
@@ -138,8 +159,7 @@ pub struct Linked(&'static Entry);
 impl Linked {
     /// The version of ucx that the plugin was built for.
     pub fn release(&self) -> String {
-        // SAFETY: the text is a constant of the library.
-        unsafe { self.0.release.text() }
+        self.0.release.to_string()
     }
 
     fn part<T: PartTable>(&self) -> Result<Option<&'static T>> {
@@ -147,13 +167,16 @@ impl Linked {
         let Some(part) = unsafe { self.0.parts.get() }.iter().find(|part| part.number == T::NUMBER) else {
             return Ok(None);
         };
-        if part.layout != T::FINGERPRINT {
+        // The checker's own globals are never freed, and libucp can be unloaded.
+        if let Err(differences) =
+            check_layout_compatibility_with_globals(T::LAYOUT, part.layout, &CheckingGlobals::new())
+        {
+            log!(Debug, "{differences}");
             fail!(
                 UNSUPPORTED,
-                "it was built for ucx {}, whose table for {} differs from this {}'s; rebuild or upgrade it",
+                "it was built for ucx {}, whose table for {} differs from this {RELEASE}'s; rebuild or upgrade it",
                 self.release(),
-                T::NAME,
-                env!("CARGO_PKG_VERSION")
+                T::NAME
             );
         }
         // SAFETY: the table is a constant of the library, and has `T`'s layout.
@@ -170,8 +193,9 @@ impl Plugin for Linked {
 
     fn devices(&self, settings: &Settings) -> Result<Vec<Box<dyn Device>>> {
         let Some(part) = self.part::<DevicesPart>()? else { return Ok(Vec::new()) };
-        // SAFETY: the part and the object come from one entry.
-        unsafe { part.devices(&self.0.plugin, settings) }
+        let fast_paths = FastPaths { short_send: self.part()?, in_place: self.part()? };
+        // SAFETY: the parts and the object come from one entry.
+        unsafe { part.devices(&self.0.plugin, fast_paths, settings) }
     }
 
     fn single_copy(&self, settings: &Settings) -> Result<Option<Box<dyn SingleCopy>>> {

@@ -1,10 +1,11 @@
 //! The part through which a plugin reads the process's state.
 
+use abi_stable::StableAbi;
+
 use super::ffi::{Bytes, Callback, Explain, Object, PANICKED, explained, table};
-use crate::layout::Layout;
 use crate::{Plugin, Result, Snapshot, Status};
 
-#[derive(Layout)]
+#[derive(StableAbi)]
 #[repr(C)]
 pub struct RawSnapshot {
     object: Object,

@@ -1,11 +1,12 @@
 //! Settings on their way to a plugin, and the part that lists the plugin's own.
 
+use abi_stable::StableAbi;
+
 use super::ffi::{Bytes, Callback, Object, Span, table};
 use crate::Plugin;
-use crate::layout::Layout;
 use crate::settings::{Assignment, Declaration, Settings};
 
-#[derive(Layout)]
+#[derive(StableAbi)]
 #[repr(C)]
 pub struct RawAssignment {
     name: Bytes,
@@ -38,7 +39,7 @@ pub unsafe fn receive(raw: RawSettings) -> Settings {
     }
 }
 
-#[derive(Layout)]
+#[derive(StableAbi)]
 #[repr(C)]
 pub struct RawDeclaration {
     prefixes: Span<Bytes>,

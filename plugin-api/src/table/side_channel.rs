@@ -3,11 +3,12 @@
 use std::slice;
 use std::time::Duration;
 
+use abi_stable::StableAbi;
+
 use super::ffi::{Bytes, Callback, Explain, Object, PANICKED, explained, table};
-use crate::layout::Layout;
 use crate::{Plugin, Result, SideChannel, Status};
 
-#[derive(Layout)]
+#[derive(StableAbi)]
 #[repr(C)]
 pub struct RawChannel {
     object: Object,

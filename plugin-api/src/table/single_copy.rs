@@ -2,13 +2,14 @@
 
 use std::ffi::c_void;
 
+use abi_stable::StableAbi;
+
 use super::ffi::{Bytes, Callback, Explain, Object, PANICKED, explained, table};
 use super::settings::{self, RawSettings};
-use crate::layout::Layout;
 use crate::settings::Settings;
 use crate::{Attachment, Direction, Naming, PeerCopy, Plugin, Result, SingleCopy, Status, Touch};
 
-#[derive(Layout)]
+#[derive(StableAbi)]
 #[repr(C)]
 pub struct RawSingleCopy {
     object: Object,
@@ -17,7 +18,7 @@ pub struct RawSingleCopy {
     naming: Naming,
 }
 
-#[derive(Layout)]
+#[derive(StableAbi)]
 #[repr(C)]
 pub struct RawAttachment {
     object: Object,
@@ -26,7 +27,7 @@ pub struct RawAttachment {
     catches_faults: bool,
 }
 
-#[derive(Layout)]
+#[derive(StableAbi)]
 #[repr(C)]
 pub struct RawTouch {
     touch: unsafe extern "C" fn(*mut c_void),

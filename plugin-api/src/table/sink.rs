@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::{mem, ptr, slice};
 
+use abi_stable::StableAbi;
+
 use super::ffi::{Bytes, Callback, Object, PANICKED, table};
-use crate::layout::Layout;
 use crate::{Frame, Hello, Lane, Sink, Status, Token};
 
-#[derive(Layout)]
+#[derive(StableAbi)]
 #[repr(C)]
 pub struct RawFrame {
     kind: u8,
@@ -30,7 +31,7 @@ impl RawFrame {
     }
 }
 
-#[derive(Layout)]
+#[derive(StableAbi)]
 #[repr(C)]
 pub struct Room {
     start: *mut u8,
@@ -104,7 +105,7 @@ table! {
 }
 
 /// Exists only inside [`RawSink::lend`].
-#[derive(Layout)]
+#[derive(StableAbi)]
 #[repr(C)]
 pub struct RawSink {
     object: Object,

@@ -23,8 +23,13 @@ struct Mirror;
 
 struct MirrorDevice(DeviceInfo);
 
-#[derive(Default)]
-struct MirrorTransport(Vec<(Token, u8, Vec<u8>, Vec<u8>)>);
+struct MirrorTransport {
+    frames: Vec<(Token, u8, Vec<u8>, Vec<u8>)>,
+    has_fast_paths: bool,
+}
+
+/// The longest body of the mirror's fast paths.
+const ROOM: usize = 4;
 
 struct MirrorManager(Stdin, Option<ConnectionEvent>);
 
@@ -57,7 +62,7 @@ impl Device for MirrorDevice {
     }
 
     fn open(&self, _: WorkerInfo) -> Result<Box<dyn Transport>> {
-        Ok(Box::<MirrorTransport>::default())
+        Ok(Box::new(MirrorTransport { frames: Vec::new(), has_fast_paths: self.0.name == "m0" }))
     }
 }
 
@@ -79,12 +84,12 @@ impl Transport for MirrorTransport {
 
     fn send(&mut self, lane: Lane, frame: Frame<'_>) -> Sent {
         assert_ne!(frame.kind, PANIC);
-        self.0.push((Token(lane.0.into()), frame.kind, frame.head.into(), frame.body.into()));
+        self.frames.push((Token(lane.0.into()), frame.kind, frame.head.into(), frame.body.into()));
         Sent::Gathered(frame.body.len())
     }
 
     fn progress(&mut self, sink: &mut dyn Sink) -> usize {
-        let frames = self.0.drain(..);
+        let frames = self.frames.drain(..);
         frames
             .map(|(lane, kind, head, body)| sink.frame(lane, Frame { kind, head: &head, body: &body }))
             .count()
@@ -100,10 +105,38 @@ impl Transport for MirrorTransport {
     }
 
     fn arm(&mut self) -> bool {
-        self.0.is_empty()
+        self.frames.is_empty()
     }
 
     fn close(&mut self, _: Lane) {}
+
+    fn short_send(&mut self) -> Option<&mut dyn ShortSend> {
+        self.has_fast_paths.then_some(self)
+    }
+
+    fn in_place(&mut self) -> Option<&mut dyn InPlace> {
+        self.has_fast_paths.then_some(self)
+    }
+}
+
+impl ShortSend for MirrorTransport {
+    fn send_short(&mut self, lane: Lane, frame: Frame<'_>, prefix: &[u8]) -> bool {
+        let body = &[prefix, frame.body].concat();
+        body.len() <= ROOM && self.send(lane, Frame { body, ..frame }) != Sent::Busy
+    }
+}
+
+impl InPlace for MirrorTransport {
+    fn room(&mut self, _: Lane, length: usize) -> Option<usize> {
+        self.frames.is_empty().then_some(length.min(ROOM))
+    }
+
+    fn send_in_place(&mut self, lane: Lane, length: usize, fill: &mut Fill<'_>) {
+        let mut body = [0; ROOM];
+        if let Some((head, length)) = body.get_mut(..length).and_then(fill) {
+            self.send(lane, head.frame(&body[..length]));
+        }
+    }
 }
 
 impl ConnectionManager for MirrorManager {
@@ -186,8 +219,13 @@ fn linked_with(parts: &'static [Part]) -> Linked {
 }
 
 fn connected() -> (Box<dyn Transport>, Lane) {
-    let devices = linked_with(PARTS).devices(&Settings::default()).unwrap();
-    let mut transport = devices[0].open(WorkerInfo { id: 1, may_sleep: false, expected_peers: 1 }).unwrap();
+    connected_by(&linked_with(PARTS), 0)
+}
+
+fn connected_by(plugin: &Linked, device: usize) -> (Box<dyn Transport>, Lane) {
+    let devices = plugin.devices(&Settings::default()).unwrap();
+    let mut transport =
+        devices[device].open(WorkerInfo { id: 1, may_sleep: false, expected_peers: 1 }).unwrap();
     let dial = Dial { hello: [0; 48], token: Token(5), has_alternative: false };
     assert_eq!(transport.connect(b"there", &dial).unwrap_err(), Error::new(Status::UNREACHABLE, "not here"));
     let lane = transport.connect(b"here", &dial).unwrap();
@@ -253,23 +291,151 @@ fn a_panic_in_the_core_comes_out_on_its_own_side() {
 
 #[test]
 fn a_missing_part_is_unsupported_and_an_unknown_one_is_ignored() {
-    const NEWER: &[Part] = &[Part { number: 1000, layout: u8::FINGERPRINT, table: ptr::null() }];
+    const NEWER: &[Part] = &[Part { number: 1000, layout: u8::LAYOUT, table: ptr::null() }];
     assert!(linked_with(NEWER).devices(&Settings::default()).unwrap().is_empty());
 }
 
 #[test]
 fn a_part_with_another_layout_is_never_called() {
     const CHANGED: &[Part] =
-        &[Part { number: DevicesPart::NUMBER, layout: SingleCopyPart::FINGERPRINT, table: ptr::null() }];
+        &[Part { number: DevicesPart::NUMBER, layout: SingleCopyPart::LAYOUT, table: ptr::null() }];
     let error = linked_with(CHANGED).devices(&Settings::default()).err().unwrap();
     assert!(error.message.contains("table for devices differs"), "{error}");
 }
 
+/// [`PARTS`], with `edit` made.
+fn parts_with(edit: impl FnOnce(&mut Vec<Part>)) -> &'static [Part] {
+    let mut parts = PARTS.iter().map(|part| Part { ..*part }).collect();
+    edit(&mut parts);
+    parts.leak()
+}
+
+fn link(entry: Entry) -> Result<Linked> {
+    unsafe extern "C" fn ignore(_: Level, _: *const u8, _: usize) {}
+    Box::leak(Box::new(entry)).link(Level::Warn, ignore)
+}
+
+fn of_release(release: &'static str, parts: &'static [Part]) -> Entry {
+    static PLUGIN: &dyn Plugin = &Mirror;
+    Entry { release: VersionStrings::new(release), parts: Span::new(parts), ..Entry::new(&PLUGIN) }
+}
+
+const FRAME: Frame<'_> = Frame { kind: 4, head: &[1], body: &[2, 3] };
+
+#[test]
+fn short_sends_cross() {
+    let ((mut transport, lane), mut events) = (connected(), Events::default());
+    let short = transport.short_send().unwrap();
+    assert!(short.send_short(lane, FRAME, &[7, 8]) && !short.send_short(lane, FRAME, &[7, 8, 9]));
+    transport.progress(&mut events);
+    assert_eq!(events.0, ["5 4 [1] [7, 8, 2, 3]"]);
+}
+
+#[test]
+fn writes_in_place_cross() {
+    let ((mut transport, lane), mut events) = (connected(), Events::default());
+    let in_place = transport.in_place().unwrap();
+    assert_eq!(in_place.room(lane, 9), Some(ROOM));
+    in_place.send_in_place(lane, ROOM + 1, &mut |_| panic!("there is no such room"));
+    in_place.send_in_place(lane, 3, &mut |_| None);
+    in_place.send_in_place(lane, 3, &mut |body| {
+        body.copy_from_slice(&[7, 8, 9]);
+        Some((Head::new(6, &[1u64.to_le()]), 2))
+    });
+    assert_eq!(in_place.room(lane, 9), None);
+    transport.progress(&mut events);
+    assert_eq!(events.0, ["5 6 [1, 0, 0, 0, 0, 0, 0, 0] [7, 8]"]);
+
+    let panicking = || transport.in_place().unwrap().send_in_place(lane, 1, &mut |_| panic!());
+    assert!(catch_unwind(AssertUnwindSafe(panicking)).is_err());
+    assert_eq!(transport.send(lane, FRAME), Sent::Gathered(2));
+}
+
+#[test]
+fn a_panic_on_a_fast_path_closes_both_and_ends_the_lanes() {
+    let ((mut transport, lane), mut events) = (connected(), Events::default());
+    assert!(!transport.short_send().unwrap().send_short(lane, Frame { kind: PANIC, ..FRAME }, &[]));
+    assert!(!transport.short_send().unwrap().send_short(lane, FRAME, &[]));
+    assert_eq!(transport.in_place().unwrap().room(lane, 1), None);
+    transport.progress(&mut events);
+    assert_eq!(events.0, ["5 ended"]);
+}
+
+#[test]
+fn each_transport_has_only_the_fast_paths_that_it_offers() {
+    let (mut transport, _) = connected_by(&linked_with(PARTS), 1);
+    assert!(transport.short_send().is_none() && transport.in_place().is_none());
+}
+
+#[test]
+fn a_plugin_of_an_earlier_release_works_without_the_later_parts() {
+    for last in [RequestsPart::NUMBER, ShortSendPart::NUMBER] {
+        let parts = parts_with(|parts| parts.retain(|part| part.number <= last));
+        let (mut transport, lane) = connected_by(&link(of_release("1.0.0", parts)).unwrap(), 0);
+        assert_eq!(transport.short_send().is_some(), last == ShortSendPart::NUMBER);
+        assert!(transport.in_place().is_none());
+        assert_eq!(transport.send(lane, FRAME), Sent::Gathered(2));
+        assert_eq!(transport.progress(&mut Events::default()), 1);
+    }
+}
+
+#[test]
+fn a_plugin_of_a_later_release_works_with_the_parts_that_this_one_knows() {
+    let parts =
+        parts_with(|parts| parts.insert(0, Part { number: 1000, layout: u8::LAYOUT, table: ptr::null() }));
+    let (mut transport, lane) = connected_by(&link(of_release("1.99.0", parts)).unwrap(), 0);
+    assert!(transport.short_send().unwrap().send_short(lane, FRAME, &[]));
+    assert_eq!(transport.progress(&mut Events::default()), 1);
+}
+
+/// The layout of a [`ShortSendPart`] that has these further functions, and whose frames have these fields.
+macro_rules! short_send_part {
+    ({ $($field:ident: $type:ty),* } $($function:ident)*) => {{
+        #[derive(StableAbi)]
+        #[repr(C)]
+        struct RawFrame {
+            $($field: $type),*
+        }
+        #[derive(StableAbi)]
+        #[repr(C)]
+        struct ShortSendPart {
+            is_offered: unsafe extern "C" fn(&Object) -> bool,
+            send: unsafe extern "C" fn(&Object, Lane, &RawFrame, Span<u8>) -> bool,
+            $($function: unsafe extern "C" fn(&Object),)*
+        }
+        ShortSendPart::LAYOUT
+    }};
+}
+
+#[test]
+fn an_appended_function_or_a_change_inside_an_argument_is_refused() {
+    let problem = |layout| {
+        let parts = parts_with(|parts| {
+            parts.iter_mut().find(|part| part.number == ShortSendPart::NUMBER).unwrap().layout = layout;
+        });
+        linked_with(parts).devices(&Settings::default()).err()
+    };
+    assert_eq!(problem(short_send_part!({ kind: u8, head: Span<u8>, body: Span<u8> })), None);
+    for changed in [
+        short_send_part!({ kind: u8, head: Span<u8>, body: Span<u8> } flush),
+        short_send_part!({ kind: u8, body: Span<u8>, head: Span<u8> }),
+        short_send_part!({ kind: i8, head: Span<u8>, body: Span<u8> }),
+        short_send_part!({ kind: u8, head: Span<u64>, body: Span<u8> }),
+    ] {
+        assert!(problem(changed).unwrap().message.contains("table for short sends differs"));
+    }
+}
+
 #[test]
 fn a_plugin_of_another_major_release_is_refused() {
-    unsafe extern "C" fn ignore(_: Level, _: *const u8, _: usize) {}
-    static PLUGIN: &dyn Plugin = &Mirror;
-    let entry = Box::leak(Box::new(Entry { release: Span::of("11.0.0"), ..Entry::new(&PLUGIN) }));
-    let error = entry.link(Level::Warn, ignore).err().unwrap();
+    let error = link(of_release("11.0.0", PARTS)).err().unwrap();
     assert!(error.message.contains("built for ucx 11.0.0"), "{error}");
+}
+
+#[test]
+fn layouts_of_another_abi_stable_are_never_read() {
+    let mut entry = of_release("1.0.0", PARTS);
+    entry.header.abi_minor += 1;
+    let error = link(entry).err().unwrap();
+    assert!(error.message.contains("another version of abi_stable"), "{error}");
 }

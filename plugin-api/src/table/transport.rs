@@ -3,8 +3,12 @@
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 
 use super::ffi::{Bytes, Explain, Object, PANICKED, explained, table};
+use super::in_place::InPlacePart;
+use super::short_send::ShortSendPart;
 use super::sink::{Live, RawFrame, RawSink};
-use crate::{Dial, Frame, Lane, Reach, Result, Sent, Sink, Status, Transfer, Transport, fail};
+use crate::{
+    Dial, Fill, Frame, InPlace, Lane, Reach, Result, Sent, ShortSend, Sink, Status, Transfer, Transport, fail,
+};
 
 table! {
     struct TransportTable for Box<dyn Transport> {
@@ -48,9 +52,18 @@ table! {
     }
 }
 
+/// The parts that add to [`TransportTable`]. A plugin of an earlier release lacks them.
+#[derive(Clone, Copy)]
+pub struct FastPaths {
+    pub short_send: Option<&'static ShortSendPart>,
+    pub in_place: Option<&'static InPlacePart>,
+}
+
 pub struct TransportProxy {
     object: Object,
     table: &'static TransportTable,
+    /// Those that this transport offers.
+    fast_paths: FastPaths,
     live: Live,
 }
 
@@ -59,9 +72,16 @@ unsafe impl Send for TransportProxy {}
 
 impl TransportProxy {
     /// # Safety
-    /// The object and the table come from one plugin, and the object holds a `Box<dyn Transport>`.
-    pub unsafe fn new(object: Object, table: &'static TransportTable) -> Self {
-        Self { object, table, live: Live::default() }
+    /// The object and the tables come from one plugin, and the object holds a `Box<dyn Transport>`.
+    pub unsafe fn new(object: Object, table: &'static TransportTable, parts: FastPaths) -> Self {
+        // SAFETY: the caller's promise.
+        let fast_paths = unsafe {
+            FastPaths {
+                short_send: parts.short_send.filter(|part| (part.is_offered)(&object)),
+                in_place: parts.in_place.filter(|part| (part.is_offered)(&object)),
+            }
+        };
+        Self { object, table, fast_paths, live: Live::default() }
     }
 
     #[inline]
@@ -156,5 +176,41 @@ impl Transport for TransportProxy {
         self.live.remove(lane);
         // SAFETY: `new`'s promise.
         unsafe { (self.table.close)(&self.object, lane) }
+    }
+
+    #[inline]
+    fn short_send(&mut self) -> Option<&mut dyn ShortSend> {
+        self.fast_paths.short_send.map(|_| self as _)
+    }
+
+    #[inline]
+    fn in_place(&mut self) -> Option<&mut dyn InPlace> {
+        self.fast_paths.in_place.map(|_| self as _)
+    }
+}
+
+impl ShortSend for TransportProxy {
+    #[inline]
+    fn send_short(&mut self, lane: Lane, frame: Frame<'_>, prefix: &[u8]) -> bool {
+        let Some(part) = self.fast_paths.short_send.filter(|_| !self.object.has_panicked()) else {
+            return false;
+        };
+        // SAFETY: `new`'s promise.
+        unsafe { (part.send)(&self.object, lane, &RawFrame::new(frame), Bytes::new(prefix)) }
+    }
+}
+
+impl InPlace for TransportProxy {
+    fn room(&mut self, lane: Lane, length: usize) -> Option<usize> {
+        let (part, mut room) = (self.fast_paths.in_place.filter(|_| !self.object.has_panicked())?, 0);
+        // SAFETY: `new`'s promise.
+        unsafe { (part.room)(&self.object, lane, length, &mut room) }.then_some(room)
+    }
+
+    fn send_in_place(&mut self, lane: Lane, length: usize, fill: &mut Fill<'_>) {
+        if let Some(part) = self.fast_paths.in_place.filter(|_| !self.object.has_panicked()) {
+            // SAFETY: `new`'s promise.
+            unsafe { part.send_in_place(&self.object, lane, length, fill) }
+        }
     }
 }
