@@ -11,7 +11,8 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use ucx_plugin_api::{
-    Dial, Error, Frame, Lane, Reach, Result, Sent, Sink, Status, Transfer, Transport, log, spawn_service,
+    Dial, Error, Frame, Lane, Reach, Result, Sent, ShortSend, Sink, Status, Transfer, Transport, log,
+    spawn_service,
 };
 
 use crate::engine::{Engine, STEP};
@@ -219,6 +220,16 @@ impl<D: DataPath> Transport for RdmaTransport<D> {
 
     fn close(&mut self, lane: Lane) {
         self.with(|state, _| state.engine.close(lane.0 as usize));
+    }
+
+    fn short_send(&mut self) -> Option<&mut dyn ShortSend> {
+        Some(self)
+    }
+}
+
+impl<D: DataPath> ShortSend for RdmaTransport<D> {
+    fn send_short(&mut self, lane: Lane, frame: Frame<'_>, prefix: &[u8]) -> bool {
+        self.with(|state, _| state.engine.send_short(lane.0 as usize, frame, prefix))
     }
 }
 

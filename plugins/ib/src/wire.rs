@@ -132,11 +132,19 @@ pub fn frame_size(frame: &Frame<'_>) -> usize {
 pub fn write_frame<'a>(out: &mut [u8], frame: Frame<'a>) -> (usize, &'a [u8]) {
     let body_start = FRAME_HEADER + frame.head.len();
     let (body, rest) = frame.body.split_at(frame.body.len().min(out.len() - body_start));
-    let [low, high] = (body.len() as u16).to_le_bytes();
-    out[..FRAME_HEADER].copy_from_slice(&[frame.kind, frame.head.len() as u8, low, high]);
-    out[FRAME_HEADER..body_start].copy_from_slice(frame.head);
-    out[body_start..][..body.len()].copy_from_slice(body);
+    write_whole_frame(out, Frame { body, ..frame }, &[]);
     (body_start + body.len(), rest)
+}
+
+/// Writes a frame whose body is `prefix` and then `frame.body`. All of it fits.
+#[inline]
+pub fn write_whole_frame(out: &mut [u8], frame: Frame<'_>, prefix: &[u8]) {
+    let [low, high] = ((prefix.len() + frame.body.len()) as u16).to_le_bytes();
+    let mut at = 0;
+    for part in [&[frame.kind, frame.head.len() as u8, low, high], frame.head, prefix, frame.body] {
+        out[at..][..part.len()].copy_from_slice(part);
+        at += part.len();
+    }
 }
 
 /// What is left of a packet or an address.

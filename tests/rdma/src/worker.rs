@@ -3,7 +3,7 @@
 use ucx_ib::events;
 use ucx_plugin_api::{Device, Lane, Result, Status, Transfer, Transport, WorkerInfo};
 
-use crate::recorder::{End, Message, Recorder, dial};
+use crate::recorder::{End, Message, Recorder, dial, try_short};
 use crate::{TIME_LIMIT, until};
 
 pub struct Worker {
@@ -38,7 +38,11 @@ impl Worker {
     }
 
     pub fn send(&mut self) {
-        self.seen.send_what_fits(|slot, frame| self.transport.send(Lane(slot as u32), frame));
+        self.seen.send_what_fits(|slot, frame| {
+            let (lane, short) = (Lane(slot as u32), self.transport.short_send().expect("no short sends"));
+            let sent = try_short(frame, |frame, prefix| short.send_short(lane, frame, prefix));
+            sent.unwrap_or_else(|| self.transport.send(lane, frame))
+        });
     }
 
     pub fn poll(&mut self) -> &mut Self {

@@ -31,6 +31,11 @@ pub struct Packet {
 }
 
 impl Packet {
+    #[inline]
+    pub fn data(buffer: Buffer, length: usize) -> Self {
+        Self { kind: Kind::Data, buffer: Some(buffer), length, status: Status::OK }
+    }
+
     pub fn control(kind: Kind, status: Status) -> Self {
         Self { kind, buffer: None, length: HEADER + 1, status }
     }
@@ -102,6 +107,12 @@ impl Flow {
 
     pub fn has_credit(&self) -> bool {
         self.data_sent != self.credit
+    }
+
+    /// Whether a new data packet would be [`ready`](Self::ready) at once.
+    #[inline]
+    pub fn is_clear(&self) -> bool {
+        self.has_credit() && self.outbox.len() == self.posted && self.posted < self.congestion_window
     }
 
     pub fn enqueue(&mut self, packet: Packet) {

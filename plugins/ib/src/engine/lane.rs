@@ -7,7 +7,10 @@ use ucx_plugin_api::{Hello, Status, Token};
 use super::flow::Flow;
 use crate::address::Address;
 use crate::nic::Destination;
-use crate::wire::LaneId;
+use crate::wire::{HEADER, LaneId};
+
+/// The sends on a lane that leave one by one between two progress calls. Later short ones share packets.
+const PROMPT_SENDS: u32 = 4;
 
 /// A lane as the peer sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,5 +76,16 @@ pub struct Lane {
 impl Lane {
     pub fn is_live(&self) -> bool {
         !matches!(self.link, Link::Condemned { .. } | Link::Down)
+    }
+
+    /// Whether the next frame, of this size, should wait for others to share its packet.
+    #[inline]
+    pub fn should_gather(&self, epoch: u32, size: usize) -> bool {
+        self.burst.0 == epoch && self.burst.1 >= PROMPT_SENDS && HEADER + 2 * size <= self.packet_size
+    }
+
+    #[inline]
+    pub fn count_send(&mut self, epoch: u32) {
+        self.burst = (epoch, if self.burst.0 == epoch { self.burst.1.saturating_add(1) } else { 1 });
     }
 }

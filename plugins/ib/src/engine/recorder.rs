@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use ucx_plugin_api::{Dial, Frame, Hello, Lane, Sent, Sink, Status, Token};
+use ucx_plugin_api::{Dial, Frame, Hello, Lane, MAX_SHORT, Sent, Sink, Status, Token};
 
 /// The kind, the head and the body.
 pub type Message = (u8, Vec<u8>, Vec<u8>);
@@ -73,6 +73,13 @@ pub fn messages(random: &mut fastrand::Rng, count: usize) -> Vec<Message> {
         (random.u8(1..), head, body)
     };
     (0..count).map(|_| message()).collect()
+}
+
+/// Tries most messages as short sends first, with the start of the body as the prefix.
+pub fn try_short(frame: Frame<'_>, send_short: impl FnOnce(Frame<'_>, &[u8]) -> bool) -> Option<Sent> {
+    let (prefix, body) = frame.body.split_at(frame.body.len().min(usize::from(frame.kind) % 8));
+    let is_tried = frame.kind != Frame::CONTINUATION && frame.kind < 192 && frame.body.len() <= MAX_SHORT;
+    (is_tried && send_short(Frame { body, ..frame }, prefix)).then_some(Sent::Taken(frame.body.len()))
 }
 
 impl Recorder {

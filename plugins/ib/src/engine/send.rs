@@ -12,17 +12,13 @@ use super::{DATAGRAMS, Engine};
 use crate::nic::{BATCH, Destination, Nic, Remote, Service, Span, Verb};
 use crate::wire::{self, HEADER, Header, Kind, LaneId};
 
-/// The sends on a lane that leave one by one between two progress calls. Later short ones share packets.
-const PROMPT_SENDS: u32 = 4;
-
 impl<N: Nic> Engine<N> {
     #[inline]
     pub fn send(&mut self, slot: usize, frame: Frame<'_>) -> Sent {
         let Some(lane) = self.lanes.get_mut(slot).filter(|lane| lane.is_live()) else { return Sent::Busy };
         let size = wire::frame_size(&frame);
-        lane.burst =
-            (self.epoch, if lane.burst.0 == self.epoch { lane.burst.1.saturating_add(1) } else { 1 });
-        let gather = lane.burst.1 > PROMPT_SENDS && HEADER + 2 * size <= lane.packet_size;
+        let gather = lane.should_gather(self.epoch, size);
+        lane.count_send(self.epoch);
 
         if let Some(Packet { buffer: Some(buffer), length, .. }) = lane.flow.gathering() {
             if *length + size <= lane.packet_size {
@@ -53,6 +49,32 @@ impl<N: Nic> Engine<N> {
         }
     }
 
+    /// Posts a frame as one packet and rings the doorbell, or takes nothing. A burst is left to `send`, which gathers it.
+    #[inline]
+    pub fn send_short(&mut self, slot: usize, frame: Frame<'_>, prefix: &[u8]) -> bool {
+        let Some(lane) = self.lanes.get(slot) else { return false };
+        let (Link::Up, Some(peer_id)) = (lane.link, lane.peer_id) else { return false };
+        let size = wire::frame_size(&frame) + prefix.len();
+        if HEADER + size > lane.packet_size || !lane.flow.is_clear() || lane.should_gather(self.epoch, size) {
+            return false;
+        }
+        let Some(queue) = self.carrier(slot) else { return false };
+        let Some(buffer) = self.pool.take(&mut self.nic) else { return false };
+        wire::write_whole_frame(&mut self.pool.bytes(buffer)[HEADER..], frame, prefix);
+        let lane = &mut self.lanes[slot];
+        lane.count_send(self.epoch);
+        lane.flow.enqueue(Packet::data(buffer, HEADER + size));
+        self.post_ready(slot, peer_id, queue);
+        if self.is_lossy() {
+            self.start_timer(slot);
+        }
+        if self.queues[queue].is_broken {
+            // The device refused the post. This ends the lane, or posts the packet on another initiator.
+            self.reap();
+        }
+        self.lanes[slot].is_live()
+    }
+
     /// Puts a batch of packets into the outbox, and leaves in `rest` what did not fit. False if nothing did.
     #[inline]
     fn pack<'a>(&mut self, slot: usize, mut frame: Frame<'a>, rest: &mut Option<Frame<'a>>) -> bool {
@@ -62,12 +84,7 @@ impl<N: Nic> Engine<N> {
             let Some(buffer) = buffer else { return packed > 0 };
             let (used, left) =
                 wire::write_frame(&mut self.pool.bytes(buffer)[HEADER..lane.packet_size], frame);
-            lane.flow.enqueue(Packet {
-                kind: Kind::Data,
-                buffer: Some(buffer),
-                length: HEADER + used,
-                status: Status::OK,
-            });
+            lane.flow.enqueue(Packet::data(buffer, HEADER + used));
             frame = Frame::continuation(left);
             *rest = (!left.is_empty()).then_some(frame);
             if left.is_empty() {
@@ -133,7 +150,12 @@ impl<N: Nic> Engine<N> {
         if self.lanes[slot].flow.ready().is_none() {
             return true;
         }
-        let Some(queue) = self.carrier(slot) else { return false };
+        self.carrier(slot).is_some_and(|queue| self.post_ready(slot, peer_id, queue))
+    }
+
+    /// False if the queue or the pool ran out first.
+    #[inline]
+    fn post_ready(&mut self, slot: usize, peer_id: LaneId, queue: usize) -> bool {
         let lossy = self.is_lossy();
         let finished = loop {
             let has_room = self.has_room(queue);

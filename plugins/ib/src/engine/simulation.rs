@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
-use std::{ptr, slice};
+use std::{mem, ptr, slice};
 
 use ucx_plugin_api::{Result, fail};
 
@@ -44,7 +44,10 @@ pub struct World {
     /// The share of packets of any kind that arrive with a wrong bit among their first bytes.
     pub damage: f64,
     pub requests: usize,
+    pub inline_requests: usize,
     pub doorbells: usize,
+    /// The next post fails, and takes none of its requests.
+    pub refuses_post: bool,
     nodes: Vec<Node>,
     pairs: BTreeMap<u32, Pair>,
     datagrams: Vec<(Duration, Destination, Vec<u8>)>,
@@ -61,7 +64,9 @@ impl Fabric {
             trouble,
             damage: 0.0,
             requests: 0,
+            inline_requests: 0,
             doorbells: 0,
+            refuses_post: false,
             nodes: Vec::new(),
             pairs: BTreeMap::new(),
             datagrams: Vec::new(),
@@ -283,7 +288,11 @@ impl Nic for SimulatedNic {
 
     unsafe fn post(&mut self, queue: &mut SimulatedQueue, batch: &[Work]) -> Result<(), Fault> {
         let mut world = self.fabric.world();
+        if mem::take(&mut world.refuses_post) {
+            return Err(Fault::Flushed);
+        }
         world.requests += batch.len();
+        world.inline_requests += batch.iter().filter(|work| work.inline).count();
         world.doorbells += 1;
         let pair = world.pairs.get_mut(&queue.info.number).unwrap();
         assert!(pair.peer != 0 || matches!(pair.role, Role::Datagram | Role::Initiator), "not connected");

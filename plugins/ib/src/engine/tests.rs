@@ -2,11 +2,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use ucx_plugin_api::settings::Settings;
-use ucx_plugin_api::{Frame, Hello, Lane, Operation, Sink, Status, Token, Transfer};
+use ucx_plugin_api::{Frame, Hello, Lane, Operation, Sent, Sink, Status, Token, Transfer};
 
 use super::Engine;
 use super::recorder::{self, End, Message, Recorder};
-use super::simulation::{Fabric, MTU, REMOTE_KEY, SimulatedNic};
+use super::simulation::{Fabric, MTU, REMOTE_KEY, SimulatedNic, World};
 use crate::address::{self, Fabric::InfiniBand};
 use crate::nic::Service;
 use crate::options::Flavour;
@@ -37,7 +37,18 @@ impl Node {
     }
 
     fn send_what_fits(&mut self) {
-        self.seen.send_what_fits(|slot, frame| self.engine.send(slot, frame));
+        self.seen.send_what_fits(|slot, frame| {
+            let sent =
+                recorder::try_short(frame, |frame, prefix| self.engine.send_short(slot, frame, prefix));
+            sent.unwrap_or_else(|| self.engine.send(slot, frame))
+        });
+    }
+
+    /// The message has `length` bytes after a prefix of two.
+    fn send_short(&mut self, token: u64, length: usize) -> Option<Message> {
+        let (slot, frame) = (self.end(token).slot, Frame { kind: 1, head: &[2; 8], body: &vec![5; length] });
+        let message = (frame.kind, frame.head.into(), [&[3, 4], frame.body].concat());
+        self.engine.send_short(slot, frame, &[3, 4]).then_some(message)
     }
 
     fn close(&mut self, token: u64) -> End {
@@ -376,6 +387,102 @@ fn the_packets_of_a_long_frame_share_doorbells() {
     cluster.nodes[0].end(0).outgoing.push((1, Vec::new(), vec![0; 256 << 10]));
     cluster.nodes[0].send_what_fits();
     assert_eq!((cluster.nodes[0].seen.has_sent_all(0), cluster.fabric.world().doorbells - before), (true, 2));
+}
+
+#[test]
+fn a_short_send_is_on_the_device_when_it_returns() {
+    for service in SERVICES {
+        let mut cluster = Cluster::new(service, 2, 13, 0.0, &[]);
+        cluster.connect(0, 1, 0);
+        cluster.pass(Duration::from_millis(20));
+        cluster.nodes[0].mood = Mood::Stopped;
+        let counts = |world: &World| [world.doorbells, world.requests, world.inline_requests];
+        for (length, inline) in [(8, 1), (900, 0)] {
+            let before = counts(&cluster.fabric.world());
+            let message = cluster.nodes[0].send_short(0, length).unwrap();
+            assert_eq!(counts(&cluster.fabric.world()), [before[0] + 1, before[1] + 1, before[2] + inline]);
+            cluster.until("it arrives", |nodes| nodes[1].end(1).received.last() == Some(&message));
+        }
+    }
+}
+
+#[test]
+fn a_short_send_takes_nothing_that_would_wait_or_overtake() {
+    for service in SERVICES {
+        let mut cluster = Cluster::new(service, 2, 14, 0.0, TIGHT);
+        cluster.dial(0, &cluster.address(1), 0);
+        assert_eq!(cluster.nodes[0].send_short(0, 8), None, "before the handshake");
+        cluster.until("the lane is up", |nodes| nodes[0].end(0).established);
+        cluster.pass(Duration::from_millis(20));
+        let node = &mut cluster.nodes[0];
+        let slot = node.end(0).slot;
+        assert_eq!(node.send_short(0, node.engine.lanes[slot].packet_size), None, "longer than a packet");
+
+        let mut sent: Vec<_> = std::iter::from_fn(|| node.send_short(0, 8)).collect();
+        assert!(matches!(sent.len(), 1..=4), "a burst is left to be gathered");
+        assert_eq!(node.engine.send(slot, Frame { kind: 9, head: &[], body: &[] }), Sent::Gathered(0));
+        sent.push((9, Vec::new(), Vec::new()));
+        // Too long to be gathered itself.
+        assert_eq!(
+            node.send_short(0, node.engine.lanes[slot].packet_size - 100),
+            None,
+            "behind a gathered frame"
+        );
+
+        cluster.nodes[1].mood = Mood::Away;
+        for _ in 0..100 {
+            cluster.pass(Duration::from_millis(2));
+            sent.extend(cluster.nodes[0].send_short(0, 8));
+        }
+        assert_eq!(sent.len(), 12, "one for each credit");
+        cluster.nodes[1].mood = Mood::Polling;
+        cluster.nodes[0].close(0);
+        assert_eq!(cluster.wait_for_end(1, 1).received, sent);
+    }
+}
+
+#[test]
+fn short_sends_outlive_a_close_and_their_worker_despite_loss() {
+    for (service, seed) in SERVICES.into_iter().flat_map(|service| (0..8).map(move |seed| (service, seed))) {
+        let mut cluster = Cluster::new(service, 2, seed, 0.3, &[]);
+        cluster.connect(0, 1, 0);
+        cluster.until("nothing is left to post", |nodes| !nodes[0].engine.has_pending());
+        let sent = [8, 900, 0].map(|length| cluster.nodes[0].send_short(0, length).unwrap());
+        cluster.nodes[0].mood = Mood::Away;
+        if seed % 2 == 0 {
+            cluster.until("they arrive", |nodes| nodes[1].end(1).received.len() == sent.len());
+        }
+        cluster.nodes[0].engine.close_all();
+        cluster.until("the sender may leave", |nodes| !nodes[0].engine.may_hold_frames());
+        cluster.nodes.remove(0);
+        assert_eq!(cluster.wait_for_end(0, 1).received, sent);
+    }
+}
+
+#[test]
+fn short_sends_to_a_dead_peer_end_the_lane_and_are_then_refused() {
+    for service in SERVICES {
+        let mut cluster = Cluster::new(service, 2, 15, 0.0, &[]);
+        cluster.connect(0, 1, 0);
+        cluster.nodes.pop();
+        cluster.until("the lane ends", |nodes| {
+            nodes[0].send_short(0, 8).is_none() && nodes[0].seen.has_ended(0)
+        });
+        assert_eq!(cluster.nodes[0].end(0).ended, Some(Status::ENDPOINT_TIMEOUT));
+        assert_eq!(cluster.nodes[0].send_short(0, 8), None);
+    }
+}
+
+#[test]
+fn a_short_send_that_the_device_refuses_is_no_success() {
+    for service in SERVICES {
+        let mut cluster = Cluster::new(service, 2, 16, 0.0, &[]);
+        cluster.connect(0, 1, 0);
+        cluster.pass(Duration::from_millis(20));
+        cluster.fabric.world().refuses_post = true;
+        assert_eq!(cluster.nodes[0].send_short(0, 8), None);
+        assert!(cluster.wait_for_end(0, 0).ended.unwrap().is_error());
+    }
 }
 
 fn transfer<T>(operation: Operation, local: &mut T, remote: &mut T, local_handle: u64) -> Transfer {
