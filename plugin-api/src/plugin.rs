@@ -41,9 +41,9 @@ pub trait Plugin: Send + Sync {
         Ok(None)
     }
 
-    /// Called for each context, for a plugin that shows the process's state to others.
-    fn publish(&self, _snapshot: Snapshot) -> Result<()> {
-        Ok(())
+    /// Called for each context, for a plugin that shows the process's state to others. True says that this one does.
+    fn publish(&self, _snapshot: Snapshot) -> Result<bool> {
+        Ok(false)
     }
 
     /// For `ucx_perftest -K`. Without a `server`, it waits on `device` for a client.

@@ -1,11 +1,14 @@
 //! Tells the user what `UCX_TLS` and `UCX_NET_DEVICES` ask for in vain, and why.
 
-use ucx_plugin_api::{Result, fail};
+use std::sync::Arc;
 
-use super::Plugins;
-use super::known::{BUILT_IN, KNOWN, NOT_BUILT, Part};
+use ucx_plugin_api::{MemoryKind, Plugin, Result, fail};
+
+use super::known::{BUILT_IN, KNOWN, Known, NOT_BUILT, Part};
+use super::set::Plugins;
 use crate::config::{ALIASES, TransportFilter, suggest};
 use crate::logging;
+use crate::memory::gpu::Gpu;
 
 impl Plugins {
     /// `usable` names the transports that have a device. Warns once of the other names in `UCX_TLS`, or
@@ -57,38 +60,72 @@ impl Plugins {
         tls.wanted().iter().chain(tls.unwanted().iter().filter(is_unknown)).filter_map(problem).collect()
     }
 
+    /// Loads the runtime of a kind of memory, or says what is missing.
+    pub(crate) fn gpu_for(&self, kind: MemoryKind) -> Result<&Arc<Gpu>> {
+        if let Some(gpu) = self.open_gpu_for(kind) {
+            return Ok(gpu);
+        }
+        let drives =
+            |known: &&Known| known.runtime.as_ref().is_some_and(|runtime| runtime.kinds.contains(&kind));
+        let Some(name) = KNOWN.iter().filter(drives).find_map(|known| known.transports.first()) else {
+            fail!(UNSUPPORTED, "{} memory is not part of this release", kind.name());
+        };
+        let reason = self.config.tls.allows(name).then(|| self.why_not(name)).flatten();
+        let reason = reason.unwrap_or_else(|| "is left out by UCX_TLS".into());
+        fail!(UNSUPPORTED, "{} memory cannot be used: {name} {reason}", kind.name())
+    }
+
     /// Only an unknown plugin could offer a name that no table has.
     fn may_exist(&self, transport: &str) -> bool {
         every_name().any(|name| name == transport) || self.slots.iter().any(|slot| slot.known.is_none())
     }
 
     /// `None` if the name works after all, for something other than messages.
-    pub(super) fn why_not(&self, transport: &str) -> Option<String> {
+    fn why_not(&self, transport: &str) -> Option<String> {
         if let Some(setting) = self.config.tls.turned_off_by(transport) {
             return Some(format!("has no device that {setting} allows"));
         }
         let known = KNOWN.iter().find(|known| known.transports.contains(&transport));
-        if known.is_some_and(|known| known.part == Part::Connections) || self.drives_gpus(transport) {
-            return None;
-        }
-        let may_copy =
-            known.map_or(!every_name().any(|name| name == transport), |known| known.part == Part::SingleCopy);
-        if may_copy && self.single_copy().is_some_and(|copier| copier.name() == transport) {
+        let may_be =
+            |part| known.map_or(!every_name().any(|name| name == transport), |known| known.part == part);
+        let (level, settings) = (self.config.log_level, self.config.for_plugins());
+        let copies =
+            |plugin: &dyn Plugin| Ok(plugin.cpu_copy(&settings)?.is_some_and(|it| it.name() == transport));
+        let connects = |plugin: &dyn Plugin| {
+            Ok(plugin.connection_manager(&settings)?.is_some_and(|it| it.name() == transport))
+        };
+        // Of our own plugins, only the one with that name is worth loading.
+        let asked = |part| {
+            self.offering(part)
+                .filter(|slot| slot.known.is_none_or(|known| known.transports.contains(&transport)))
+        };
+        if self.gpu_transports().any(|name| name == transport)
+            || may_be(Part::Connections)
+                && (known.is_some() || asked(Part::Connections).any(|slot| slot.ask(level, connects)))
+            || may_be(Part::CpuCopy) && asked(Part::CpuCopy).any(|slot| slot.ask(level, copies))
+            || may_be(Part::SingleCopy) && self.single_copy().is_some_and(|copier| copier.name() == transport)
+        {
             return None;
         }
         const NO_DEVICE: &str = "has no usable device that UCX_NET_DEVICES allows";
+        let namesake = self.slots.iter().find(|slot| slot.known.is_none() && slot.module() == transport);
         Some(match known {
             Some(known) => match self.slots.iter().find(|slot| slot.name == known.stem) {
                 None => format!("needs the package {}, which is not installed", known.package),
                 Some(slot) => match slot.idle() {
                     Some(reason) => format!("is idle ({}, of {}: {reason})", slot.label(), known.package),
                     // Another single-copy plugin does its work.
-                    None if may_copy && self.single_copy().is_some() => return None,
+                    None if may_be(Part::SingleCopy) && self.single_copy().is_some() => return None,
                     None => NO_DEVICE.into(),
                 },
             },
+            None if let Some(slot) = namesake => {
+                slot.idle().map_or(NO_DEVICE.into(), |reason| format!("is idle ({}: {reason})", slot.label()))
+            }
             None if BUILT_IN.contains(&transport) => NO_DEVICE.into(),
-            None if NOT_BUILT.contains(&transport) => "is not part of this release".into(),
+            None if NOT_BUILT.split(' ').any(|name| name == transport) => {
+                "is not part of this release".into()
+            }
             None => match suggest::nearest(transport, every_name()) {
                 Some(meant) => format!("is not a transport (did you mean {meant}?)"),
                 None => "is not a transport that `ucx_info -d` lists".into(),
@@ -100,5 +137,5 @@ impl Plugins {
 fn every_name() -> impl Iterator<Item = &'static str> {
     let plugins = KNOWN.iter().flat_map(|known| known.transports);
     let aliases = ALIASES.iter().map(|(alias, _)| alias);
-    BUILT_IN.iter().chain(aliases).chain(plugins).chain(NOT_BUILT).copied()
+    BUILT_IN.iter().chain(aliases).chain(plugins).copied().chain(NOT_BUILT.split(' '))
 }

@@ -11,8 +11,9 @@ use ucx_plugin_api::table::{ENTRY_SYMBOL, Entry};
 use ucx_plugin_api::{Error, Plugin, Result, Status, log};
 
 use super::elf;
-use super::known::{KNOWN, Known};
+use super::known::{KNOWN, Known, Runtime};
 use crate::logging;
+use crate::memory::gpu::Gpu;
 
 /// How the names of plugins start. Other files may share their folder.
 const PREFIXES: [&str; 3] = ["libuct_", "libucs_", "libucx_perftest_"];
@@ -25,6 +26,8 @@ pub struct Slot {
     pub known: Option<&'static Known>,
     /// The user put it there, so it is asked even where the machine seems to lack its hardware.
     pub chosen: bool,
+    /// Set once its accelerator has been asked for.
+    pub gpu: OnceLock<Option<Arc<Gpu>>>,
     plugin: OnceLock<Result<Arc<dyn Plugin>>>,
     /// Why it gave nothing when it was last asked.
     idle: Mutex<Option<Error>>,
@@ -33,7 +36,8 @@ pub struct Slot {
 impl Slot {
     fn new(name: &str, path: Option<PathBuf>, chosen: bool) -> Self {
         let known = KNOWN.iter().find(|known| known.stem == name);
-        Self { name: name.into(), path, known, chosen, plugin: OnceLock::new(), idle: Mutex::default() }
+        let (gpu, plugin, idle) = Default::default();
+        Self { name: name.into(), path, known, chosen, gpu, plugin, idle }
     }
 
     pub fn linked_in(name: &str, plugin: Arc<dyn Plugin>) -> Self {
@@ -43,6 +47,10 @@ impl Slot {
     /// Its name in `UCX_MODULES`.
     pub fn module(&self) -> &str {
         PREFIXES.iter().find_map(|prefix| self.name.strip_prefix(prefix)).unwrap_or(&self.name)
+    }
+
+    pub fn runtime(&self) -> Option<&'static Runtime> {
+        self.known?.runtime.as_ref()
     }
 
     /// Whether the file is a whole plugin for this interface.

@@ -222,8 +222,8 @@ impl Plugin for Linked {
         unsafe { part.manager(&self.0.plugin, self.part()?, settings) }
     }
 
-    fn publish(&self, snapshot: Snapshot) -> Result<()> {
-        let Some(part) = self.part::<PublishPart>()? else { return Ok(()) };
+    fn publish(&self, snapshot: Snapshot) -> Result<bool> {
+        let Some(part) = self.part::<PublishPart>()? else { return Ok(false) };
         // SAFETY: the part and the object come from one entry.
         unsafe { part.publish(&self.0.plugin, snapshot) }
     }

@@ -34,8 +34,8 @@ table! {
 
 table! {
     struct PublishPart for &dyn Plugin {
-        fn start(&plugin, snapshot: RawSnapshot, why: Explain) -> Status, else PANICKED, {
-            why.status(plugin.publish(Box::new(move || snapshot.take())))
+        fn start(&plugin, snapshot: RawSnapshot, publishes: &mut bool, why: Explain) -> Status, else PANICKED, {
+            why.status(plugin.publish(Box::new(move || snapshot.take())).map(|answer| *publishes = answer))
         }
     }
 }
@@ -43,9 +43,10 @@ table! {
 impl PublishPart {
     /// # Safety
     /// `plugin` and `self` come from one entry.
-    pub unsafe fn publish(&self, plugin: &Object, snapshot: Snapshot) -> Result<()> {
+    pub unsafe fn publish(&self, plugin: &Object, snapshot: Snapshot) -> Result<bool> {
         let snapshot = RawSnapshot { object: Object::own(snapshot), table: &SnapshotTable::LOCAL };
+        let mut publishes = false;
         // SAFETY: the caller's promise.
-        explained(|why| unsafe { (self.start)(plugin, snapshot, why) })
+        explained(|why| unsafe { (self.start)(plugin, snapshot, &mut publishes, why) }).map(|()| publishes)
     }
 }

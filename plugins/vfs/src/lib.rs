@@ -19,11 +19,11 @@ const MAX_SNAPSHOT: u64 = 256 << 20;
 pub struct Vfs;
 
 impl Plugin for Vfs {
-    fn publish(&self, snapshot: Snapshot) -> Result<()> {
+    fn publish(&self, snapshot: Snapshot) -> Result<bool> {
         // Not a flag: a forked child needs a socket and a thread of its own.
         static SERVING: AtomicU32 = AtomicU32::new(0);
         if SERVING.swap(process::id(), Ordering::Relaxed) == process::id() {
-            return Ok(());
+            return Ok(true);
         }
         let listener = address(process::id()).and_then(|address| UnixListener::bind_addr(&address));
         let listener = listener.map_err(|error| Error::os("listen for ucx_vfs", error))?;
@@ -41,7 +41,7 @@ impl Plugin for Vfs {
             }
         };
         spawn_service("ucx-vfs", serve)
-            .map(drop)
+            .map(|_| true)
             .map_err(|error| Error::os("start a thread for ucx_vfs", error))
     }
 }
