@@ -27,7 +27,7 @@ pub struct Stream {
     /// The staging goes with the context, and no later allocation has its id.
     staging_id: u64,
     running: VecDeque<u64>,
-    spare_events: Vec<u64>,
+    free_events: Vec<u64>,
     /// `None` until a batch has called for the kernel, and then whether it could be had.
     gather: Option<Option<Gather>>,
 }
@@ -42,9 +42,9 @@ impl Stream {
         // SAFETY: it writes one address.
         unsafe { call!(api, cuMemHostAlloc(&mut staging, staging_length, sys::MEMHOSTALLOC_PORTABLE)) }?;
         let staging_id = api.attributes(staging).ok_or(Status::IO_ERROR)?.id;
-        let (running, spare_events) = Default::default();
+        let (running, free_events) = Default::default();
         let (gather, mut highest) = ((!may_use_kernel).then_some(None), 0);
-        let mut made = Self { api, context, stream: 0, staging, staging_id, running, spare_events, gather };
+        let mut made = Self { api, context, stream: 0, staging, staging_id, running, free_events, gather };
         // SAFETY: they write priorities and one handle. With the highest, a copy gets ahead of the program's kernels.
         unsafe {
             (api.cuCtxGetStreamPriorityRange)(&mut 0, &mut highest);
@@ -128,14 +128,14 @@ impl Stream {
     }
 
     fn record(&mut self) -> Result<()> {
-        let mut event = self.spare_events.pop().unwrap_or(0);
+        let mut event = self.free_events.pop().unwrap_or(0);
         // SAFETY: the first writes one handle; the event and the stream are this context's.
         unsafe {
             if event == 0 {
                 call!(self.api, cuEventCreate(&mut event, sys::EVENT_DISABLE_TIMING))?;
             }
             call!(self.api, cuEventRecord(event, self.stream))
-                .inspect_err(|_| self.spare_events.push(event))?;
+                .inspect_err(|_| self.free_events.push(event))?;
         }
         self.running.push_back(event);
         Ok(())
@@ -171,7 +171,7 @@ impl Queue for Stream {
         // SAFETY: the event is this context's.
         let code = unsafe { (self.api.cuEventQuery)(event) };
         (code != sys::ERROR_NOT_READY).then(|| {
-            self.spare_events.extend(self.running.pop_front());
+            self.free_events.extend(self.running.pop_front());
             self.api.check("a copy on the GPU has failed", code)
         })
     }
@@ -190,7 +190,7 @@ impl Drop for Stream {
         let Some(_scope) = self.is_alive().then(|| self.api.enter(self.context)) else { return };
         // SAFETY: all of these are this context's, and nothing uses them any longer.
         unsafe {
-            self.spare_events.iter().for_each(|&event| _ = (self.api.cuEventDestroy_v2)(event));
+            self.free_events.iter().for_each(|&event| _ = (self.api.cuEventDestroy_v2)(event));
             self.gather.take().flatten().into_iter().for_each(|gather| gather.destroy(self.api));
             if self.stream != 0 {
                 (self.api.cuStreamDestroy_v2)(self.stream);

@@ -8,9 +8,9 @@ use std::{mem, ptr};
 
 use ucx_plugin_api::{Allocation, Error, Result, Staged, Status, Ticket, log};
 
+use crate::batching::{self, Batching};
+use crate::bounce::{self, Bounce};
 use crate::cache::Cache;
-use crate::crowd::{self, Crowd};
-use crate::detour::{self, Detours};
 use crate::driver::{Driver, Queue, Side, Step};
 use crate::staging::{BLOCK, Staging};
 
@@ -31,7 +31,7 @@ struct Batch<M> {
     /// The first and the last.
     tickets: Option<(Ticket, Ticket)>,
     duties: Vec<Duty<M>>,
-    /// Set for a direct copy that may tell whether detours pay.
+    /// Set for a direct copy that may tell whether bouncing pays.
     trial: Option<Instant>,
 }
 
@@ -52,12 +52,12 @@ pub struct Lane<Q: Queue> {
     /// How many copies have gathered, merged or not; how many of them are staged, and their bytes.
     count: usize,
     staged: (usize, usize),
-    crowd: Crowd,
+    batching: Batching,
     gathered: Batch<Q::Mapping>,
     running: VecDeque<Batch<Q::Mapping>>,
     /// An allocation that cannot be mapped is remembered as such.
     pub imports: Cache<Result<Arc<Q::Mapping>>>,
-    detours: Detours,
+    bounce: Bounce,
     pub staging: Staging,
     // Dropped after the mappings.
     queue: Q,
@@ -67,7 +67,7 @@ fn pointer(address: u64) -> *mut u8 {
     ptr::with_exposed_provenance_mut(address as usize)
 }
 
-/// Makes neighbours one step.
+/// Makes adjacent steps one.
 fn append(steps: &mut Vec<Step>, step: Step) {
     let is_whole = step.to.base != 0 && step.from.base != 0;
     match steps.last_mut() {
@@ -95,11 +95,11 @@ impl<Q: Queue> Lane<Q> {
             shared_steps: Vec::new(),
             count: 0,
             staged: (0, 0),
-            crowd: Crowd::default(),
+            batching: Batching::default(),
             gathered: Batch::default(),
             running: VecDeque::new(),
             imports: Cache::new(options.cached_regions(), options.ipc_cache_size),
-            detours: Detours::default(),
+            bounce: Bounce::default(),
             staging: Staging::new(queue.staging(), options.staging_length()),
             queue,
         }
@@ -117,7 +117,7 @@ impl<Q: Queue> Lane<Q> {
 
     /// Starts what has gathered, and finishes what has ended.
     pub fn poll(&mut self) {
-        if self.crowd.may_leave(self.count) {
+        if self.batching.may_leave(self.count) {
             self.submit();
         }
         while !self.running.is_empty()
@@ -239,7 +239,7 @@ impl<Q: Queue> Lane<Q> {
     fn account(&mut self, ticket: Ticket, (steps, bytes): (usize, usize)) {
         self.gathered.tickets.get_or_insert((ticket, ticket)).1 = ticket;
         (self.count, self.staged) = (self.count + 1, (self.staged.0 + steps, self.staged.1 + bytes));
-        if self.staged.0 >= FULL_STEPS || self.staged.1 >= FULL_BYTES || self.count >= crowd::FULL {
+        if self.staged.0 >= FULL_STEPS || self.staged.1 >= FULL_BYTES || self.count >= batching::FULL {
             self.submit();
         }
     }
@@ -248,12 +248,12 @@ impl<Q: Queue> Lane<Q> {
     fn route_shared_steps(&mut self) -> Vec<Step> {
         let is_lone = self.count == 1 && self.running.is_empty();
         let longest = match self.shared_steps[..] {
-            [step] if is_lone && step.length <= detour::LONGEST => {
-                self.gathered.trial = (!self.detours.take()).then(Instant::now);
+            [step] if is_lone && step.length <= bounce::LONGEST => {
+                self.gathered.trial = (!self.bounce.take()).then(Instant::now);
                 if self.gathered.trial.is_some() { 0 } else { step.length }
             }
-            _ if self.shared_steps.len() >= detour::WORTH_A_TURN && self.queue.can_gather() => 0,
-            _ => detour::LONGEST_IN_A_CROWD,
+            _ if self.shared_steps.len() >= bounce::WORTH_A_TURN && self.queue.can_gather() => 0,
+            _ => bounce::LONGEST_IN_A_BATCH,
         };
         let mut first_legs = Vec::new();
         for mut step in self.shared_steps.drain(..) {
@@ -321,7 +321,7 @@ impl<Q: Queue> Lane<Q> {
             self.failed = self.failed.max(last);
         }
         if let Some(start) = batch.trial {
-            self.detours.record(start.elapsed());
+            self.bounce.record(start.elapsed());
         }
         for duty in batch.duties {
             match duty {

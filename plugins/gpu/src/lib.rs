@@ -1,10 +1,10 @@
 //! All that the GPU plugins have in common. A vendor's plugin implements [`Driver`], and gives the core a
 //! [`Gpu`] of it.
 
+mod batching;
+mod bounce;
 mod cache;
-mod crowd;
 mod default_stream;
-mod detour;
 mod direct;
 mod driver;
 mod engine;

@@ -17,7 +17,7 @@ use ucx_plugin_api::{
 
 use crate::data_path::DirectVerbs;
 
-/// The pauses after which a step has failed. Counting them, not the clock, spares a process that was stopped.
+/// The pauses after which a step has failed. Counting them, not the clock, is fair to a process that was stopped.
 const PAUSES: usize = 3000;
 const PAUSE: Duration = Duration::from_millis(1);
 const SPIN: Duration = Duration::from_micros(200);

@@ -17,27 +17,27 @@ fn own(fd: c_int) -> Result<OwnedFd> {
     Ok(unsafe { OwnedFd::from_raw_fd(fd) })
 }
 
-/// Readable from `ring` until `clear`.
-pub struct Bell(File);
+/// Readable from `signal` until `clear`.
+pub struct EventFd(File);
 
-impl Bell {
+impl EventFd {
     pub fn new() -> Result<Self> {
         // SAFETY: the call takes no pointer.
         own(unsafe { libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK) }).map(|fd| Self(fd.into()))
     }
 
-    pub fn ring(&self) {
-        // This fails only if the count is so high that the bell is ringing anyway.
+    pub fn signal(&self) {
+        // This fails only if the count is so high that it is readable anyway.
         let _ = (&self.0).write(&1u64.to_ne_bytes());
     }
 
     pub fn clear(&self) {
-        // This fails only if the bell is silent.
+        // This fails only if the count is zero.
         let _ = (&self.0).read(&mut [0; 8]);
     }
 }
 
-impl AsFd for Bell {
+impl AsFd for EventFd {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }

@@ -16,14 +16,14 @@ use ucx_plugin_api::{
 };
 
 use crate::engine::{Engine, STEP};
-use crate::events::{self, AnyOf, Bell};
+use crate::events::{self, AnyOf, EventFd};
 use crate::hca::{DataPath, Hca};
 use crate::nic::Side;
 use crate::verbs::Shared;
 use crate::verbs::sys::ibv_comp_channel;
 
 /// Half of the millisecond within which gathered frames must leave.
-const GATHER_NAP: Duration = Duration::from_micros(500);
+const GATHER_SLEEP: Duration = Duration::from_micros(500);
 
 /// How long a dropped transport waits for its last frames, and for the mere news that it has closed.
 const FRAME_LINGER: Duration = Duration::from_secs(3);
@@ -32,7 +32,7 @@ const CLOSE_LINGER: Duration = Duration::from_millis(200);
 struct State<D: DataPath> {
     engine: Engine<Hca<D>>,
     /// How long the thread is sleeping for, and whether a datagram wakes it.
-    nap: Duration,
+    sleep: Duration,
     listening: bool,
     /// What the worker has done since the thread last looked.
     polled: bool,
@@ -44,8 +44,8 @@ struct State<D: DataPath> {
 struct Common<D: DataPath> {
     state: Mutex<State<D>>,
     channels: [Shared<ibv_comp_channel>; 2],
-    thread_bell: Bell,
-    worker_bell: Bell,
+    thread_wakeup: EventFd,
+    worker_wakeup: EventFd,
 }
 
 impl<D: DataPath> Common<D> {
@@ -59,7 +59,7 @@ impl<D: DataPath> Common<D> {
     fn wake_worker(&self, state: &mut State<D>, datagram_seen: bool) {
         if state.worker_armed && (datagram_seen || state.engine.has_news()) {
             state.worker_armed = false;
-            self.worker_bell.ring();
+            self.worker_wakeup.signal();
         }
     }
 
@@ -69,29 +69,29 @@ impl<D: DataPath> Common<D> {
             if state.stopping {
                 return;
             }
-            // A worker that polls datagrams itself is only checked on, which spares an interrupt for each.
-            let attended = mem::take(&mut state.polled) && !state.worker_armed;
-            let listening = !attended || !state.engine.streams_datagrams();
+            // A worker that polls datagrams itself is only checked on, which saves an interrupt for each.
+            let is_polled = mem::take(&mut state.polled) && !state.worker_armed;
+            let listening = !is_polled || !state.engine.streams_datagrams();
             if listening {
                 state.engine.arm(Side::Datagram);
             }
             state.engine.maintain();
             self.wake_worker(&mut state, false);
-            let brisk = mem::take(&mut state.gathered) || state.engine.has_pending();
-            let longest = if brisk {
-                GATHER_NAP
+            let is_gathering = mem::take(&mut state.gathered) || state.engine.has_pending();
+            let longest = if is_gathering {
+                GATHER_SLEEP
             } else if listening {
                 Duration::MAX
             } else {
                 STEP
             };
-            let nap = state.engine.patience().min(longest);
-            (state.nap, state.listening) = (nap, listening);
+            let sleep = state.engine.longest_sleep().min(longest);
+            (state.sleep, state.listening) = (sleep, listening);
             drop(state);
 
             let datagrams = listening.then(|| self.channels[Side::Datagram as usize].fd());
-            if events::wait([Some(self.thread_bell.as_fd()), datagrams], nap)[0] {
-                self.thread_bell.clear();
+            if events::wait([Some(self.thread_wakeup.as_fd()), datagrams], sleep)[0] {
+                self.thread_wakeup.clear();
             }
         }
     }
@@ -114,16 +114,16 @@ impl<D: DataPath> RdmaTransport<D> {
         let channels = engine.nic().channels();
         let state = State {
             engine,
-            nap: Duration::ZERO,
+            sleep: Duration::ZERO,
             listening: false,
             polled: false,
             gathered: false,
             worker_armed: false,
             stopping: false,
         };
-        let (thread_bell, worker_bell) = (Bell::new()?, Bell::new()?);
-        let event = AnyOf::new(&[worker_bell.as_fd(), channels[Side::Connected as usize].fd()])?;
-        let common = Arc::new(Common { state: Mutex::new(state), channels, thread_bell, worker_bell });
+        let (thread_wakeup, worker_wakeup) = (EventFd::new()?, EventFd::new()?);
+        let event = AnyOf::new(&[worker_wakeup.as_fd(), channels[Side::Connected as usize].fd()])?;
+        let common = Arc::new(Common { state: Mutex::new(state), channels, thread_wakeup, worker_wakeup });
         let served = common.clone();
         let thread = spawn_service("ucx-rdma", move || served.serve())
             .map_err(|error| Error::os("start the RDMA service thread", error))?;
@@ -146,10 +146,10 @@ impl<D: DataPath> RdmaTransport<D> {
         let pending = state.engine.has_pending();
         self.left_pending = pending;
         state.gathered |= pending;
-        if state.nap > if pending { GATHER_NAP } else { state.engine.patience() } {
-            state.nap = Duration::ZERO;
+        if state.sleep > if pending { GATHER_SLEEP } else { state.engine.longest_sleep() } {
+            state.sleep = Duration::ZERO;
             drop(state);
-            self.common.thread_bell.ring();
+            self.common.thread_wakeup.signal();
         }
         result
     }
@@ -207,12 +207,12 @@ impl<D: DataPath> Transport for RdmaTransport<D> {
 
     fn arm(&mut self) -> bool {
         self.with(|state, common| {
-            common.worker_bell.clear();
+            common.worker_wakeup.clear();
             state.engine.arm(Side::Connected);
             state.engine.maintain();
             state.worker_armed = !state.engine.has_news();
             if state.worker_armed && !mem::replace(&mut state.listening, true) {
-                common.thread_bell.ring();
+                common.thread_wakeup.signal();
             }
             state.worker_armed
         })
@@ -243,7 +243,7 @@ impl<D: DataPath> Drop for RdmaTransport<D> {
         // SAFETY: the field is not used again.
         let common = unsafe { ManuallyDrop::take(&mut self.common) };
         common.lock().stopping = true;
-        common.thread_bell.ring();
+        common.thread_wakeup.signal();
         let _ = thread.map(JoinHandle::join);
 
         let engine = &mut common.lock().engine;

@@ -11,7 +11,7 @@ pub const SET: u8 = 0x02;
 const RESPONSE: u8 = 0x81;
 
 /// A peer that says nothing for this long is gone.
-pub const PATIENCE: Duration = Duration::from_secs(10);
+pub const TIMEOUT: Duration = Duration::from_secs(10);
 const RETRY_AFTER: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -67,7 +67,7 @@ impl Datagram {
     /// Sends this request until it is answered.
     pub fn ask(mut self, fabric: &mut impl Fabric, to: Address) -> Result<Self> {
         let start = Instant::now();
-        while start.elapsed() < PATIENCE {
+        while start.elapsed() < TIMEOUT {
             // The kernel refuses a transaction's id while it still waits for that one's answer.
             self = self.with(TRANSACTION, self.get(TRANSACTION) + 1);
             fabric.send(to, &self, RETRY_AFTER)?;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use ucx_plugin_api::{Result, SideChannel, fail};
 
-use crate::datagram::{ATTRIBUTE, Address, Datagram, Fabric, Field, METHOD, PATIENCE, SET, STATUS};
+use crate::datagram::{ATTRIBUTE, Address, Datagram, Fabric, Field, METHOD, SET, STATUS, TIMEOUT};
 
 /// From the range that is left to vendors.
 pub const CLASS: u8 = 0x0c;
@@ -104,7 +104,7 @@ impl<F: Fabric> Server<F> {
     pub fn accept(fabric: F) -> Result<Self> {
         let mut server = Self { fabric, latest: None, queues: Queues::default() };
         while server.latest.is_none() {
-            server.serve(PATIENCE)?;
+            server.serve(TIMEOUT)?;
         }
         Ok(server)
     }
@@ -116,7 +116,7 @@ impl<F: Fabric> Server<F> {
     /// Answers at most one request.
     fn serve(&mut self, wait: Duration) -> Result<()> {
         let Some((client, request)) = self.fabric.receive(wait)? else {
-            if self.silence() > PATIENCE {
+            if self.silence() > TIMEOUT {
                 fail!(CONNECTION_RESET, "the peer has quit");
             }
             return Ok(());
@@ -166,7 +166,7 @@ impl<F: Fabric> Drop for Server<F> {
     /// The client has yet to fetch what was sent.
     fn drop(&mut self) {
         let start = Instant::now();
-        while self.latest.is_some() && self.silence() < LINGER && start.elapsed() < PATIENCE {
+        while self.latest.is_some() && self.silence() < LINGER && start.elapsed() < TIMEOUT {
             if self.serve(POLL_INTERVAL).is_err() {
                 break;
             }
@@ -200,7 +200,7 @@ mod tests {
         channel.send(bytes).unwrap();
         let (mut received, mut count) = (vec![0; bytes.len()], 0);
         while count < received.len() {
-            count += channel.receive(&mut received[count..], PATIENCE).unwrap();
+            count += channel.receive(&mut received[count..], TIMEOUT).unwrap();
         }
         received
     }

@@ -26,14 +26,14 @@ pub struct HsaQueue {
     agent: Agent,
     staging: Address,
     batches: VecDeque<Batch>,
-    spare_signals: Vec<Signal>,
+    free_signals: Vec<Signal>,
 }
 
 impl HsaQueue {
     pub fn new(runtime: &'static Runtime, agent: Agent, staging_length: usize) -> Result<Self> {
         let machine = runtime.machine()?;
         let staging = runtime.allocate(machine.host_pool, staging_length, &[agent])?;
-        Ok(Self { runtime, machine, agent, staging, batches: VecDeque::new(), spare_signals: Vec::new() })
+        Ok(Self { runtime, machine, agent, staging, batches: VecDeque::new(), free_signals: Vec::new() })
     }
 
     fn value(&self, signal: Signal) -> i64 {
@@ -48,8 +48,8 @@ impl HsaQueue {
     }
 
     fn take_signal(&mut self) -> Result<Signal> {
-        let mut signal = self.spare_signals.pop().unwrap_or(0);
-        // SAFETY: a spare signal is ours and unused, and a new one needs no list of consumers.
+        let mut signal = self.free_signals.pop().unwrap_or(0);
+        // SAFETY: a free signal is ours and unused, and a new one needs no list of consumers.
         unsafe {
             if signal == 0 {
                 let code = (self.runtime.calls.hsa_signal_create)(RUNNING, 0, ptr::null(), &mut signal);
@@ -85,7 +85,7 @@ impl HsaQueue {
         // SAFETY: the caller's contract, and the agents can reach both sides.
         let code =
             unsafe { copy(to.address, agent(to), from.address, agent(from), length, 0, ptr::null(), signal) };
-        runtime.check("start a copy", code).inspect_err(|_| self.spare_signals.push(signal))?;
+        runtime.check("start a copy", code).inspect_err(|_| self.free_signals.push(signal))?;
         batch.signals.push(signal);
         Ok(())
     }
@@ -112,7 +112,7 @@ impl Queue for HsaQueue {
             self.batches.push_back(batch);
         } else {
             batch.signals.iter().for_each(|&signal| self.wait(signal));
-            self.spare_signals.extend(batch.signals);
+            self.free_signals.extend(batch.signals);
         }
         started
     }
@@ -121,7 +121,7 @@ impl Queue for HsaQueue {
         while let Some(&signal) = self.batches.front()?.signals.last() {
             let value = Some(self.value(signal)).filter(|&value| value != RUNNING)?;
             self.batches[0].has_failed |= value != 0;
-            self.spare_signals.extend(self.batches[0].signals.pop());
+            self.free_signals.extend(self.batches[0].signals.pop());
         }
         let failure = || Err(Error::new(Status::IO_ERROR, "a ROCm device has failed a copy"));
         self.batches.pop_front().map(|batch| if batch.has_failed { failure() } else { Ok(()) })
@@ -149,7 +149,7 @@ impl Drop for HsaQueue {
     fn drop(&mut self) {
         // SAFETY: no batch is left, so nothing uses the signals or the staging.
         unsafe {
-            self.spare_signals.iter().for_each(|&signal| _ = (self.runtime.calls.hsa_signal_destroy)(signal));
+            self.free_signals.iter().for_each(|&signal| _ = (self.runtime.calls.hsa_signal_destroy)(signal));
             self.runtime.free(self.staging);
         }
     }

@@ -13,7 +13,7 @@ use std::{fs, process, thread};
 use ucx_plugin_api::{Credentials, Error, Plugin, Result, Snapshot, spawn_service};
 
 /// A stopped process must not stop its reader, nor a stopped reader the process's thread.
-const PATIENCE: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_SNAPSHOT: u64 = 256 << 20;
 
 pub struct Vfs;
@@ -31,12 +31,12 @@ impl Plugin for Vfs {
             for reader in listener.incoming() {
                 match reader {
                     Ok(mut reader) if is_ours(&reader) => {
-                        let _ = reader.set_write_timeout(Some(PATIENCE));
+                        let _ = reader.set_write_timeout(Some(TIMEOUT));
                         let _ = reader.write_all(snapshot().as_bytes());
                     }
                     Ok(_) => {}
                     // Out of descriptors, most likely, which would otherwise make this loop spin.
-                    Err(_) => thread::sleep(PATIENCE),
+                    Err(_) => thread::sleep(TIMEOUT),
                 }
             }
         };
@@ -80,7 +80,7 @@ pub fn fetch(pid: u32) -> io::Result<String> {
     if !is_ours(&stream) {
         return Err(io::Error::from_raw_os_error(libc::EACCES));
     }
-    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_read_timeout(Some(TIMEOUT))?;
     let mut snapshot = String::new();
     stream.take(MAX_SNAPSHOT).read_to_string(&mut snapshot).map(|_| snapshot)
 }

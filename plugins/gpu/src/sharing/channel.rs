@@ -7,7 +7,7 @@ use rustix::io::{Errno, Result};
 use rustix::net::{self, AddressFamily, RecvFlags, SocketAddrUnix, SocketFlags, SocketType};
 use ucx_plugin_api::{Credentials, PrivateFd, attachment};
 
-/// The longest packet. It takes a full crowd of pieces, and fits a socket's usual buffer.
+/// The longest packet. It takes a full batch of pieces, and fits a socket's usual buffer.
 const MAX_BYTES: usize = 96 << 10;
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 

@@ -6,9 +6,9 @@ use parking_lot::Mutex;
 use ucx_plugin_api::{Location, Progress, Relay, Status, Ticket};
 
 use super::Access;
-use super::errand::Errands;
-use super::offer::Offer;
+use super::key::Key;
 use super::peer::{Garbage, Peer};
+use super::request::Requests;
 use crate::driver::{Driver, Handle, Mapping, Queue, Side, Step};
 use crate::lanes::{Lanes, Setup};
 
@@ -16,15 +16,15 @@ pub struct Copier<D: Driver> {
     // Dropping the lanes waits for the copies that use the peers' areas.
     pub lanes: Lanes<D>,
     peers: Vec<Peer<D>>,
-    errands: Errands,
+    requests: Requests,
     /// Held while the sweeper unmaps. The driver refuses to map an allocation where a freed one is still mapped.
     unmapping: Arc<Mutex<()>>,
 }
 
-fn find_peer<'a, D: Driver>(peers: &'a mut Vec<Peer<D>>, offer: &Offer, context: u64) -> &'a mut Peer<D> {
-    match peers.iter().position(|peer| peer.is(offer, context)) {
+fn find_peer<'a, D: Driver>(peers: &'a mut Vec<Peer<D>>, key: &Key, context: u64) -> &'a mut Peer<D> {
+    match peers.iter().position(|peer| peer.is(key, context)) {
         Some(index) => &mut peers[index],
-        None => peers.push_mut(Peer::connect(offer, context)),
+        None => peers.push_mut(Peer::connect(key, context)),
     }
 }
 
@@ -33,7 +33,7 @@ impl<D: Driver> Copier<D> {
         Self {
             lanes: Lanes::new(setup),
             peers: Vec::new(),
-            errands: Errands::default(),
+            requests: Requests::default(),
             unmapping: Arc::default(),
         }
     }
@@ -45,10 +45,10 @@ impl<D: Driver> Copier<D> {
 
     /// # Safety
     /// Both sides stay valid until the ticket has ended.
-    pub unsafe fn copy_own(&mut self, offer: &Offer, access: Access) -> Result<Ticket, Status> {
+    pub unsafe fn copy_own(&mut self, key: &Key, access: Access) -> Result<Ticket, Status> {
         let Access { direction, near, remote, length } = access;
         let allocation =
-            self.lanes.setup.driver.identify(remote).filter(|found| found.id == offer.allocation.id);
+            self.lanes.setup.driver.identify(remote).filter(|found| found.id == key.allocation.id);
         let allocation = allocation.ok_or(Status::INVALID_ADDR)?;
         let far = Side::of(&Location { address: remote, allocation }, length)?;
         let (lane, ticket, driver) = self.lanes.open(near.context.unwrap_or(allocation.context))?;
@@ -59,51 +59,51 @@ impl<D: Driver> Copier<D> {
 
     /// # Safety
     /// The near side stays valid until the ticket has ended.
-    pub unsafe fn copy_mapped(&mut self, offer: &Offer, access: Access) -> Result<Ticket, Status> {
+    pub unsafe fn copy_mapped(&mut self, key: &Key, access: Access) -> Result<Ticket, Status> {
         let Access { direction, near, remote, length } = access;
-        if offer.handle == Handle::default() {
+        if key.handle == Handle::default() {
             return Err(Status::UNSUPPORTED);
         }
         let context = self.context_for(near)?;
         let (lane, ticket, driver) = self.lanes.open(context)?;
-        let mapping = lane.import(offer.process, &offer.allocation, |queue| {
-            find_peer(&mut self.peers, offer, context);
+        let mapping = lane.import(key.process, &key.allocation, |queue| {
+            find_peer(&mut self.peers, key, context);
             drop(self.unmapping.lock());
-            queue.import(&offer.handle, offer.allocation.length)
+            queue.import(&key.handle, key.allocation.length)
         })?;
         let far =
-            mapping.locate(remote.wrapping_sub(offer.allocation.base), length).ok_or(Status::OUT_OF_RANGE)?;
+            mapping.locate(remote.wrapping_sub(key.allocation.base), length).ok_or(Status::OUT_OF_RANGE)?;
         // SAFETY: the caller's contract; the far side lies within a mapping, which is kept.
-        unsafe { lane.copy(driver, ticket, Step::between(near, direction, far, length), Some(offer.device)) };
+        unsafe { lane.copy(driver, ticket, Step::between(near, direction, far, length), Some(key.device)) };
         lane.keep(mapping);
         Ok(ticket)
     }
 
     /// # Safety
     /// The near side stays valid until `end_relay`.
-    pub unsafe fn relay(&mut self, offer: &Offer, access: Access) -> Result<Relay, Status> {
+    pub unsafe fn relay(&mut self, key: &Key, access: Access) -> Result<Relay, Status> {
         let context = self.context_for(access.near)?;
         // SAFETY: the caller's contract.
         unsafe {
-            find_peer(&mut self.peers, offer, context).add(&mut self.lanes, &mut self.errands, offer, access)
+            find_peer(&mut self.peers, key, context).add(&mut self.lanes, &mut self.requests, key, access)
         }
     }
 
     pub fn is_relaying(&self, relay: Relay) -> bool {
-        self.errands.get(relay).is_some_and(|errand| errand.outcome(self.lanes.progress()).is_none())
+        self.requests.get(relay).is_some_and(|request| request.outcome(self.lanes.progress()).is_none())
     }
 
     pub fn end_relay(&mut self, relay: Relay) -> Result<(), Status> {
-        let errand = self.errands.remove(relay).ok_or(Status::NO_ELEM)?;
-        while errand.copies.outcome(self.lanes.progress()).is_none() {
+        let request = self.requests.remove(relay).ok_or(Status::NO_ELEM)?;
+        while request.copies.outcome(self.lanes.progress()).is_none() {
             self.lanes.poll();
         }
-        errand.outcome(self.lanes.progress()).unwrap_or(Err(Status::CANCELED))
+        request.outcome(self.lanes.progress()).unwrap_or(Err(Status::CANCELED))
     }
 
     pub fn poll(&mut self) -> Progress {
-        if !self.errands.is_empty() {
-            self.peers.iter_mut().for_each(|peer| peer.advance(&mut self.lanes, &mut self.errands));
+        if !self.requests.is_empty() {
+            self.peers.iter_mut().for_each(|peer| peer.advance(&mut self.lanes, &mut self.requests));
         }
         self.lanes.poll()
     }
@@ -111,8 +111,8 @@ impl<D: Driver> Copier<D> {
     /// Unmaps what peers have freed. That may wait for the device, so the program's copies go on meanwhile.
     pub fn sweep(copier: &Mutex<Self>) {
         let (mut locked, mut garbage) = (copier.lock(), Garbage::new());
-        let Self { lanes, peers, errands, unmapping } = &mut *locked;
-        let gone: Vec<_> = peers.extract_if(.., |peer| !peer.sweep(lanes, errands, &mut garbage)).collect();
+        let Self { lanes, peers, requests, unmapping } = &mut *locked;
+        let gone: Vec<_> = peers.extract_if(.., |peer| !peer.sweep(lanes, requests, &mut garbage)).collect();
         let unmapping = unmapping.clone();
         let _unmapping = unmapping.lock();
         drop(locked);

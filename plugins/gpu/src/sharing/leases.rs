@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use parking_lot::{Condvar, Mutex};
 use ucx_plugin_api::{Allocation, Location, log};
 
-use super::offer::Offer;
+use super::key::Key;
 use crate::cache::Cache;
 use crate::driver::{Chunk, Driver, Handle, Side};
 use crate::lanes::Setup;
@@ -54,27 +54,27 @@ impl<D: Driver> Leases<D> {
 
     /// # Safety
     /// The range stays valid until `withdraw`.
-    pub unsafe fn grant(&self, at: &Location, length: usize) -> Option<Offer> {
+    pub unsafe fn grant(&self, at: &Location, length: usize) -> Option<Key> {
         let (driver, allocation) = (&self.setup.driver, at.allocation);
         let start = Side::of(at, length).ok().filter(|_| !at.is_host())?;
-        let (table, mut offer) = (&mut *self.table.lock(), Offer { allocation, ..Offer::default() });
+        let (table, mut key) = (&mut *self.table.lock(), Key { allocation, ..Key::default() });
         let device = || driver.device_identity(allocation.context);
         match allocation {
-            Allocation { kind, .. } if kind != D::KINDS[0] => offer.device = device(),
+            Allocation { kind, .. } if kind != D::KINDS[0] => key.device = device(),
             Allocation { id: 0, context, .. } => {
                 let has_chunks = self.retain_chunks(table, context, at.address, at.address + length as u64);
-                (offer.device, offer.epoch) = (device(), if has_chunks { table.epoch } else { 0 });
+                (key.device, key.epoch) = (device(), if has_chunks { table.epoch } else { 0 });
             }
             _ => {
                 let complain = |error: &_| log!(Diag, "{error}; peers cannot map that memory");
                 let export =
                     || (device(), driver.export(&allocation).inspect_err(complain).unwrap_or_default());
-                (offer.device, offer.handle) = *table.handles.get(0, &allocation, export);
+                (key.device, key.handle) = *table.handles.get(0, &allocation, export);
             }
         }
         table.last += 1;
         table.leases.insert(table.last, Lease { start, length: length as u64, is_in_use: false });
-        Some(Offer { lease: table.last, ..offer })
+        Some(Key { lease: table.last, ..key })
     }
 
     pub fn withdraw(&self, lease: u64) {

@@ -1,4 +1,4 @@
-//! Memory of other processes on the host. There are three ways to it, the first being the quickest:
+//! Memory of other processes on the host. There are three ways to it, the first being the fastest:
 //!
 //! - A plain allocation has a handle, which goes with the export and which the peer maps.
 //! - Virtual memory is made of chunks, whose descriptors the owner's server hands out.
@@ -9,10 +9,10 @@
 mod area;
 mod channel;
 mod copier;
-mod errand;
+mod key;
 mod leases;
-mod offer;
 mod peer;
+mod request;
 mod server;
 
 use std::hash::{BuildHasher, RandomState};
@@ -24,8 +24,8 @@ use parking_lot::{Mutex, MutexGuard};
 use ucx_plugin_api::{Direction, Export, Location, Periodic, Relay, Status, Ticket, log};
 
 use self::copier::Copier;
+use self::key::Key;
 use self::leases::Leases;
-use self::offer::Offer;
 use self::server::Server;
 use crate::driver::{Driver, Side};
 use crate::lanes::Setup;
@@ -94,44 +94,44 @@ impl<D: Driver> Sharing<D> {
         let server =
             self.server.get_or_init(|| Server::start(random(), &self.leases).inspect_err(complain).ok());
         // SAFETY: the caller's contract.
-        let offer = unsafe { self.leases.grant(at, length) }?;
-        if offer.epoch != 0 {
+        let key = unsafe { self.leases.grant(at, length) }?;
+        if key.epoch != 0 {
             self.start_sweeper();
         }
         let (process, server) = (*PROCESS.get_or_init(random), server.as_ref().map_or(0, Server::name));
-        Some(Offer { realm: self.realm, process, server, ..offer }.into())
+        Some(Key { realm: self.realm, process, server, ..key }.into())
     }
 
     pub fn withdraw(&self, export: &Export) {
-        self.leases.withdraw(Offer::from(export).lease);
+        self.leases.withdraw(Key::from(export).lease);
     }
 
-    fn read(&self, export: &Export, access: Access) -> Result<Offer, Status> {
-        let offer = Offer::from(export);
-        (offer.realm == self.realm && access.length > 0).then_some(offer).ok_or(Status::UNSUPPORTED)
+    fn read(&self, export: &Export, access: Access) -> Result<Key, Status> {
+        let key = Key::from(export);
+        (key.realm == self.realm && access.length > 0).then_some(key).ok_or(Status::UNSUPPORTED)
     }
 
     /// # Safety
     /// The near side stays valid until the ticket has ended, and the peer has offered its bytes.
     pub unsafe fn copy_mapped(&self, export: &Export, access: Access) -> Result<Ticket, Status> {
-        let offer = self.read(export, access)?;
+        let key = self.read(export, access)?;
         // SAFETY: the caller's contract.
         unsafe {
-            if PROCESS.get() == Some(&offer.process) {
-                return self.copier().copy_own(&offer, access);
+            if PROCESS.get() == Some(&key.process) {
+                return self.copier().copy_own(&key, access);
             }
-            self.copier().copy_mapped(&offer, access).inspect(|_| self.start_sweeper())
+            self.copier().copy_mapped(&key, access).inspect(|_| self.start_sweeper())
         }
     }
 
     /// # Safety
     /// The near side stays valid until `end_relay`, and the peer has offered its bytes.
     pub unsafe fn relay(&self, export: &Export, access: Access) -> Result<Relay, Status> {
-        let offer = self.read(export, access)?;
-        if PROCESS.get() == Some(&offer.process) {
+        let key = self.read(export, access)?;
+        if PROCESS.get() == Some(&key.process) {
             return Err(Status::UNSUPPORTED);
         }
         // SAFETY: the caller's contract.
-        unsafe { self.copier().relay(&offer, access) }.inspect(|_| self.start_sweeper())
+        unsafe { self.copier().relay(&key, access) }.inspect(|_| self.start_sweeper())
     }
 }

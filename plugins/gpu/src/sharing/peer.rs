@@ -1,7 +1,7 @@
-//! One context's dealings with one owner's server: the errands that wait for it, and the mappings that it may outdate.
+//! One context's dealings with one owner's server: the requests that wait for it, and the mappings that it may outdate.
 //!
-//! Errands that cannot be mapped go in rounds. The bytes of puts are copied to the area, the server does its copies, and
-//! the bytes of gets are copied out. Only this side touches the program's memory, so an errand can be given up at any time.
+//! Requests that cannot be mapped go in rounds. The bytes of puts are copied to the area, the server does its copies, and
+//! the bytes of gets are copied out. Only this side touches the program's memory, so a request can be given up at any time.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -13,9 +13,9 @@ use ucx_plugin_api::{Allocation, Copies, Direction, Relay, Status, log};
 use super::Access;
 use super::area::Area;
 use super::channel::{Channel, Piece, topic, verdict};
-use super::errand::Errands;
-use super::offer::Offer;
-use crate::crowd::{self, Crowd};
+use super::key::Key;
+use super::request::Requests;
+use crate::batching::{self, Batching};
 use crate::driver::{Driver, Mapping, Queue, Step};
 use crate::lanes::Lanes;
 
@@ -51,7 +51,7 @@ pub struct Peer<D: Driver> {
     queue: VecDeque<Relay>,
     /// Steps to and from chunks. They wait while more chunks are being mapped, so as to leave as one batch.
     planned: Vec<(Relay, Step, Arc<Mapped<D>>)>,
-    crowd: Crowd,
+    batching: Batching,
     phase: Phase,
     round: Vec<(Relay, Piece)>,
     area: Option<Area<D>>,
@@ -69,16 +69,16 @@ pub struct Peer<D: Driver> {
 }
 
 impl<D: Driver> Peer<D> {
-    pub fn connect(offer: &Offer, context: u64) -> Self {
+    pub fn connect(key: &Key, context: u64) -> Self {
         let complain = |error: &_| log!(Diag, "cannot reach the process that owns some GPU memory: {error}");
         Self {
-            process: offer.process,
-            server: offer.server,
+            process: key.process,
+            server: key.server,
             context,
-            channel: Channel::connect(offer.server).inspect_err(complain).ok(),
+            channel: Channel::connect(key.server).inspect_err(complain).ok(),
             queue: VecDeque::new(),
             planned: Vec::new(),
-            crowd: Crowd::default(),
+            batching: Batching::default(),
             phase: Phase::Idle,
             round: Vec::new(),
             area: None,
@@ -93,86 +93,86 @@ impl<D: Driver> Peer<D> {
         }
     }
 
-    pub fn is(&self, offer: &Offer, context: u64) -> bool {
-        (self.process, self.server, self.context) == (offer.process, offer.server, context)
+    pub fn is(&self, key: &Key, context: u64) -> bool {
+        (self.process, self.server, self.context) == (key.process, key.server, context)
     }
 
     /// # Safety
-    /// The near side stays valid until the errand has been removed and its copies have ended.
+    /// The near side stays valid until the request has been removed and its copies have ended.
     pub unsafe fn add(
         &mut self,
         lanes: &mut Lanes<D>,
-        errands: &mut Errands,
-        offer: &Offer,
+        requests: &mut Requests,
+        key: &Key,
         access: Access,
     ) -> Result<Relay, Status> {
         self.channel.as_ref().ok_or(Status::UNREACHABLE)?;
-        let has_chunks = offer.epoch != 0 && self.may_map_chunks;
+        let has_chunks = key.epoch != 0 && self.may_map_chunks;
         if !has_chunks && self.area.is_none() {
             self.prepare_area(lanes, access.length)?;
         }
-        self.note_epoch(lanes, offer.epoch);
+        self.note_epoch(lanes, key.epoch);
         // SAFETY: the caller's contract.
-        let relay = unsafe { errands.add(offer, access) };
+        let relay = unsafe { requests.add(key, access) };
         self.queue.push_back(relay);
         if has_chunks && matches!(self.phase, Phase::Idle) {
-            self.copy_chunks(lanes, errands);
+            self.copy_chunks(lanes, requests);
         }
         Ok(relay)
     }
 
-    pub fn advance(&mut self, lanes: &mut Lanes<D>, errands: &mut Errands) {
+    pub fn advance(&mut self, lanes: &mut Lanes<D>, requests: &mut Requests) {
         match self.phase {
-            Phase::Opening | Phase::Asking => self.receive(lanes, errands),
+            Phase::Opening | Phase::Asking => self.receive(lanes, requests),
             Phase::Filling(copies) => match copies.outcome(lanes.progress()) {
-                Some(Ok(())) => self.ask(errands),
-                Some(Err(status)) => self.fail_round(errands, status),
+                Some(Ok(())) => self.ask(requests),
+                Some(Err(status)) => self.fail_round(requests, status),
                 None => {}
             },
             Phase::Draining(copies) if copies.outcome(lanes.progress()).is_none() => {}
             Phase::Idle | Phase::Draining(_) => {
                 self.phase = Phase::Idle;
-                self.copy_chunks(lanes, errands);
+                self.copy_chunks(lanes, requests);
                 if matches!(self.phase, Phase::Idle)
                     && !self.queue.is_empty()
-                    && self.crowd.may_leave(self.queue.len())
+                    && self.batching.may_leave(self.queue.len())
                 {
-                    self.begin_round(lanes, errands);
+                    self.begin_round(lanes, requests);
                 }
             }
         }
     }
 
-    fn send(&mut self, errands: &mut Errands, words: impl IntoIterator<Item = u64>, has_area: bool) {
+    fn send(&mut self, requests: &mut Requests, words: impl IntoIterator<Item = u64>, has_area: bool) {
         let file = self.area.as_ref().filter(|_| has_area).and_then(|area| area.describe().1);
         if self.channel.as_ref().is_none_or(|channel| channel.send(words, file).is_err()) {
-            self.lose(errands);
+            self.lose(requests);
         }
     }
 
-    fn receive(&mut self, lanes: &mut Lanes<D>, errands: &mut Errands) {
+    fn receive(&mut self, lanes: &mut Lanes<D>, requests: &mut Requests) {
         while let Some(received) = self.channel.as_mut().and_then(|channel| channel.receive().transpose()) {
-            let Ok((words, file)) = received else { return self.lose(errands) };
+            let Ok((words, file)) = received else { return self.lose(requests) };
             match (&words[..], self.phase) {
                 (&[topic::COPY, verdict, ref refused @ ..], Phase::Asking) => {
-                    self.end_round(lanes, errands, verdict, refused)
+                    self.end_round(lanes, requests, verdict, refused)
                 }
                 (&[topic::OPEN, ref chunk @ ..], Phase::Opening) => {
-                    self.map_chunk(lanes, errands, chunk, file)
+                    self.map_chunk(lanes, requests, chunk, file)
                 }
                 (&[topic::CHECK, epoch, ref freed @ ..], _) => {
                     self.note_epoch(lanes, epoch);
                     self.freed.extend(freed.as_chunks().0);
                     self.is_checking = false;
                 }
-                _ => self.lose(errands),
+                _ => self.lose(requests),
             }
         }
     }
 
     /// The server has gone, and so has all that its process had allocated.
-    fn lose(&mut self, errands: &mut Errands) {
-        self.queue.drain(..).for_each(|relay| errands.fail(relay, Status::CONNECTION_RESET));
+    fn lose(&mut self, requests: &mut Requests) {
+        self.queue.drain(..).for_each(|relay| requests.fail(relay, Status::CONNECTION_RESET));
         (self.channel, self.expiry) = (None, (0, u64::MAX));
         self.phase = match self.phase {
             Phase::Filling(copies) | Phase::Draining(copies) => Phase::Draining(copies),
@@ -188,16 +188,16 @@ impl<D: Driver> Peer<D> {
         }
     }
 
-    fn copy_chunks(&mut self, lanes: &mut Lanes<D>, errands: &mut Errands) {
-        self.plan_chunks(lanes, errands);
-        if matches!(self.phase, Phase::Opening) && self.planned.len() < crowd::FULL {
+    fn copy_chunks(&mut self, lanes: &mut Lanes<D>, requests: &mut Requests) {
+        self.plan_chunks(lanes, requests);
+        if matches!(self.phase, Phase::Opening) && self.planned.len() < batching::FULL {
             return;
         }
         for (relay, step, mapping) in self.planned.drain(..) {
-            let Some(errand) = errands.get_mut(relay) else { continue };
-            errand.planned -= 1;
+            let Some(request) = requests.get_mut(relay) else { continue };
+            request.planned -= 1;
             // SAFETY: the step lies in the mapping, which is kept.
-            unsafe { errand.start(lanes, self.context, step) };
+            unsafe { request.start(lanes, self.context, step) };
             lanes
                 .iter_mut()
                 .filter(|lane| lane.context == self.context)
@@ -205,46 +205,46 @@ impl<D: Driver> Peer<D> {
         }
     }
 
-    /// Takes the first errands for as long as their chunks are mapped, and asks for the first that is not.
-    fn plan_chunks(&mut self, lanes: &mut Lanes<D>, errands: &mut Errands) {
+    /// Takes the first requests for as long as their chunks are mapped, and asks for the first that is not.
+    fn plan_chunks(&mut self, lanes: &mut Lanes<D>, requests: &mut Requests) {
         while let Some(&relay) = self.queue.front() {
-            let Some(errand) = errands.waiting(relay) else {
+            let Some(request) = requests.waiting(relay) else {
                 self.queue.pop_front();
                 continue;
             };
-            let (Access { remote, length, .. }, lease) = (errand.access, errand.lease);
-            if !(errand.has_chunks && self.may_map_chunks) {
+            let (Access { remote, length, .. }, lease) = (request.access, request.lease);
+            if !(request.has_chunks && self.may_map_chunks) {
                 return;
             }
             let found =
                 lanes.open(self.context).ok().and_then(|(lane, ..)| lane.imports.find(self.server, remote));
             let Some((base, Ok(mapping))) = found else {
                 self.phase = Phase::Opening;
-                return self.send(errands, [topic::OPEN, lease, remote], false);
+                return self.send(requests, [topic::OPEN, lease, remote], false);
             };
             let length = length.min((mapping.length() - (remote - base)) as usize);
             self.planned.push((
                 relay,
-                errand.step(mapping.start().plus((remote - base) as usize), length),
+                request.step(mapping.start().plus((remote - base) as usize), length),
                 mapping.clone(),
             ));
-            errand.planned += 1;
-            errand.skip(length);
+            request.planned += 1;
+            request.skip(length);
         }
     }
 
     fn map_chunk(
         &mut self,
         lanes: &mut Lanes<D>,
-        errands: &mut Errands,
+        requests: &mut Requests,
         chunk: &[u64],
         mut file: Option<OwnedFd>,
     ) {
         self.phase = Phase::Idle;
         let &[epoch, base, length] = chunk else {
             // If the lease has ended, the round says so.
-            let first = self.queue.front().and_then(|&relay| errands.waiting(relay));
-            return first.into_iter().for_each(|errand| errand.has_chunks = false);
+            let first = self.queue.front().and_then(|&relay| requests.waiting(relay));
+            return first.into_iter().for_each(|request| request.has_chunks = false);
         };
         self.note_epoch(lanes, epoch);
         if epoch == self.epoch {
@@ -255,7 +255,7 @@ impl<D: Driver> Peer<D> {
                 .open(self.context)
                 .and_then(|(lane, ..)| lane.import(self.server, &chunk, open))
                 .is_ok();
-            self.copy_chunks(lanes, errands);
+            self.copy_chunks(lanes, requests);
         }
     }
 
@@ -282,38 +282,39 @@ impl<D: Driver> Peer<D> {
         Ok(())
     }
 
-    fn begin_round(&mut self, lanes: &mut Lanes<D>, errands: &mut Errands) {
+    fn begin_round(&mut self, lanes: &mut Lanes<D>, requests: &mut Requests) {
         let mut staged = Vec::new();
-        for &relay in self.queue.iter().take(crowd::FULL) {
-            let errand = errands.waiting(relay).filter(|errand| !(errand.has_chunks && self.may_map_chunks));
-            staged.extend(errand.map(|errand| (relay, errand.lease, errand.access)));
+        for &relay in self.queue.iter().take(batching::FULL) {
+            let request =
+                requests.waiting(relay).filter(|request| !(request.has_chunks && self.may_map_chunks));
+            staged.extend(request.map(|request| (relay, request.lease, request.access)));
         }
         let wanted = staged.iter().fold(0, |sum: usize, (.., access)| sum.saturating_add(access.length));
         let prepared = self.prepare_area(lanes, wanted);
         let (Ok(()), Some(area)) = (prepared, &self.area) else {
-            return staged.iter().for_each(|&(relay, ..)| errands.fail(relay, Status::NO_MEMORY));
+            return staged.iter().for_each(|&(relay, ..)| requests.fail(relay, Status::NO_MEMORY));
         };
         let (mut offset, mut copies) = (0, Copies::default());
         for (relay, lease, Access { direction, remote, length, .. }) in staged {
             offset += (remote as usize).wrapping_sub(offset) % ALIGNMENT;
             let (length, is_put) =
                 (length.min(area.length().saturating_sub(offset)), direction == Direction::ToPeer);
-            let Some(errand) = errands.waiting(relay).filter(|_| length > 0) else { break };
+            let Some(request) = requests.waiting(relay).filter(|_| length > 0) else { break };
             if is_put {
                 // SAFETY: the piece lies in the area, which is not replaced before the round has ended.
                 copies.add(unsafe {
-                    errand.start(lanes, self.context, errand.step(area.start().plus(offset), length))
+                    request.start(lanes, self.context, request.step(area.start().plus(offset), length))
                 });
             }
             self.round.push((relay, [lease, remote, offset as u64, length as u64, is_put.into()]));
             offset += length;
         }
         self.phase = Phase::Filling(copies);
-        self.advance(lanes, errands);
+        self.advance(lanes, requests);
     }
 
-    fn ask(&mut self, errands: &mut Errands) {
-        self.round.retain(|&(relay, _)| errands.waiting(relay).is_some());
+    fn ask(&mut self, requests: &mut Requests) {
+        self.round.retain(|&(relay, _)| requests.waiting(relay).is_some());
         let area = self.area.iter().flat_map(|area| area.describe().0);
         let words: Vec<_> = [topic::COPY]
             .into_iter()
@@ -321,15 +322,15 @@ impl<D: Driver> Peer<D> {
             .chain(self.round.iter().flat_map(|piece| piece.1))
             .collect();
         self.phase = Phase::Asking;
-        self.send(errands, words, true);
+        self.send(requests, words, true);
     }
 
-    fn fail_round(&mut self, errands: &mut Errands, status: Status) {
-        self.round.drain(..).for_each(|(relay, _)| errands.fail(relay, status));
+    fn fail_round(&mut self, requests: &mut Requests, status: Status) {
+        self.round.drain(..).for_each(|(relay, _)| requests.fail(relay, status));
         self.phase = Phase::Idle;
     }
 
-    fn end_round(&mut self, lanes: &mut Lanes<D>, errands: &mut Errands, verdict: u64, refused: &[u64]) {
+    fn end_round(&mut self, lanes: &mut Lanes<D>, requests: &mut Requests, verdict: u64, refused: &[u64]) {
         let start = match (verdict, &self.area) {
             (verdict::COPIED, Some(area)) => area.start(),
             (verdict::OUT_OF_REACH, Some(Area::Device(_))) => {
@@ -337,26 +338,26 @@ impl<D: Driver> Peer<D> {
                 (self.may_stage_on_device, self.phase) = (false, Phase::Idle);
                 return self.round.clear();
             }
-            _ => return self.fail_round(errands, Status::IO_ERROR),
+            _ => return self.fail_round(requests, Status::IO_ERROR),
         };
         let refused = refused.iter().filter_map(|&number| self.round.get(number as usize));
-        refused.for_each(|&(relay, _)| errands.fail(relay, Status::INVALID_ADDR));
+        refused.for_each(|&(relay, _)| requests.fail(relay, Status::INVALID_ADDR));
         let mut copies = Copies::default();
         for (relay, [_, _, offset, length, is_put]) in self.round.drain(..) {
-            let Some(errand) = errands.waiting(relay) else { continue };
+            let Some(request) = requests.waiting(relay) else { continue };
             if is_put == 0 {
-                let step = errand.step(start.plus(offset as usize), length as usize);
+                let step = request.step(start.plus(offset as usize), length as usize);
                 // SAFETY: as in `begin_round`.
-                copies.add(unsafe { errand.start(lanes, self.context, step) });
+                copies.add(unsafe { request.start(lanes, self.context, step) });
             }
-            errand.skip(length as usize);
+            request.skip(length as usize);
         }
         self.phase = Phase::Draining(copies);
     }
 
     /// Takes out the mappings of what the owner has freed, and asks again. Returns whether the peer is still needed.
-    pub fn sweep(&mut self, lanes: &mut Lanes<D>, errands: &mut Errands, garbage: &mut Garbage) -> bool {
-        self.receive(lanes, errands);
+    pub fn sweep(&mut self, lanes: &mut Lanes<D>, requests: &mut Requests, garbage: &mut Garbage) -> bool {
+        self.receive(lanes, requests);
         garbage.append(&mut self.garbage);
         let is_copying = !self.planned.is_empty()
             || matches!(self.phase, Phase::Draining(copies) if copies.outcome(lanes.progress()).is_none());
@@ -381,7 +382,7 @@ impl<D: Driver> Peer<D> {
             self.next_to_check != 0 || !mapped.is_empty() || imports.list(self.server, 0).next().is_some();
         if has_any && !mem::replace(&mut self.is_checking, true) {
             self.next_to_check = mapped.get(CHECKED_AT_ONCE - 1).map_or(0, |last| last[0]);
-            self.send(errands, [topic::CHECK].into_iter().chain(mapped.into_iter().flatten()), false);
+            self.send(requests, [topic::CHECK].into_iter().chain(mapped.into_iter().flatten()), false);
         }
         true
     }

@@ -19,7 +19,7 @@ use crate::lanes::Lanes;
 
 /// Most copies end within this time. For the others the thread naps.
 const SPIN: Duration = Duration::from_micros(300);
-const NAP: Duration = Duration::from_micros(50);
+const SLEEP: Duration = Duration::from_micros(50);
 
 pub struct Server {
     name: u64,
@@ -158,7 +158,7 @@ impl<D: Driver> Service<D> {
         let start = Instant::now();
         loop {
             match (copies.outcome(self.lanes.poll()), started) {
-                (None, _) if start.elapsed() > SPIN => thread::sleep(NAP),
+                (None, _) if start.elapsed() > SPIN => thread::sleep(SLEEP),
                 (None, _) => {}
                 (Some(Err(_)), _) => return verdict::FAILED,
                 (_, Err(verdict)) => return verdict,

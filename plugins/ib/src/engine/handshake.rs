@@ -16,10 +16,10 @@ use crate::nic::{Destination, Nic, Pairing, Role, Service, Side};
 use crate::wire::{Greeting, Header, Kind, LaneId};
 
 /// How long a dial lasts when the core has another route to try.
-const BRIEF_PATIENCE: Duration = Duration::from_secs(4);
+const BRIEF_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// Receive buffers beyond those that the lanes' credits can fill.
-const SPARE_BUFFERS: usize = 64;
+const EXTRA_BUFFERS: usize = 64;
 
 /// The datagram buffers of a transport whose datagrams are only handshakes.
 const HANDSHAKE_BUFFERS: usize = 256;
@@ -31,8 +31,8 @@ impl<N: Nic> Engine<N> {
             fail!(UNREACHABLE, "{} is not on a network that {} can reach", peer.port, self.address.port);
         }
         let timeout = self.options.datagram_timeout;
-        let patience = if dial.has_alternative { timeout.min(BRIEF_PATIENCE) } else { timeout };
-        let slot = self.create_lane(&peer, dial.hello, Link::Dialling { patience }, true)?;
+        let timeout = if dial.has_alternative { timeout.min(BRIEF_TIMEOUT) } else { timeout };
+        let slot = self.create_lane(&peer, dial.hello, Link::Dialling { timeout }, true)?;
         self.lanes[slot].owner = Owner::Using(dial.token);
         self.enqueue_control(slot, Kind::Open, Status::OK);
         self.greet(slot);
@@ -106,7 +106,7 @@ impl<N: Nic> Engine<N> {
     /// Sizes the receive queues for one more lane.
     fn fill_rings(&mut self) -> Result<()> {
         let depth = self.options.receive_depth;
-        let wanted = depth.min(SPARE_BUFFERS + (self.lanes.len() + 1) * usize::from(self.address.window));
+        let wanted = depth.min(EXTRA_BUFFERS + (self.lanes.len() + 1) * usize::from(self.address.window));
         let datagrams = if self.is_lossy() {
             wanted
         } else {

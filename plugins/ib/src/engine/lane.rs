@@ -15,9 +15,9 @@ const PROMPT_SENDS: u32 = 4;
 /// A lane as the peer sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Link {
-    /// `Dial` is being sent. Silence ends the attempt after `patience`.
+    /// `Dial` is being sent. Silence ends the attempt after `timeout`.
     Dialling {
-        patience: Duration,
+        timeout: Duration,
     },
     /// `Answer` was sent, and `Open` is awaited.
     Answered,

@@ -18,7 +18,7 @@ const DRAIN_LIMIT: usize = 4096;
 
 #[derive(Debug)]
 pub enum Event<'a> {
-    Offered(LaneId),
+    Requested(LaneId),
     Established(LaneId),
     Frames(LaneId, Cow<'a, [u8]>),
     Transferred(LaneId, Token, Status),
@@ -28,7 +28,7 @@ pub enum Event<'a> {
 impl Event<'_> {
     fn into_owned(self) -> Event<'static> {
         match self {
-            Self::Offered(lane) => Event::Offered(lane),
+            Self::Requested(lane) => Event::Requested(lane),
             Self::Established(lane) => Event::Established(lane),
             Self::Frames(lane, frames) => Event::Frames(lane, frames.into_owned().into()),
             Self::Transferred(lane, token, status) => Event::Transferred(lane, token, status),
@@ -142,7 +142,7 @@ impl<N: Nic> Engine<N> {
                 if lane.link == Link::Answered {
                     lane.link = Link::Up;
                 }
-                Event::Offered(lane.id)
+                Event::Requested(lane.id)
             }
             (Kind::Accept, _) => Event::Established(lane.id),
             (Kind::Close, Some(&status)) if Status(status as i8).is_error() => {
@@ -190,7 +190,7 @@ impl<N: Nic> Engine<N> {
 
     #[inline]
     fn deliver(&mut self, event: Event<'_>, sink: &mut dyn Sink) -> usize {
-        let (Event::Offered(id)
+        let (Event::Requested(id)
         | Event::Established(id)
         | Event::Frames(id, _)
         | Event::Transferred(id, ..)
@@ -215,7 +215,7 @@ impl<N: Nic> Engine<N> {
                 }
                 return count;
             }
-            (Event::Offered(_), Owner::Unaware) => {
+            (Event::Requested(_), Owner::Unaware) => {
                 match sink.accept(ucx_plugin_api::Lane(slot as u32), &lane.hello) {
                     Ok(token) => {
                         lane.owner = Owner::Using(token);

@@ -14,7 +14,7 @@ use super::receive::Event;
 use crate::nic::{Nic, Role, Side, Verb};
 use crate::wire::{Header, Kind};
 
-/// How long `close` lets transfers run, to spare the frames that are queued behind them.
+/// How long `close` lets transfers run, to save the frames that are queued behind them.
 const TRANSFER_GRACE: Duration = Duration::from_millis(500);
 
 /// How long a halted queue pair gets to give back its receive buffers. Destroying it sooner may lose them.

@@ -35,7 +35,7 @@ impl<N: Nic> Engine<N> {
 
     /// How long `maintain` may be left uncalled, apart from pending packets.
     #[inline]
-    pub fn patience(&self) -> Duration {
+    pub fn longest_sleep(&self) -> Duration {
         if !self.timed.is_empty() || !self.retired.is_empty() {
             STEP
         } else if self.lanes.is_empty() {
@@ -85,11 +85,11 @@ impl<N: Nic> Engine<N> {
             lane.backoff = (lane.backoff * 2).min(LAST_BACKOFF);
         }
         match lane.link {
-            Link::Dialling { patience } => {
+            Link::Dialling { timeout } => {
                 if expired {
                     self.greet(slot);
                 }
-                self.endure(slot, elapsed, patience);
+                self.endure(slot, elapsed, timeout);
                 true
             }
             Link::Answered => {

@@ -120,7 +120,7 @@ crate::c_layout! {
         phys_state: u8,
         link_layer: u8,
         flags: u8,
-        _spare: [u8; 32],
+        _reserved: [u8; 32],
     } + ..
 
     struct ibv_pd { context: *mut ibv_context, } + ..

@@ -4,11 +4,11 @@ use foldhash::HashMap;
 use ucx_plugin_api::{Copies, Progress, Relay, Status, Ticket};
 
 use super::Access;
-use super::offer::Offer;
+use super::key::Key;
 use crate::driver::{Driver, Side, Step};
 use crate::lanes::Lanes;
 
-pub struct Errand {
+pub struct Request {
     /// The part that is left.
     pub access: Access,
     pub lease: u64,
@@ -20,7 +20,7 @@ pub struct Errand {
     failure: Option<Status>,
 }
 
-impl Errand {
+impl Request {
     fn is_waiting(&self) -> bool {
         self.access.length > 0 && self.failure.is_none()
     }
@@ -36,11 +36,11 @@ impl Errand {
     }
 
     /// # Safety
-    /// The step is one of this errand's, and its far side stays valid until the ticket has ended.
+    /// The step is one of this request's, and its far side stays valid until the ticket has ended.
     pub unsafe fn start<D: Driver>(&mut self, lanes: &mut Lanes<D>, context: u64, step: Step) -> Ticket {
         let opened = lanes.open(context).inspect_err(|&status| self.failure = Some(status));
         let Ok((lane, ticket, driver)) = opened else { return Ticket::default() };
-        // SAFETY: the caller's contract, and that of `Errands::add`.
+        // SAFETY: the caller's contract, and that of `Requests::add`.
         unsafe { lane.copy(driver, ticket, step, Some(self.device)) };
         self.copies.add(ticket);
         ticket
@@ -53,20 +53,20 @@ impl Errand {
 }
 
 #[derive(Default)]
-pub struct Errands {
-    all: HashMap<Relay, Errand>,
+pub struct Requests {
+    all: HashMap<Relay, Request>,
     last: Relay,
 }
 
-impl Errands {
+impl Requests {
     /// # Safety
-    /// The near side stays valid until the errand has been removed and its copies have ended.
-    pub unsafe fn add(&mut self, offer: &Offer, access: Access) -> Relay {
-        let (Offer { lease, device, epoch, .. }, copies) = (*offer, Copies::default());
+    /// The near side stays valid until the request has been removed and its copies have ended.
+    pub unsafe fn add(&mut self, key: &Key, access: Access) -> Relay {
+        let (Key { lease, device, epoch, .. }, copies) = (*key, Copies::default());
         self.last.0 += 1;
         self.all.insert(
             self.last,
-            Errand { access, lease, has_chunks: epoch != 0, planned: 0, copies, device, failure: None },
+            Request { access, lease, has_chunks: epoch != 0, planned: 0, copies, device, failure: None },
         );
         self.last
     }
@@ -75,24 +75,24 @@ impl Errands {
         self.all.is_empty()
     }
 
-    pub fn get(&self, relay: Relay) -> Option<&Errand> {
+    pub fn get(&self, relay: Relay) -> Option<&Request> {
         self.all.get(&relay)
     }
 
-    pub fn get_mut(&mut self, relay: Relay) -> Option<&mut Errand> {
+    pub fn get_mut(&mut self, relay: Relay) -> Option<&mut Request> {
         self.all.get_mut(&relay)
     }
 
-    /// The errand, if it has bytes left.
-    pub fn waiting(&mut self, relay: Relay) -> Option<&mut Errand> {
-        self.get_mut(relay).filter(|errand| errand.is_waiting())
+    /// The request, if it has bytes left.
+    pub fn waiting(&mut self, relay: Relay) -> Option<&mut Request> {
+        self.get_mut(relay).filter(|request| request.is_waiting())
     }
 
     pub fn fail(&mut self, relay: Relay, status: Status) {
-        self.waiting(relay).into_iter().for_each(|errand| errand.failure = Some(status));
+        self.waiting(relay).into_iter().for_each(|request| request.failure = Some(status));
     }
 
-    pub fn remove(&mut self, relay: Relay) -> Option<Errand> {
+    pub fn remove(&mut self, relay: Relay) -> Option<Request> {
         self.all.remove(&relay)
     }
 }

@@ -5,7 +5,7 @@ use ucx_plugin_api::{Allocation, Export};
 use crate::driver::Handle;
 
 #[derive(Clone, Copy, Default)]
-pub struct Offer {
+pub struct Key {
     pub realm: u64,
     pub process: u64,
     /// The name of the owner's server, or zero, and what that calls the range.
@@ -20,15 +20,15 @@ pub struct Offer {
     pub handle: Handle,
 }
 
-impl From<&Export> for Offer {
+impl From<&Export> for Key {
     fn from(&[realm, process, server, lease, device, epoch, id, base, length, handle @ ..]: &Export) -> Self {
         let allocation = Allocation { id, base, length, ..Allocation::default() };
         Self { realm, process, server, lease, device, epoch, allocation, handle }
     }
 }
 
-impl From<Offer> for Export {
-    fn from(Offer { realm, process, server, lease, device, epoch, allocation, handle }: Offer) -> Self {
+impl From<Key> for Export {
+    fn from(Key { realm, process, server, lease, device, epoch, allocation, handle }: Key) -> Self {
         let (Allocation { id, base, length, .. }, [a, b, c, d, e, f, g, h]) = (allocation, handle);
         [realm, process, server, lease, device, epoch, id, base, length, a, b, c, d, e, f, g, h]
     }

@@ -1,13 +1,13 @@
 //! Processes that share a GPU take turns on its compute engines, which also do copies within the device, and
 //! a turn costs over a hundred microseconds. The engines that reach host memory serve all processes at once.
-//! So while lone copies from a peer are that slow, they go by way of pinned memory.
+//! So while lone copies from a peer are that slow, they go through a pinned bounce buffer.
 
 use std::time::Duration;
 
 /// Past this length, crossing the bus twice takes as long as a turn.
 pub const LONGEST: usize = 2 << 20;
-/// Up to this length, copies that come in a crowd go that way: the driver batches them there, and not within the device.
-pub const LONGEST_IN_A_CROWD: usize = 4 << 10;
+/// Up to this length, copies that come in a batch go that way: the driver batches them there, and not within the device.
+pub const LONGEST_IN_A_BATCH: usize = 4 << 10;
 /// For this many, one launch of a kernel is worth a turn.
 pub const WORTH_A_TURN: usize = 64;
 /// Several times a copy's latency, and well below a turn.
@@ -16,12 +16,12 @@ const SLOW: Duration = Duration::from_micros(60);
 const BETWEEN_TRIALS: u32 = 256;
 
 #[derive(Default)]
-pub struct Detours {
+pub struct Bounce {
     was_slow: bool,
     left: u32,
 }
 
-impl Detours {
+impl Bounce {
     pub fn take(&mut self) -> bool {
         self.left.checked_sub(1).map(|left| self.left = left).is_some()
     }
