@@ -3,14 +3,16 @@
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::sync::mpsc::{Sender, channel};
 use std::{env, fs};
 
 use tempfile::TempDir;
 use ucx_core::Status;
 use ucx_core::config::Config;
-use ucx_core::plugins::Plugins;
+use ucx_core::plugins::{KNOWN, Plugins};
+use ucx_plugin_api::settings::Settings;
 use ucx_plugin_api::table::ABI_VERSION;
-use ucx_plugin_api::{Direction, PeerCopy};
+use ucx_plugin_api::{Device, Direction, PeerCopy, Plugin, Result, Snapshot, fail};
 
 fn cma() -> Vec<u8> {
     fs::read(env::current_exe().unwrap().with_file_name("libuct_cma.so")).unwrap()
@@ -91,6 +93,46 @@ fn useless_names_in_the_transport_list_are_explained() {
     );
     let error = plugins(&folder, "tpc").check_selection(&[]).unwrap_err();
     assert!(error.status == Status::NO_DEVICE && error.message.contains("did you mean tcp?"));
+}
+
+#[test]
+fn a_plugin_that_is_not_installed_is_described_from_its_manifests() {
+    let problems = plugins(&folder(&[]), "rc_x,gdr_copy").selection_problems(&[]);
+    let missing = |name, package| format!("{name} needs the package {package}, which is not installed");
+    assert_eq!(problems, [missing("rc_x", "ucx-ib-mlx5"), missing("gdr_copy", "ucx-gdrcopy")]);
+
+    let place = |name| KNOWN.iter().position(|known| known.transports == [name]).unwrap();
+    assert!(["xpmem", "cma", "knem"].map(place).is_sorted());
+}
+
+/// Has no devices, and keeps the process's state.
+struct Outsider(Sender<String>);
+
+impl Plugin for Outsider {
+    fn devices(&self, _: &Settings) -> Result<Vec<Box<dyn Device>>> {
+        fail!(NO_DEVICE, "the cable is out")
+    }
+
+    fn publish(&self, snapshot: Snapshot) -> Result<bool> {
+        Ok(self.0.send(snapshot()).is_ok())
+    }
+}
+
+#[test]
+fn a_plugin_that_the_core_was_not_built_with_is_used_and_explained() {
+    let folder = folder(&[("libuct_copier.so", &cma())]);
+    let plugins = plugins(&folder, "self,cma,outsider");
+    assert_eq!(plugins.single_copy().unwrap().name(), "cma");
+    assert!(!plugins.publish(String::new));
+
+    let (sender, published) = channel();
+    let plugins = plugins.with("libuct_outsider", Outsider(sender));
+    assert!(plugins.publish(|| "state".into()) && published.try_recv().unwrap() == "state");
+    assert!(plugins.devices().is_empty());
+    assert_eq!(
+        plugins.selection_problems(&["self"]),
+        ["outsider is idle (libuct_outsider: the cable is out)"]
+    );
 }
 
 #[test]
