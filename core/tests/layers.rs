@@ -14,7 +14,7 @@ const LAYERS: &str = "prefetch host mapping headroom tuner config logging profil
                       request iface context endpoint proto worker raw api";
 
 /// Temporary: what these import is not checked yet.
-const SKIPPED: &[&str] = &["endpoint/", "proto/", "worker/", "iface/shm/"];
+const SKIPPED: &[&str] = &["endpoint/", "proto/", "worker/"];
 
 /// A path, as its segments.
 type Name = Vec<String>;

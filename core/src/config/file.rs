@@ -6,6 +6,8 @@ use ucx_plugin_api::{Result, fail};
 use super::machine::Property;
 use super::{Options, suggest};
 
+const KEYS: &str = "settings start with UCX_, and the filters are CPU vendor, CPU model and Product name";
+
 /// What a file says to this machine.
 #[derive(Debug, Default)]
 pub struct Contents {
@@ -14,27 +16,13 @@ pub struct Contents {
     pub warnings: Vec<String>,
 }
 
-#[derive(Default)]
-struct Section {
-    assignments: Vec<Assignment>,
-    excluded: bool,
-}
-
-impl Contents {
-    fn end(&mut self, section: Section) {
-        if !section.excluded {
-            self.assignments.extend(section.assignments);
-        }
-    }
-}
-
 /// `matches` says whether a glob fits a property of the machine.
 pub fn parse(path: &str, text: &str, mut matches: impl FnMut(Property, &str) -> bool) -> Result<Contents> {
     if text.contains('\0') {
         fail!(INVALID_PARAM, "{path} is not plain text; save it as UTF-8");
     }
     let mut contents = Contents::default();
-    let mut section = Section::default();
+    let (mut section, mut is_excluded) = (Vec::new(), false);
     for (index, line) in text.lines().flat_map(|line| line.trim_end().split('\r')).enumerate() {
         let line = line.trim_start_matches('\u{feff}').trim();
         if line.is_empty() || line.starts_with(['#', ';']) {
@@ -42,7 +30,8 @@ pub fn parse(path: &str, text: &str, mut matches: impl FnMut(Property, &str) -> 
         }
         let origin = format!("{path}:{}", index + 1);
         if line.starts_with('[') && without_comment(line).ends_with(']') {
-            contents.end(std::mem::take(&mut section));
+            contents.assignments.extend(section.drain(..).filter(|_| !is_excluded));
+            is_excluded = false;
             continue;
         }
         let Some((key, value)) = line.split_once(['=', ':']).filter(|_| !line.starts_with('[')) else {
@@ -58,27 +47,21 @@ pub fn parse(path: &str, text: &str, mut matches: impl FnMut(Property, &str) -> 
         };
         let name = key.to_ascii_uppercase();
         if name.contains("UCX_") && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
-            section.assignments.push(Assignment { name, value: value.into(), origin });
+            section.push(Assignment { name, value: value.into(), origin });
         } else if let Some(property) = Property::named(key) {
-            section.excluded = section.excluded || !matches(property, value);
+            is_excluded = is_excluded || !matches(property, value);
         } else if let Some(meant) = setting_meant(&name) {
             contents.warnings.push(format!("{origin}: {key} is ignored; did you mean UCX_{meant}?"));
         } else {
             // It may be a misspelt filter, and its section must not apply to every machine.
-            section.excluded = true;
-            let advice = match suggest::nearest(key, Property::NAMES.map(|(name, _)| name)) {
-                Some(meant) => format!("did you mean {meant:?}?"),
-                None => {
-                    "settings start with UCX_, and the filters are CPU vendor, CPU model and Product name"
-                        .into()
-                }
-            };
-            contents
-                .warnings
-                .push(format!("{origin}: {key:.80?} is unknown, so its section is skipped; {advice}"));
+            is_excluded = true;
+            let meant = suggest::nearest(key, Property::NAMES.map(|(name, _)| name));
+            let advice = meant.map_or(KEYS.into(), |meant| format!("did you mean {meant:?}?"));
+            let warning = format!("{origin}: {key:.80?} is unknown, so its section is skipped; {advice}");
+            contents.warnings.push(warning);
         }
     }
-    contents.end(section);
+    contents.assignments.extend(section.into_iter().filter(|_| !is_excluded));
     Ok(contents)
 }
 

@@ -103,10 +103,8 @@ impl Allocation {
             None => (Whereabouts::Private, None),
             Some(Ok((file, offset))) => {
                 mapping.share(&file, offset).map_err(failure)?;
-                (
-                    Whereabouts::File { descriptor: file.as_raw_fd(), offset: offset as u64 },
-                    Some((file, pages)),
-                )
+                let descriptor = file.as_raw_fd();
+                (Whereabouts::File { descriptor, offset: offset as u64 }, Some((file, pages)))
             }
             Some(Err(_)) => {
                 let segment = mapping.share_as_segment();
@@ -121,12 +119,8 @@ impl Allocation {
 impl Drop for Allocation {
     fn drop(&mut self) {
         if let (Whereabouts::File { offset, .. }, Some((file, length))) = (self.whereabouts, &self.part) {
-            let _ = fallocate(
-                file,
-                FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE,
-                offset,
-                *length as u64,
-            );
+            let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+            let _ = fallocate(file, flags, offset, *length as u64);
         }
     }
 }

@@ -30,11 +30,9 @@ impl View {
 
     fn offset(&self, address: u64, length: usize) -> Result<usize, Status> {
         let offset = usize::try_from(address.wrapping_sub(self.address)).map_err(|_| Status::OUT_OF_RANGE)?;
-        if offset <= self.length && length <= self.length - offset {
-            Ok(offset)
-        } else {
-            Err(Status::OUT_OF_RANGE)
-        }
+        (offset <= self.length && length <= self.length - offset)
+            .then_some(offset)
+            .ok_or(Status::OUT_OF_RANGE)
     }
 
     /// A load or store through this pointer may fault.

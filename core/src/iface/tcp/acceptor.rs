@@ -42,13 +42,10 @@ impl Listening {
         let (interfaces, options) = (&network.interfaces, &network.lane_options);
         let mut ips: Vec<_> = interfaces.addresses().map(|(_, own)| own.addr()).collect();
         if ips.len() > FEW_ADDRESSES || (ips.len() > 1 && interfaces.allows_all()) {
-            let any: IpAddr = if ips.iter().any(IpAddr::is_ipv6) {
-                Ipv6Addr::UNSPECIFIED.into()
-            } else {
-                Ipv4Addr::UNSPECIFIED.into()
-            };
-            let (socket, bound) =
-                options.listen((any, port).into(), Some(!ips.iter().any(IpAddr::is_ipv4)))?;
+            let (has_v4, has_v6) = (ips.iter().any(IpAddr::is_ipv4), ips.iter().any(IpAddr::is_ipv6));
+            let any: IpAddr =
+                if has_v6 { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() };
+            let (socket, bound) = options.listen((any, port).into(), Some(!has_v4))?;
             return Ok(Self { sockets: vec![socket], port: bound.port(), ips });
         }
         ips.clear();

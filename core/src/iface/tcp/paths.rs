@@ -143,12 +143,8 @@ impl Planner<'_> {
 
         let mut paths = Vec::new();
         if let (Some(route), Some((interface, own))) = (usual, usual_sources.clone().min_by_key(fitness)) {
-            paths.push(self.path_by(
-                route,
-                to,
-                interface,
-                Some(own.addr()).filter(|_| binding == Attempt::Yes),
-            ));
+            let from = Some(own.addr()).filter(|_| binding == Attempt::Yes);
+            paths.push(self.path_by(route, to, interface, from));
         }
         for (order, (interface, own)) in self.sources(ip).enumerate().filter(|_| binding != Attempt::No) {
             let from = Some(own.addr());
@@ -181,11 +177,8 @@ impl Planner<'_> {
 
     /// The connection is known to work, so only what promises more comes before it.
     fn add_connection(&self, paths: &mut Vec<Path>, peer: &TcpAddress, connection: OpenConnection) {
-        let Some(interface) =
-            self.interfaces.owner(connection.local).or(self.interfaces.addresses().next().map(|own| own.0))
-        else {
-            return;
-        };
+        let first = self.interfaces.addresses().next().map(|own| own.0);
+        let Some(interface) = self.interfaces.owner(connection.local).or(first) else { return };
         let is_translated = !peer.ips.contains(&connection.remote) && !connection.remote.is_loopback();
         let is_last_resort = !self.config.tcp_af_prio.contains(&family(connection.remote));
         let (own, mut equals) = (self.bandwidth(interface), 0);

@@ -130,10 +130,8 @@ impl GpuBuffer {
     /// Waits for the copies so far, but cancels those that wait for a peer.
     pub fn settle(&mut self) -> Result<(), Status> {
         let copied = self.gpu.wait(std::mem::take(&mut self.copies));
-        self.relays
-            .drain(..)
-            .map(|relay| self.gpu.accelerator.end_relay(relay).check())
-            .fold(copied, Result::and)
+        let relayed = self.relays.drain(..).map(|relay| self.gpu.accelerator.end_relay(relay).check());
+        relayed.fold(copied, Result::and)
     }
 
     /// Starts to store what fits.
@@ -178,11 +176,8 @@ impl GpuBuffer {
     /// Appends up to `limit` bytes from `offset` on.
     pub fn read(&mut self, mut offset: usize, limit: usize, into: &mut Vec<u8>) -> Result<(), Status> {
         let end = self.len().min(offset.saturating_add(limit));
-        if self
-            .ahead
-            .front()
-            .is_some_and(|&(start, staged)| !(start..start + staged.length).contains(&offset))
-        {
+        let misses = |&(start, staged): &(usize, Staged)| !(start..start + staged.length).contains(&offset);
+        if self.ahead.front().is_some_and(misses) {
             self.forget_ahead();
         }
         while offset < end {
