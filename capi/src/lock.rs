@@ -66,6 +66,10 @@ impl Lock {
         self.0.lock()
     }
 
+    pub fn is_mine(&self) -> bool {
+        self.0.is_owned_by_current_thread()
+    }
+
     /// Takes the lock for a progress call, unless somebody has it or wants it. There is always another such call, and
     /// meanwhile the caller may find that the holder has completed its request.
     #[inline(never)]

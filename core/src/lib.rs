@@ -3,6 +3,7 @@
 mod api;
 pub mod config;
 mod context;
+mod endpoint;
 mod headroom;
 mod host;
 mod iface;

@@ -168,23 +168,23 @@ pub struct Finished {
 }
 
 /// A worker's requests.
-pub(crate) struct Requests {
+pub struct Requests {
     free: Option<NonNull<Slot>>,
     /// Not a request, but the head of the list of those whose completions have been dropped.
     abandoned: Rc<Slot>,
     finished: VecDeque<(Request, Status)>,
     chunks: Vec<(NonNull<u8>, Layout)>,
     extension: RequestExtension,
-    pub owner: usize,
+    owner: usize,
 }
 
 // SAFETY: the pool owns its chunks, and never clones the `Rc`.
 unsafe impl Send for Requests {}
 
 impl Requests {
-    pub fn new(extension: RequestExtension) -> Self {
+    pub fn new(extension: RequestExtension, owner: usize) -> Self {
         let abandoned = Rc::new(Slot::new(0, None));
-        Self { free: None, abandoned, finished: VecDeque::new(), chunks: Vec::new(), extension, owner: 0 }
+        Self { free: None, abandoned, finished: VecDeque::new(), chunks: Vec::new(), extension, owner }
     }
 
     fn stride(&self) -> Option<usize> {
@@ -197,13 +197,13 @@ impl Requests {
     pub unsafe fn take(&mut self) -> Option<(Request, Completion)> {
         self.free.or_else(|| self.grow())?;
         // SAFETY: the caller's contract.
-        unsafe { self.take_spare() }
+        unsafe { self.take_free() }
     }
 
     /// # Safety
     /// As for `take`, which this is without the allocation.
     #[inline(always)]
-    pub unsafe fn take_spare(&mut self) -> Option<(Request, Completion)> {
+    pub unsafe fn take_free(&mut self) -> Option<(Request, Completion)> {
         let request = Request(self.free?);
         let slot = request.slot();
         self.free = slot.next.replace(Some(NonNull::from(&*self.abandoned)));

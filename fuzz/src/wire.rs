@@ -105,8 +105,8 @@ impl Application {
             2 => match worker.next_event() {
                 Some(Event::Active(mut message)) => {
                     std::hint::black_box((message.header().to_vec(), message.data().to_vec()));
-                    match message.offer.take_if(|_| flag) {
-                        Some(rendezvous) => worker.receive_message(rendezvous, buffer, done),
+                    match message.rts.take_if(|_| flag) {
+                        Some(rts) => worker.receive_active(rts, buffer, done),
                         None => worker.complete(done, Status::OK, 0),
                     }
                     worker.release_active(message, Status::OK);

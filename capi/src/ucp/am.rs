@@ -54,7 +54,7 @@ impl Inbox {
     /// What a handler gets as `data`. With no payload to point to, that is a token which is as aligned as
     /// any payload, and is no address.
     fn data_of(&mut self, message: &mut ActiveMessage) -> *mut c_void {
-        if message.offer.is_none() && message.length > 0 {
+        if message.rts.is_none() && message.length > 0 {
             return message.data_mut().as_mut_ptr().cast();
         }
         self.tokens += 1;
@@ -146,7 +146,7 @@ impl Held<'_> {
     #[inline(always)]
     pub fn deliver_active(&self, mut message: ActiveMessage) {
         let kind =
-            if message.offer.is_some() { UCP_AM_RECV_ATTR_FLAG_RNDV } else { UCP_AM_RECV_ATTR_FLAG_DATA };
+            if message.rts.is_some() { UCP_AM_RECV_ATTR_FLAG_RNDV } else { UCP_AM_RECV_ATTR_FLAG_DATA };
         let (id, reply, length) = (message.id, message.reply, message.length);
         let (data, header, outer) = self.with(|state| {
             let data = state.active.data_of(&mut message);
@@ -268,8 +268,8 @@ pub unsafe extern "C" fn ucp_am_recv_data_nbx(
         mut buffer: Buffer,
         completion: Completion,
     ) {
-        let stored = match message.offer.take() {
-            Some(offer) => return core.receive_message(offer, buffer, completion),
+        let stored = match message.rts.take() {
+            Some(rts) => return core.receive_active(rts, buffer, completion),
             None if message.length > buffer.len() => Err(Status::MESSAGE_TRUNCATED),
             None => buffer.write(0, message.data(), true),
         };

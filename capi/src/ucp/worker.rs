@@ -57,7 +57,7 @@ pub struct State {
 /// The right to use a worker on this thread.
 pub struct Held<'a> {
     pub worker: &'a Worker,
-    _lock: Option<Guard<'a>>,
+    lock: Option<Guard<'a>>,
 }
 
 impl Worker {
@@ -69,19 +69,19 @@ impl Worker {
 
     #[inline(always)]
     pub fn hold(&self) -> Held<'_> {
-        Held { worker: self, _lock: self.lock.as_deref().map(Lock::take) }
+        Held { worker: self, lock: self.lock.as_deref().map(Lock::take) }
     }
 
     #[inline(always)]
     fn hold_if_free(&self) -> Option<Held<'_>> {
         let guard = self.lock.as_deref().map_or(Some(None), |lock| lock.take_if_free().map(Some))?;
-        Some(Held { worker: self, _lock: guard })
+        Some(Held { worker: self, lock: guard })
     }
 
     /// Holds a worker that needs no lock, has `feature`, and is given only host memory.
     #[inline(always)]
     pub fn hold_unlocked(&self, feature: u64) -> Option<Held<'_>> {
-        let held = || Held { worker: self, _lock: None };
+        let held = || Held { worker: self, lock: None };
         let is_watched = || {
             std::hint::cold_path();
             self.watched_features & feature != 0 && held().with(|state| state.runtime_watch.is_quiet())
@@ -111,6 +111,18 @@ impl Worker {
 }
 
 impl Held<'_> {
+    /// Ends a progress call. A thread that is spinning in vain yields its core, but never with the lock.
+    #[inline(always)]
+    fn release(mut self) {
+        if let Some(guard) = self.lock.take() {
+            let should_yield = self.with(|state| state.core.should_yield());
+            drop(guard);
+            if should_yield && self.worker.lock.as_ref().is_some_and(|lock| !lock.is_mine()) {
+                raw::yield_core();
+            }
+        }
+    }
+
     /// `body` must not run a callback of the application, which may come here again.
     #[inline(always)]
     pub fn with<T>(&self, body: impl FnOnce(&mut State) -> T) -> T {
@@ -137,16 +149,17 @@ pub unsafe extern "C" fn ucp_worker_create(
         }
         // Requests carry the worker's address, so that comes first.
         let place = Box::<Worker>::new_uninit();
+        let needs_lock = thread_mode == UCS_THREAD_MODE_MULTI;
         let options = WorkerOptions {
             may_sleep: features & UCP_FEATURE_WAKEUP != 0,
             active_alignment: field!(params, UCP_WORKER_PARAM_FIELD_AM_ALIGNMENT, am_alignment).unwrap_or(1),
             request_owner: place.as_ptr().addr(),
+            is_locked: needs_lock,
         };
         let may_meet_gpus = core.plugins().may_meet_gpus();
         let core = raw::Worker::new(core, options)?;
         let wakeup = core.wakeup().cloned();
         let name = field!(params, UCP_WORKER_PARAM_FIELD_NAME, name).and_then(|name| text(name));
-        let needs_lock = thread_mode == UCS_THREAD_MODE_MULTI;
         let made = Worker {
             unlocked_features: if needs_lock || may_meet_gpus { 0 } else { *features },
             watched_features: if needs_lock { 0 } else { *features },
@@ -199,6 +212,7 @@ pub unsafe extern "C" fn ucp_worker_progress(worker: ucp_worker_h) -> c_uint {
         if has_news {
             held.deliver_news();
         }
+        held.release();
         events.min(c_uint::MAX as usize) as c_uint | c_uint::from(has_news && events == 0)
     })
 }

@@ -76,7 +76,7 @@ impl<S: Sharing> ActiveMessage<S> {
 
     /// The data, if it was short enough to come with the header.
     pub fn data(&self) -> Option<&[u8]> {
-        self.raw.as_ref().filter(|raw| raw.offer.is_none()).map(|raw| raw.data())
+        self.raw.as_ref().filter(|raw| raw.rts.is_none()).map(|raw| raw.data())
     }
 
     /// The way back to the sender, if that used [`Endpoint::ask`] and has not closed its endpoint.
@@ -86,9 +86,9 @@ impl<S: Sharing> ActiveMessage<S> {
 
     /// Brings the data into `buffer`, wherever it is.
     pub fn receive<B: Destination>(mut self, mut buffer: B) -> Operation<Received<B>, S> {
-        if let Some(rendezvous) = self.raw.as_mut().and_then(|raw| raw.offer.take()) {
+        if let Some(rts) = self.raw.as_mut().and_then(|raw| raw.rts.take()) {
             return Operation::receive(&self.worker, buffer, |raw, buffer, completion| {
-                raw.receive_message(rendezvous, buffer, completion);
+                raw.receive_active(rts, buffer, completion);
             });
         }
         let mut rest = self.data().unwrap_or_default();

@@ -27,6 +27,7 @@ impl Sharing for Shared {}
 /// Nobody outside the crate can name it, so there is no third kind of sharing.
 pub trait Access: 'static {
     type Pointer: Clone + Unpin;
+    const IS_LOCKED: bool;
 
     fn share(state: State) -> Self::Pointer;
 
@@ -35,6 +36,7 @@ pub trait Access: 'static {
 
 impl Access for Local {
     type Pointer = Rc<RefCell<State>>;
+    const IS_LOCKED: bool = false;
 
     fn share(state: State) -> Self::Pointer {
         Rc::new(RefCell::new(state))
@@ -48,6 +50,7 @@ impl Access for Local {
 
 impl Access for Shared {
     type Pointer = Arc<Mutex<State>>;
+    const IS_LOCKED: bool = true;
 
     fn share(state: State) -> Self::Pointer {
         Arc::new(Mutex::new(state))
@@ -75,7 +78,12 @@ impl<S: Sharing> Handle<S> {
 
     #[inline(always)]
     pub fn with<R>(&self, work: impl FnOnce(&mut State) -> R) -> R {
-        let (result, deferred) = S::with(&self.0, |state| (work(state), state.take_deferred()));
+        let (result, deferred, should_yield) = S::with(&self.0, |state| {
+            (work(state), state.take_deferred(), S::IS_LOCKED && state.raw.should_yield())
+        });
+        if should_yield {
+            raw::yield_core();
+        }
         if let Some(deferred) = deferred {
             deferred.into_iter().for_each(|action| action());
         }

@@ -19,7 +19,7 @@ impl<S: Sharing> Clone for Worker<S> {
 
 impl<S: Sharing> Worker<S> {
     pub(super) fn new(context: &Arc<raw::Context>) -> Result<Self> {
-        let options = raw::WorkerOptions { may_sleep: true, ..Default::default() };
+        let options = raw::WorkerOptions { may_sleep: true, is_locked: S::IS_LOCKED, ..Default::default() };
         Ok(Self(Handle::new(raw::Worker::new(context, options)?)))
     }
 

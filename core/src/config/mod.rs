@@ -21,7 +21,7 @@ pub use filter::{DeviceFilter, LocalDeviceFilter, ModuleFilter, TransportFilter}
 pub use inert::{INERT, Inert};
 pub use listing::{Entry, Listing, Style};
 pub use machine::Property;
-pub use options::{AtomicMode, Family, Options, ProfileMode, Thresholds};
+pub use options::{AtomicMode, Capability, Family, Options, ProfileMode, Thresholds};
 use sources::Sources;
 use ucx_plugin_api::settings::{Assignment, Attempt, Declaration, Settings};
 use ucx_plugin_api::{DeviceInfo, Result, Scope};

@@ -90,6 +90,8 @@ settings! {
         rcache_max_regions: Advisory<Count<usize>> = "RCACHE_MAX_REGIONS" | "IB_RCACHE_MAX_REGIONS", "inf";
         /// How much memory they may cover.
         rcache_max_size: Advisory<Size> = "RCACHE_MAX_SIZE" | "IB_RCACHE_MAX_SIZE", "inf";
+        /// Optional parts of the protocol that workers do not offer to their peers, as a release that lacks them would not.
+        wire_disable: Advisory<List<Capability>> = "WIRE_DISABLE", "";
         /// Whether to print each endpoint's transport and protocol for each range of sizes, and why faster
         /// ones were passed over.
         proto_info: Wanted = "PROTO_INFO", "n";
@@ -130,6 +132,17 @@ choice! {
 
 choice! {
     pub enum AtomicMode { Cpu = "cpu", Device = "device", Guess = "guess" }
+}
+
+choice! {
+    /// Their order gives their bits on the wire, so a new one goes last.
+    pub enum Capability {
+        SharedCopy = "shared_copy",
+        PutTakeover = "put_takeover",
+        LaneMerge = "lane_merge",
+        PackedPieces = "packed_pieces",
+        GpuCopy = "gpu_copy"
+    }
 }
 
 choice! {

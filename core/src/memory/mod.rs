@@ -1,5 +1,6 @@
 //! The application's memory: buffers, registrations, the regions that it opens to peers, and their keys.
 
+mod access;
 mod arena;
 mod atomic;
 mod attached;
@@ -8,6 +9,7 @@ mod domains;
 pub mod gpu;
 mod handle;
 mod key;
+mod pool;
 mod region;
 mod regions;
 mod roster;
@@ -15,12 +17,14 @@ mod span;
 pub mod unmap;
 mod words;
 
+pub use self::access::RemoteAccess;
 pub use self::atomic::{Atomic, AtomicOp};
 pub(crate) use self::attached::Views;
 pub(crate) use self::domains::Domains;
 pub(crate) use self::handle::{Domain, Grant, MemoryHandle};
 pub(crate) use self::key::DeviceKeys;
 pub use self::key::RemoteKey;
+pub(crate) use self::pool::BufferPool;
 pub(crate) use self::region::Right;
 pub use self::region::{Backing, Region};
 pub(crate) use self::regions::Regions;

@@ -4,36 +4,30 @@ use std::collections::VecDeque;
 
 use ucx_plugin_api::Status;
 
-use super::endpoint::Owner;
-use super::inbound::Outcome;
-use super::link::{Outflow, Payload, Then};
-use super::order::Generation;
-use super::outbound::Operation;
-use super::{EndpointId, LinkId, Protocols};
-use crate::iface::Ifaces;
+use crate::endpoint::{
+    EndpointId, Endpoints, Io, LinkId, Operation, Outflow, Owner, Payload, PerEndpoint, Started, StreamSend,
+};
 use crate::memory::buffer::Buffer;
 use crate::request::Completion;
 use crate::wire::header::{HOLD_STREAM, Header};
 
 /// Bytes that wait for a receive are kept in chunks of at least this size.
 const CHUNK: usize = 4096;
+/// After this many pieces a long send stops, so that the worker can look for a `Throttle`.
+const TURN: usize = 64;
 
 #[derive(Default)]
-pub struct Stream {
-    /// The sends that have left the outbox.
-    pub outgoing: VecDeque<StreamSend>,
+struct Stream {
     /// Empty while there are bytes in `unread`.
-    pub posted: VecDeque<Posted>,
-    pub unread: VecDeque<StreamData>,
+    posted: VecDeque<Posted>,
+    unread: VecDeque<StreamData>,
     is_listed: bool,
 }
 
-pub struct StreamSend {
-    buffer: Buffer,
-    /// How much has gone.
-    offset: usize,
-    generation: Generation,
-    pub completion: Completion,
+#[derive(Default)]
+pub struct Streams {
+    all: PerEndpoint<Stream>,
+    readable: VecDeque<EndpointId>,
 }
 
 #[derive(Clone, Copy)]
@@ -47,7 +41,7 @@ impl StreamReceive {
     pub const WHOLE_BUFFER: Self = Self { granule: usize::MAX };
 }
 
-pub struct Posted {
+struct Posted {
     buffer: Buffer,
     filled: usize,
     granule: usize,
@@ -87,135 +81,107 @@ impl Posted {
     fn may_end(&self) -> bool {
         self.is_full() || (self.filled > 0 && self.filled.is_multiple_of(self.granule))
     }
-}
-
-impl Protocols {
-    #[inline(always)]
-    pub fn try_stream_send(&mut self, ifaces: &mut Ifaces, id: EndpointId, data: &[u8]) -> bool {
-        self.express(ifaces, id, Header::Stream { length: data.len() as u64 }, &[], data)
-    }
-
-    pub fn stream_send(
-        &mut self,
-        ifaces: &mut Ifaces,
-        id: EndpointId,
-        buffer: Buffer,
-        completion: Completion,
-    ) {
-        let length = buffer.len();
-        if length == 0 {
-            return self.requests.complete(completion, Status::OK);
-        }
-        self.submit(ifaces, id, length, Operation::Stream(buffer, completion));
-    }
-
-    pub(super) fn start_stream(
-        &mut self,
-        ifaces: &mut Ifaces,
-        main: LinkId,
-        buffer: Buffer,
-        completion: Completion,
-    ) {
-        let endpoint = &mut self.endpoints[self.links[main].endpoint];
-        let generation = endpoint.order.begin();
-        endpoint.stream.outgoing.push_back(StreamSend { buffer, offset: 0, generation, completion });
-        self.send_stream(ifaces, main);
-    }
-
-    /// Returns whether anything went.
-    #[inline]
-    pub(super) fn send_stream(&mut self, ifaces: &mut Ifaces, main: LinkId) -> bool {
-        let (id, mut pieces) = (self.links[main].endpoint, 0);
-        // The bound makes a long send stop to look for a `Throttle`.
-        while pieces < 64
-            && self.links[main].is_free()
-            && self.endpoints[id].held_back & HOLD_STREAM == 0
-            && let Some(send) = self.endpoints[id].stream.outgoing.pop_front()
-        {
-            let StreamSend { mut buffer, offset, generation, completion } = send;
-            pieces += 1;
-            let limit = self.piece_length(main).min(buffer.len() - offset);
-            let payload = match buffer.contiguous() {
-                Some(span) => Ok(Payload::Lent(span.part(offset, limit))),
-                None => self
-                    .spare
-                    .take(limit)
-                    .and_then(|mut bytes| buffer.read(offset, limit, &mut bytes).map(|()| bytes.into())),
-            };
-            let payload = match payload {
-                Ok(payload) => payload,
-                Err(status) => {
-                    self.endpoints[id].order.end(generation);
-                    self.break_off(main, completion, status);
-                    break;
-                }
-            };
-            let length = payload.bytes().len();
-            let then = if offset + length == buffer.len() {
-                drop(buffer);
-                self.endpoints[id].order.end(generation);
-                Then::Complete(completion)
-            } else {
-                let rest = StreamSend { buffer, offset: offset + length, generation, completion };
-                self.endpoints[id].stream.outgoing.push_front(rest);
-                Then::Nothing
-            };
-            self.emit(ifaces, main, Outflow::new(Header::Stream { length: length as u64 }, payload, then));
-        }
-        pieces > 0
-    }
-
-    pub(super) fn stream_arrived(&mut self, id: EndpointId, mut bytes: &[u8], ends_piece: bool) -> Outcome {
-        while let Some(receive) = self.endpoints[id].stream.posted.front_mut() {
-            bytes = &bytes[receive.fill(bytes)..];
-            let has_ended = receive.is_full() || (ends_piece && receive.may_end());
-            let Some(receive) = self.endpoints[id].stream.posted.pop_front_if(|_| has_ended) else { break };
-            self.end_stream_receive(receive, Status::OK);
-        }
-        let endpoint = &mut self.endpoints[id];
-        if bytes.is_empty() || endpoint.owner == Owner::Closed {
-            return Ok(());
-        }
-        match endpoint.stream.unread.back_mut() {
-            Some(last) if last.bytes.capacity() - last.bytes.len() >= bytes.len() => {
-                last.bytes.extend_from_slice(bytes)
-            }
-            _ => {
-                let mut chunk = self.spare.take(bytes.len().max(CHUNK))?;
-                chunk.extend_from_slice(bytes);
-                endpoint.stream.unread.push_back(StreamData { bytes: chunk, start: 0 });
-            }
-        }
-        self.list_stream(id);
-        if self.hold(id, bytes.len()) {
-            self.throttle(id, self.endpoints[id].holding_back | HOLD_STREAM);
-        }
-        Ok(())
-    }
 
     #[inline(always)]
-    pub(super) fn end_stream_receive(&mut self, receive: Posted, status: Status) {
-        let Posted { mut buffer, filled, status: earlier, completion, .. } = receive;
+    fn end(self, endpoints: &mut Endpoints, status: Status) {
+        let Self { mut buffer, filled, status: earlier, completion, .. } = self;
         let status = status.check().and(earlier.check()).and_then(|()| buffer.write(filled, &[], true));
         drop(buffer);
         completion.set_info(0, filled as u64);
-        self.requests.complete(completion, status.into());
+        endpoints.complete(completion, status.into());
+    }
+}
+
+pub fn send(io: &mut Io, main: LinkId, mut send: StreamSend) -> Started {
+    let id = io[main].endpoint();
+    let generation = *send.generation.get_or_insert_with(|| io.order(id).begin());
+    let is_paused = io[id].queue().is_stream_paused();
+    for _ in 0..if is_paused { 0 } else { TURN } {
+        let sent = send_piece(io, main, &mut send);
+        if sent.is_err() || send.offset == send.buffer.len() {
+            drop(send.buffer);
+            io.order(id).end(generation);
+            match sent {
+                Ok(()) => io.end_send(main, send.completion),
+                Err(status) => io.break_off(main, send.completion, status),
+            }
+            return Started::Whole;
+        } else if !io.is_free(main) {
+            break;
+        }
+    }
+    io.queue(id).put_back(Operation::Stream(send));
+    if is_paused { Started::Whole } else { Started::Partly }
+}
+
+fn send_piece(
+    io: &mut Io,
+    main: LinkId,
+    StreamSend { buffer, offset, .. }: &mut StreamSend,
+) -> Result<(), Status> {
+    let limit = io[main].attr().piece_length().min(buffer.len() - *offset);
+    let payload = match buffer.contiguous() {
+        Some(span) => Payload::Lent(span.part(*offset, limit)),
+        None => {
+            let mut bytes = io.pool().take(limit)?;
+            buffer.read(*offset, limit, &mut bytes).map(|()| bytes.into())?
+        }
+    };
+    let length = payload.bytes().len();
+    *offset += length;
+    io.emit(main, Outflow::new(Header::Stream { length: length as u64 }, payload));
+    Ok(())
+}
+
+impl Streams {
+    pub fn arrived(
+        &mut self,
+        endpoints: &mut Endpoints,
+        id: EndpointId,
+        mut bytes: &[u8],
+        ends_piece: bool,
+    ) -> Result<(), Status> {
+        let Stream { posted, unread, .. } = self.all.of(id);
+        while let Some(receive) = posted.front_mut() {
+            bytes = &bytes[receive.fill(bytes)..];
+            let has_ended = receive.is_full() || (ends_piece && receive.may_end());
+            let Some(receive) = posted.pop_front_if(|_| has_ended) else { break };
+            receive.end(endpoints, Status::OK);
+        }
+        if bytes.is_empty() || endpoints[id].owner() == Owner::Closed {
+            return Ok(());
+        }
+        let chunk = match unread.back_mut() {
+            Some(last) if last.bytes.capacity() - last.bytes.len() >= bytes.len() => last,
+            _ => unread.push_back_mut(StreamData {
+                bytes: endpoints.pool().take(bytes.len().max(CHUNK))?,
+                start: 0,
+            }),
+        };
+        chunk.bytes.extend_from_slice(bytes);
+        self.list(endpoints, id);
+        endpoints.hold(id, bytes.len(), HOLD_STREAM);
+        Ok(())
     }
 
-    /// Whether a receive of up to `room` bytes would end at once.
-    pub fn is_stream_ready(&self, id: EndpointId, how: StreamReceive, room: usize) -> bool {
-        let unread = self.endpoints.get(id).into_iter().flat_map(|endpoint| &endpoint.stream.unread);
+    pub fn has_unread(&self, id: EndpointId) -> bool {
+        self.all.get(id).is_some_and(|stream| !stream.unread.is_empty())
+    }
+
+    /// Whether a receive of up to `room` bytes would find enough.
+    pub fn is_ready(&self, id: EndpointId, how: StreamReceive, room: usize) -> bool {
         let mut length = 0;
-        let is_full = unread.into_iter().any(|data| {
+        let is_full = self.all.get(id).into_iter().flat_map(|stream| &stream.unread).any(|data| {
             length += data.len();
             length >= room
         });
-        is_full || (length > 0 && length.is_multiple_of(how.granule.max(1))) || self.check_usable(id).is_err()
+        is_full || (length > 0 && length.is_multiple_of(how.granule.max(1)))
     }
 
     /// Bytes that came before the endpoint failed can still be received.
-    pub fn stream_receive(
+    pub fn receive(
         &mut self,
+        endpoints: &mut Endpoints,
         id: EndpointId,
         how: StreamReceive,
         buffer: Buffer,
@@ -224,57 +190,71 @@ impl Protocols {
         let mut receive =
             Posted { buffer, filled: 0, granule: how.granule.max(1), status: Status::OK, completion };
         while !receive.is_full()
-            && let Some(data) =
-                self.endpoints.get_mut(id).and_then(|endpoint| endpoint.stream.unread.front_mut())
+            && let Some(Stream { unread, .. }) = self.all.get_mut(id)
+            && let Some(data) = unread.front_mut()
         {
             let length = receive.fill(data);
             data.start += length;
-            if let Some(data) = self.endpoints[id].stream.unread.pop_front_if(|data| data.is_empty()) {
-                self.spare.give(data.bytes);
-            }
-            self.stream_read(id, length);
+            unread
+                .pop_front_if(|data| data.is_empty())
+                .into_iter()
+                .for_each(|data| endpoints.pool().give(data.bytes));
+            self.note_read(endpoints, id, length);
         }
-        match self.check_usable(id) {
-            _ if receive.may_end() => self.end_stream_receive(receive, Status::OK),
-            Ok(()) => self.endpoints[id].stream.posted.push_back(receive),
-            Err(status) => self.end_stream_receive(receive, status),
+        match endpoints.check_usable(id) {
+            _ if receive.may_end() => receive.end(endpoints, Status::OK),
+            Ok(()) => self.all.of(id).posted.push_back(receive),
+            Err(status) => receive.end(endpoints, status),
         }
     }
 
-    pub fn take_stream_data(&mut self, id: EndpointId) -> Option<StreamData> {
-        let data = self.endpoints.get_mut(id)?.stream.unread.pop_front()?;
-        self.stream_read(id, data.len());
+    pub fn take_data(&mut self, endpoints: &mut Endpoints, id: EndpointId) -> Option<StreamData> {
+        let data = self.all.get_mut(id)?.unread.pop_front()?;
+        self.note_read(endpoints, id, data.len());
         Some(data)
     }
 
     /// A reader that has caught up gets more, whatever else fills the budget.
-    fn stream_read(&mut self, id: EndpointId, length: usize) {
-        self.release(length);
-        if self.endpoints[id].stream.unread.is_empty() {
-            self.throttle(id, self.endpoints[id].holding_back & !HOLD_STREAM);
+    fn note_read(&self, endpoints: &mut Endpoints, id: EndpointId, length: usize) {
+        endpoints.release(length);
+        if !self.has_unread(id) {
+            endpoints.throttle(id, 0, HOLD_STREAM);
         }
     }
 
-    pub(super) fn list_stream(&mut self, id: EndpointId) {
-        let endpoint = &mut self.endpoints[id];
-        if endpoint.owner != Owner::Nobody
-            && !endpoint.stream.unread.is_empty()
-            && !std::mem::replace(&mut endpoint.stream.is_listed, true)
+    pub fn end_receives(&mut self, endpoints: &mut Endpoints, id: EndpointId, status: Status) {
+        let posted = self.all.get_mut(id).into_iter().flat_map(|stream| stream.posted.drain(..));
+        posted.for_each(|receive| receive.end(endpoints, status));
+    }
+
+    /// Drops what has not been read.
+    pub fn close(&mut self, endpoints: &mut Endpoints, id: EndpointId) {
+        self.end_receives(endpoints, id, Status::CANCELED);
+        while self.take_data(endpoints, id).is_some() {}
+        self.all.take(id);
+    }
+
+    /// Has `next_readable` give the endpoint, if it has bytes and the application knows of it.
+    pub fn list(&mut self, endpoints: &Endpoints, id: EndpointId) {
+        if self.has_unread(id)
+            && endpoints[id].owner() != Owner::Nobody
+            && !std::mem::replace(&mut self.all.of(id).is_listed, true)
         {
-            if self.stream_ready.len() > 2 * self.endpoints.len() {
-                self.stream_ready.retain(|&id| self.endpoints.contains_key(id));
+            // A program that never asks would otherwise collect closed endpoints here.
+            if self.readable.len() == self.readable.capacity() {
+                self.readable.retain(|&id| self.all.get(id).is_some());
+                self.readable.reserve(self.readable.len());
             }
-            self.stream_ready.push_back(id);
+            self.readable.push_back(id);
         }
     }
 
     /// An endpoint that has had bytes arrive since it was last returned, and still has some.
-    pub fn next_readable_stream(&mut self) -> Option<EndpointId> {
-        std::iter::from_fn(|| self.stream_ready.pop_front()).find(|&id| {
-            self.endpoints.get_mut(id).is_some_and(|endpoint| {
-                endpoint.stream.is_listed = false;
-                !endpoint.stream.unread.is_empty()
-            })
+    pub fn next_readable(&mut self) -> Option<EndpointId> {
+        std::iter::from_fn(|| self.readable.pop_front()).find(|&id| {
+            self.all
+                .get_mut(id)
+                .is_some_and(|stream| std::mem::take(&mut stream.is_listed) && !stream.unread.is_empty())
         })
     }
 }

@@ -3,15 +3,18 @@
 use bytes::{Buf, BufMut};
 use ucx_plugin_api::{Result, Status};
 
-use crate::wire::envelope::{self, Envelope};
+use super::capabilities::Capabilities;
+use super::envelope::{self, Envelope};
 
 const ENVELOPE: Envelope =
     Envelope { magic: *b"\xffRa", noun: "worker address", status: Status::INVALID_ADDR };
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Address {
     pub(crate) worker: u64,
     pub(crate) secret: [u64; 2],
+    pub(crate) capabilities: Capabilities,
+    /// A release passes over those whose transport it does not know.
     pub(crate) entries: Vec<Entry>,
 }
 
@@ -33,12 +36,12 @@ impl Address {
         ENVELOPE.open(packed, |mut bytes| {
             let mut word = || bytes.try_get_u64_le().ok();
             let (worker, secret) = (word()?, [word()?, word()?]);
-            let mut entries = Vec::new();
+            let (capabilities, mut entries) = (Capabilities(bytes.try_get_u16_le().ok()?), Vec::new());
             while let Ok(domain) = bytes.try_get_u8() {
                 let transport = str::from_utf8(counted(&mut bytes)?).ok()?.into();
                 entries.push(Entry { transport, domain, address: counted(&mut bytes)?.into() });
             }
-            Some(Self { worker, secret, entries })
+            Some(Self { worker, secret, capabilities, entries })
         })
     }
 
@@ -52,6 +55,7 @@ impl Address {
         for word in [self.worker, self.secret[0], self.secret[1]] {
             bytes.put_u64_le(word);
         }
+        bytes.put_u16_le(self.capabilities.0);
         for entry in &self.entries {
             let start = bytes.len();
             bytes.put_u8(entry.domain);
@@ -100,6 +104,7 @@ mod tests {
         Address {
             worker: 1,
             secret: [2, 3],
+            capabilities: Capabilities(0x8001),
             entries: vec![entry("posix", 33), entry("tcp", 0), entry("rc", 255), entry("ud", 800)],
         }
     }

@@ -3,6 +3,8 @@
 
 use ucx_plugin_api::{Frame, Head, Status};
 
+use crate::config::Capability;
+
 macro_rules! headers {
     ($($(#[$doc:meta])* $kind:literal $name:ident { $($field:ident),* })*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,37 +38,36 @@ macro_rules! headers {
 
 headers! {
     /// A tagged message, with its data as payload.
-    1 Tag { tag, length }
-    /// The same, from a sender that waits for `Done`.
-    2 SyncTag { tag, length, offer }
-    /// A tagged message whose data stays with the sender until `Accept`. `address` is zero unless the receiver
-    /// may read the data there. The payload is `keys` bytes of device keys.
-    3 TagOffer { tag, length, offer, address, keys }
+    1 Eager { tag, length }
+    /// The same, from a sender that waits for `Ats`.
+    2 EagerSync { tag, length, send }
+    /// Ready to send: a tagged message whose data stays with the sender. `address` is zero unless the receiver may read
+    /// the data there. The payload is `keys` bytes of device keys.
+    3 TagRts { tag, length, send, address, keys }
     /// An active message. The payload is the application's header, then the data. See [`Label`].
     4 Active { label, length }
-    /// Like `TagOffer`. The payload is the application's header, then the device keys.
-    5 ActiveOffer { label, length, offer, address, keys }
+    /// Like `TagRts`. The payload is the application's header, then the device keys.
+    5 ActiveRts { label, length, send, address, keys }
     6 Stream { length }
-    /// Asks for a range of an offer. Unless `base` is [`UNSHARED`], both sides copy it, claiming pieces from
-    /// the lane's counter, on which the range starts at `base`. With a `destination` the sender may write
-    /// there itself.
-    7 Accept { offer, fetch, offset, length, base, destination, flags }
-    /// Like `Accept`, for a range of a region that starts `offset` bytes past `address`.
-    8 Get { region, address, fetch, offset, length, base, destination }
-    /// A piece of what `Accept` or `Get` asked for, as payload.
-    9 Data { fetch, offset, length }
-    /// This many bytes of a fetch need no `Data`: they have been written directly, or `status` says why not.
-    10 Settled { fetch, length, status }
-    /// The receiver is finished with an offer.
-    11 Done { offer, status }
+    /// Ready to receive: asks for a range of a send. Unless `base` is [`UNSHARED`], both sides copy it, claiming pieces
+    /// from the lane's counter, on which the range starts at `base`. With a `destination` the sender may write there.
+    7 Rtr { send, transfer, offset, length, base, destination, flags }
+    /// Like `Rtr`, for a range of a region that starts `offset` bytes past `address`.
+    8 Get { region, address, transfer, offset, length, base, destination }
+    /// A piece of what `Rtr` or `Get` asked for, as payload.
+    9 Data { transfer, offset, length }
+    /// Ack to put: this many bytes need no `Data`. They have been written directly, or `status` says why not.
+    10 Atp { transfer, length, status }
+    /// Ack to send: the receiver is finished with it.
+    11 Ats { send, status }
     12 Put { region, address, length }
-    /// With `fetch` not zero, `Fetched` answers.
-    13 Atomic { region, address, code, operand, compare, fetch }
-    14 Fetched { fetch, value, status }
+    /// With `transfer` not zero, `AtomicReply` answers.
+    13 Atomic { region, address, code, operand, compare, transfer }
+    14 AtomicReply { transfer, value, status }
     /// Asks for `Applied`, which on RDMA comes unasked.
     15 Flush { count }
-    /// The first `count` of the `Put`s and of the `Atomic`s that fetch nothing have been carried out. `status` is the
-    /// first error since the last `Applied`.
+    /// The first `count` of the `Put`s and of the `Atomic`s with no reply have been carried out. `status` is the first
+    /// error since the last `Applied`.
     16 Applied { count, status }
     /// Sets what the sender must hold back.
     17 Throttle { flags }
@@ -81,27 +82,45 @@ headers! {
     22 Abandoned {}
     /// A continuation that ends where the sender's packer has cut, so that it can be unpacked at once.
     23 Piece {}
-    /// Like `TagOffer`, for a message that would have gone eagerly but for a `Throttle`.
-    24 HeldTag { tag, length, offer }
+    /// Like `TagRts`, for a message that would have gone eagerly but for a `Throttle`.
+    24 HeldRts { tag, length, send }
     /// Answers a `Closed` that has [`WANTS_ADDRESS`]. The payload is the sender's worker address.
     25 ReturnAddress { length }
-    /// A `Put` in one frame of a ring, which its sender carries out itself if the receiver is away.
+    /// A `Put` in one frame, which its sender carries out itself if the receiver is away.
     254 SharedPut { region, address, length }
 }
 
+impl Header {
+    /// The capability without which a worker does not know this message.
+    #[inline(always)]
+    pub fn needs(self) -> Option<Capability> {
+        match self {
+            Self::Rtr { base, .. } | Self::Get { base, .. } if base != UNSHARED => {
+                Some(Capability::SharedCopy)
+            }
+            Self::Rtr { flags, .. } if flags & (INVITED | COPIED) != 0 => Some(Capability::GpuCopy),
+            Self::SharedPut { .. } => Some(Capability::PutTakeover),
+            Self::Echo { .. } | Self::Echoed { .. } | Self::Abandoned {} => Some(Capability::LaneMerge),
+            Self::Piece {} => Some(Capability::PackedPieces),
+            _ => None,
+        }
+    }
+}
+
+/// What a peer that breaks the protocol ends its endpoint with.
+pub const VIOLATION: Status = Status::IO_ERROR;
+
 pub const UNSHARED: u64 = u64::MAX;
-
-/// In `Accept`: pieces may come in any order.
+/// In `Rtr`: pieces may come in any order.
 pub const ANY_ORDER: u64 = 1;
-/// In `Accept`: the sender keeps the offer until `Done`.
+/// In `Rtr`: the send lasts until `Ats`.
 pub const CONFIRMED: u64 = 2;
-
-/// In `Accept`: the payload exports the GPU memory at `destination`, to which the sender may copy.
+/// In `Rtr`: the payload exports the GPU memory at `destination`, to which the sender may copy.
 pub const INVITED: u64 = 4;
-/// In `Accept`: the receiver's GPU has copied the range, and only asks whether the offer has stood until now.
+/// In `Rtr`: the receiver's GPU has copied the range, and only asks whether the send has stood until now.
 pub const COPIED: u64 = 8;
 
-/// In `Throttle`: offer data instead of sending it.
+/// In `Throttle`: send `HeldRts` instead of data.
 pub const HOLD_DATA: u64 = 1;
 /// In `Throttle`: send no stream data.
 pub const HOLD_STREAM: u64 = 2;

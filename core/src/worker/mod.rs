@@ -1,36 +1,49 @@
-//! A worker: a set of open transports, and the protocols that run over them.
+//! A worker: a set of open interfaces, the endpoints that use them, and the protocols that run over those.
 
-#[cfg(feature = "fuzzing")]
-mod fuzzing;
+mod call;
+mod deferral;
+mod dispatch;
+mod endpoints;
+mod engine;
+mod event;
+mod lifecycle;
 mod listener;
 mod observer;
 mod operations;
-mod pace;
+mod progress;
+mod protocols;
+mod pump;
 mod recovery;
+mod sleep;
+mod timer;
 mod wakeup;
 
 use std::ffi::c_void;
-use std::mem::ManuallyDrop;
+use std::mem::{self, ManuallyDrop};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
 use ucx_plugin_api::{Error, Generation, Result, Scope, Status, WorkerInfo, fail, log, sparing_stdio};
 
+use self::engine::Engine;
+pub use self::event::{ConnectionRequest, Event, ListenerId};
+pub use self::listener::Client;
 use self::listener::Connections;
-pub use self::listener::{Client, ConnectionRequest, ListenerId};
-use self::observer::{Call, Observer, observed};
-use self::pace::Pace;
+use self::observer::Observer;
+use self::protocols::Protocols;
+use self::timer::TickTimer;
+pub use self::timer::yield_core;
 pub use self::wakeup::{Sleeper, Wakeup};
 use crate::context::Context;
+use crate::endpoint::{EndpointId, EndpointInfo, Endpoints, Io};
 use crate::host::{self, Maker};
 use crate::iface::Ifaces;
 use crate::iface::shm::Shm;
-use crate::proto::{EndpointId, EndpointInfo, Event, Protocols};
-use crate::request::{Completion, Finished, Request};
+use crate::proto::am::ActiveMessages;
+use crate::request::{Completion, Finished, Request, Requests};
 use crate::wire::address::Address;
-
-/// While shared memory has traffic, transports that need a system call are polled once in this many calls.
-const OTHERS_WAIT: u32 = 8;
+use crate::wire::capabilities::Capabilities;
+use crate::wire::header::Header;
 
 #[derive(Clone, Copy, Default)]
 pub struct WorkerOptions {
@@ -40,16 +53,22 @@ pub struct WorkerOptions {
     pub active_alignment: usize,
     /// Comes back from [`Request::owner`].
     pub request_owner: usize,
+    /// Whether threads share it under a lock. It then never yields its core itself: see [`Worker::should_yield`].
+    pub is_locked: bool,
 }
 
 /// It never calls the application, except for a [`Packer`](crate::raw::Packer): after `progress`, collect
 /// what has happened with `next_finished` and `next_event`.
 pub struct Worker {
-    ifaces: ManuallyDrop<Ifaces>,
+    engine: ManuallyDrop<Engine>,
     connections: ManuallyDrop<Connections>,
-    protocols: ManuallyDrop<Protocols>,
-    pace: Pace,
-    others_waited: u32,
+    timer: TickTimer,
+    /// How many calls of `progress` have left the dynamic interfaces out.
+    polls_skipped: u32,
+    /// Set for a worker under a lock.
+    should_yield: Option<bool>,
+    /// Kept for reuse by `flush`.
+    flushing: Vec<EndpointId>,
     wakeup: Option<Arc<Wakeup>>,
     is_armed: bool,
     /// The current one, unless calls have to take care: the worker is observed, armed, inherited or broken.
@@ -71,56 +90,27 @@ impl Worker {
         if !alignment.is_power_of_two() || alignment > 1 << 21 {
             fail!(INVALID_PARAM, "the alignment {alignment} is not a power of two up to 2 MiB");
         }
-        let identity = host::random::<3>()?;
+        let [id, secret @ ..] = host::random::<3>()?;
         let expected_peers = context.options.expected_endpoints.try_into().unwrap_or(u32::MAX);
-        let info = WorkerInfo { id: identity[0], may_sleep: options.may_sleep, expected_peers };
-        let (mut ifaces, mut resources, mut failure) =
-            (Ifaces::default(), Vec::new(), Error::from(Status::NO_DEVICE));
-        for resource in &context.resources {
-            let opened = match &resource.device {
-                Some(device) => device.open(info).map(Some),
-                None => Shm::open(context.place, info).map(|shm| ifaces.shm = Some(shm)).map(|()| None),
-            };
-            match opened {
-                Ok(transport) => {
-                    ifaces.add(resource.clone(), transport);
-                    resources.push(resource.clone());
-                }
-                // Going on without a transport would leave peers on a slow path for want of a descriptor.
-                Err(error)
-                    if error.status == Status::EXCEEDS_LIMIT && resource.info.traits.scope == Scope::Host =>
-                {
-                    return Err(error);
-                }
-                // An adapter that lacks one of its plugin's transports is nothing to warn of.
-                Err(error) if error.status == Status::UNSUPPORTED => {
-                    log!(Diag, "not using {}/{}: {error}", resource.info.transport, resource.info.name);
-                    failure = error;
-                }
-                Err(error) => {
-                    crate::logging::warn_once(format!(
-                        "not using {}/{}: {error}",
-                        resource.info.transport, resource.info.name
-                    ));
-                    failure = error;
-                }
-            }
-        }
-        if resources.is_empty() {
-            return Err(failure);
-        }
+        let mut ifaces =
+            open_ifaces(context, WorkerInfo { id, may_sleep: options.may_sleep, expected_peers })?;
         let wakeup = options.may_sleep.then(Wakeup::new).transpose()?.map(Arc::new);
         for (iface, wakeup) in ifaces.ids().filter_map(|iface| Some((iface, wakeup.as_ref()?))) {
             ifaces.transport(iface).event_fd().map_or(Ok(()), |source| wakeup.watch(source))?;
         }
-        let mut protocols = Protocols::new(context.clone(), identity, resources, alignment);
-        protocols.requests.owner = options.request_owner;
+        let capabilities = Capabilities::all_but(&context.config().wire_disable);
+        let own = Address { worker: id, secret, capabilities, entries: Vec::new() };
+        let requests = Requests::new(context.options.requests, options.request_owner);
+        let io = Io::new(ifaces, Endpoints::new(context.clone(), own, requests));
+        let protocols = Protocols { active: ActiveMessages::new(alignment), ..Protocols::default() };
+        let (collisions, has_unreported_events) = Default::default();
         Ok(Self {
-            ifaces: ManuallyDrop::new(ifaces),
+            engine: ManuallyDrop::new(Engine { protocols, io, collisions, has_unreported_events }),
             connections: ManuallyDrop::default(),
-            protocols: ManuallyDrop::new(protocols),
-            pace: Pace::new(),
-            others_waited: 0,
+            timer: TickTimer::new(),
+            polls_skipped: 0,
+            should_yield: options.is_locked.then_some(false),
+            flushing: Vec::new(),
             wakeup,
             is_armed: false,
             carefree: Generation::NONE,
@@ -132,125 +122,21 @@ impl Worker {
     }
 
     pub fn context(&self) -> &Arc<Context> {
-        &self.protocols.context
+        self.engine.io.context()
     }
 
     /// Whoever holds the address can send to the worker. `network_only` leaves out what works only on this host.
     pub fn address(&mut self, network_only: bool) -> Address {
-        self.protocols.address(&mut self.ifaces, network_only)
-    }
-
-    /// Sends nothing yet. An endpoint to this very worker is its own other side, unless `is_paired` makes each
-    /// two such endpoints the two sides of one channel.
-    pub fn connect(&mut self, address: Address, is_paired: bool) -> Result<EndpointId> {
-        self.check_health()?;
-        let endpoint = self.protocols.create_endpoint(&mut self.ifaces, address, is_paired);
-        self.after_call();
-        endpoint.inspect(|&endpoint| self.show_endpoint(endpoint))
-    }
-
-    /// Has the peer's death noticed even if nothing is ever sent to it, at the price of a lane.
-    pub fn watch(&mut self, endpoint: EndpointId) {
-        observed!(self, Call::Other, |worker| worker.protocols.watch(&mut worker.ifaces, endpoint))
-    }
-
-    /// Completes once everything sent has left. Transfers that wait for the peer's receive go on afterwards.
-    pub fn close(&mut self, endpoint: EndpointId, completion: Completion) {
-        self.forget(endpoint);
-        observed!(self, Call::Other, |worker| worker.protocols.close(
-            &mut worker.ifaces,
-            endpoint,
-            completion
-        ))
-    }
-
-    /// Cancels the endpoint's requests at once. The peer's side fails.
-    pub fn close_by_force(&mut self, endpoint: EndpointId) {
-        self.forget(endpoint);
-        observed!(self, Call::Other, |worker| worker.protocols.close_by_force(&mut worker.ifaces, endpoint));
-        if self.generation.is_current() {
-            self.close_spent_connections();
-        }
-    }
-
-    fn forget(&mut self, endpoint: EndpointId) {
-        if self.generation.is_current() {
-            self.connections.forget(endpoint);
-            self.hide_endpoint(endpoint);
-        }
+        self.engine.io.address(network_only)
     }
 
     /// An error if the endpoint has failed or has been closed.
     pub fn check(&self, endpoint: EndpointId) -> Result<(), Status> {
-        self.protocols.check_usable(endpoint)
+        self.engine.io.check_usable(endpoint)
     }
 
     pub fn describe(&mut self, endpoint: EndpointId) -> Option<EndpointInfo> {
-        self.protocols.describe(&mut self.ifaces, endpoint)
-    }
-
-    /// Moves everything on, without blocking. Returns zero if nothing happened.
-    #[inline(always)]
-    pub fn progress(&mut self) -> usize {
-        observed!(self, Call::Progress, |worker| worker.progress_once())
-    }
-
-    #[inline(always)]
-    fn progress_once(&mut self) -> usize {
-        let mut events = self.protocols.poll_rings(&mut self.ifaces);
-        if self.ifaces.others_in_use() || self.protocols.has_work() {
-            events += self.progress_further(events);
-        }
-        if self.pace.count(events) {
-            events += self.tick_if_due();
-        }
-        events
-    }
-
-    #[inline(never)]
-    fn progress_further(&mut self, shm_events: usize) -> usize {
-        let mut events = 0;
-        self.others_waited += 1;
-        self.ifaces.push();
-        if shm_events == 0 || self.others_waited >= OTHERS_WAIT {
-            self.others_waited = 0;
-            events += self.ifaces.progress_others(&mut *self.protocols);
-        }
-        if self.protocols.has_work() {
-            events += self.protocols.pump(&mut self.ifaces);
-            self.ifaces.push();
-        }
-        events
-    }
-
-    #[cold]
-    fn tick_if_due(&mut self) -> usize {
-        let due = self.pace.due();
-        let events = if due.tick { self.tick() } else { 0 };
-        if due.give_way && events == 0 {
-            self.pace.give_way();
-        }
-        events
-    }
-
-    fn tick(&mut self) -> usize {
-        let failing = self.protocols.failing_count();
-        let mut events: usize =
-            self.ifaces.ids().map(|iface| self.ifaces.tick(iface, &mut *self.protocols)).sum();
-        events += self.poll_managers() + self.protocols.read_overdue(&mut self.ifaces);
-        events += self.protocols.write_overdue(&mut self.ifaces) + self.protocols.review_budget();
-        self.protocols.tidy(&mut self.ifaces);
-        self.protocols.resolve_crossings(&mut self.ifaces);
-        if failing > 0 {
-            events += self.protocols.judge(&mut self.ifaces, failing);
-        }
-        if events > 0 {
-            self.protocols.poll(&mut self.ifaces);
-            self.protocols.pump(&mut self.ifaces);
-            self.ifaces.push();
-        }
-        self.pace.ticked();
-        events
+        self.engine.io.describe(endpoint)
     }
 
     /// `None` if memory has run out.
@@ -262,7 +148,7 @@ impl Worker {
     #[inline(always)]
     pub unsafe fn new_request(&mut self) -> Option<(Request, Completion)> {
         // SAFETY: the caller's contract.
-        unsafe { self.protocols.requests.take() }
+        unsafe { self.engine.io.requests().take() }
     }
 
     /// Makes a request in the application's own memory.
@@ -273,50 +159,121 @@ impl Worker {
     #[inline(always)]
     pub unsafe fn place_request(&mut self, extension: NonNull<c_void>) -> (Request, Completion) {
         // SAFETY: the caller's contract.
-        unsafe { self.protocols.requests.place(extension) }
+        unsafe { self.engine.io.requests().place(extension) }
     }
 
     /// Ends a request that no operation has been given.
     pub fn complete(&mut self, completion: Completion, status: Status, length: usize) {
         completion.set_info(0, length as u64);
-        self.protocols.requests.complete(completion, status);
+        self.engine.io.complete(completion, status);
     }
 
     /// Gives a request back, once. Its operation goes on.
     #[inline(always)]
     pub fn release(&mut self, request: Request) {
-        self.protocols.requests.release(request);
+        self.engine.io.requests().release(request);
     }
 
     /// Whether `next_finished` or `next_event` has anything.
     #[inline(always)]
     pub fn has_news(&self) -> bool {
-        self.protocols.has_news()
+        self.engine.has_news()
     }
 
     #[inline]
     pub fn finished_count(&self) -> usize {
-        self.protocols.requests.finished_count()
+        self.engine.io.finished_count()
     }
 
     /// The oldest request, after the first `skip`, that has completed and had asked to be told.
     #[inline]
     pub fn next_finished(&mut self, skip: usize) -> Option<Finished> {
-        self.protocols.requests.next_finished(skip)
+        self.engine.io.requests().next_finished(skip)
     }
 
     /// What has come behind an active message takes effect only after that has been taken here.
     #[inline(always)]
     pub fn next_event(&mut self) -> Option<Event> {
-        self.protocols.next_event()
+        let engine = &mut *self.engine;
+        engine.protocols.next_event(&mut engine.io)
     }
 
-    /// Ends every endpoint and cancels every request, which `next_finished` then reports. Dropping does so too.
-    pub fn shut_down(&mut self) {
-        if self.maker.is_this_process() {
-            self.protocols.shut_down(&mut self.ifaces);
+    /// A call made after `arm` may leave work that no descriptor would announce to the sleeper.
+    #[inline]
+    fn after_call(&mut self) {
+        let engine = &mut *self.engine;
+        if self.is_armed
+            && (engine.io.ifaces().has_outdated_arm()
+                || engine.work() > 0
+                || engine.has_news()
+                || engine.has_unreported_events
+                || !engine.may_sleep())
+        {
+            self.wake_sleepers();
         }
     }
+
+    fn wake_sleepers(&mut self) {
+        self.is_armed = false;
+        self.wakeup.iter().for_each(|wakeup| wakeup.wake());
+    }
+
+    /// Ends a call that has made an endpoint.
+    fn made(&mut self, id: EndpointId) -> EndpointId {
+        self.observer.as_mut().and_then(|observer| observer.endpoint(id));
+        self.after_call();
+        id
+    }
+
+    /// Tells every peer that this worker is leaving on purpose, and cancels every request, which `next_finished` then
+    /// reports. Dropping does so too.
+    pub fn shut_down(&mut self) {
+        if !self.maker.is_this_process() {
+            return;
+        }
+        let engine = &mut *self.engine;
+        engine.pump();
+        engine.apply_changes();
+        for id in engine.io.ids() {
+            if let Some(main) = engine.io.main(id) {
+                engine.io.ifaces().push();
+                engine.io.emit(main, Header::Goodbye {}.into());
+            }
+            engine.retire(id, false);
+        }
+        engine.protocols.movers.transfers().staging().finish(&mut engine.io);
+        engine.protocols.tags.end_receives(&mut engine.io, Status::CANCELED);
+    }
+
+    /// For the fuzzer, which plays a peer: writes any frame to the worker's first lane, which must be open.
+    #[cfg(feature = "fuzzing")]
+    pub fn inject(&mut self, frame: ucx_plugin_api::Frame<'_>) {
+        let ifaces = self.engine.io.ifaces();
+        let shared = ifaces.ids().find(|&id| ifaces.attr(id).peer_memory);
+        shared.map(|id| ifaces.transport(id).send(ucx_plugin_api::Lane(0), frame));
+    }
+}
+
+fn open_ifaces(context: &Context, worker: WorkerInfo) -> Result<Ifaces> {
+    let (mut ifaces, mut failure) = (Ifaces::default(), Error::from(Status::NO_DEVICE));
+    for resource in &context.resources {
+        let (info, config) = (&resource.info, context.config());
+        let opened = match &resource.device {
+            Some(device) => device.open(worker).map(|transport| ifaces.add(resource, transport, config)),
+            None => Shm::open(context.place, worker).map(|shm| ifaces.add_shm(resource, shm, config)),
+        };
+        let Err(error) = opened else { continue };
+        let news = format!("not using {}/{}: {error}", info.transport, info.name);
+        match error.status {
+            // Going on without a transport would leave peers on a slow path for want of a descriptor.
+            Status::EXCEEDS_LIMIT if info.traits.scope == Scope::Host => return Err(error),
+            // An adapter that lacks one of its plugin's transports is nothing to warn of.
+            Status::UNSUPPORTED => log!(Diag, "{news}"),
+            _ => crate::logging::warn_once(news),
+        }
+        failure = error;
+    }
+    if ifaces.ids().is_empty() { Err(failure) } else { Ok(ifaces) }
 }
 
 impl Drop for Worker {
@@ -324,11 +281,11 @@ impl Drop for Worker {
     fn drop(&mut self) {
         if self.maker.is_this_process() {
             self.shut_down();
+            drop(mem::take(self.engine.io.ifaces()));
             // SAFETY: the fields are not used again. Transports go before the context that holds their plugins.
             unsafe {
-                ManuallyDrop::drop(&mut self.ifaces);
                 ManuallyDrop::drop(&mut self.connections);
-                ManuallyDrop::drop(&mut self.protocols);
+                ManuallyDrop::drop(&mut self.engine);
             }
         }
     }

@@ -6,76 +6,112 @@
 use std::ffi::c_void;
 use std::ptr::NonNull;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::AcqRel;
+use std::sync::atomic::fence;
 
 use ucx_plugin_api::{Result, Status};
 
 use super::Worker;
-use super::observer::{Call, observed};
-use crate::iface::Ifaces;
-use crate::memory::RemoteKey;
-use crate::memory::buffer::{Buffer, Span};
-use crate::proto::{
-    ActiveMessage, ActiveSend, EndpointId, MessageId, Probed, Protocols, RemoteAccess, SendMode, StreamData,
-    StreamReceive,
-};
+use super::call::observed;
+use super::engine::Engine;
+use super::observer::Call;
+use crate::endpoint::{EndpointId, Envelope, List, Operation, SendMode, StreamSend};
+use crate::memory::buffer::Buffer;
+use crate::memory::{RemoteAccess, RemoteKey, Span};
+use crate::proto::am::{ActiveMessage, ActiveSend, RtsId};
+use crate::proto::rma::Rma;
+use crate::proto::stream::{StreamData, StreamReceive};
+use crate::proto::tag::{MessageId, Probed};
+use crate::proto::transfer::Transfer;
 use crate::request::{Completion, Request};
+use crate::wire::header::Header;
 
 impl Worker {
-    #[inline]
+    /// Runs `start` if the endpoint can be used.
+    #[inline(always)]
     fn start(
         &mut self,
-        endpoint: EndpointId,
+        call: Call,
+        id: EndpointId,
         completion: Completion,
-        start: impl FnOnce(&mut Protocols, &mut Ifaces, Completion),
+        start: impl FnOnce(&mut Engine, Completion),
     ) {
-        match self.protocols.check_usable(endpoint) {
-            Ok(()) => start(&mut self.protocols, &mut self.ifaces, completion),
-            Err(status) => self.protocols.requests.complete(completion, status),
-        }
+        observed!(self, call, |engine| match engine.io.check_usable(id) {
+            Ok(()) => start(engine, completion),
+            Err(status) => engine.io.complete(completion, status),
+        })
+    }
+
+    /// Runs `receive`, and then sends what that has for the endpoint that it returns.
+    #[inline(always)]
+    fn receive(&mut self, call: Call, receive: impl FnOnce(&mut Engine) -> Option<EndpointId>) {
+        observed!(self, call, |engine| {
+            let has_answer =
+                |engine: &Engine, id| engine.io.is_healthy(id) && engine.protocols.has_output(&engine.io, id);
+            if let Some(sender) = receive(engine).filter(|&sender| has_answer(engine, sender)) {
+                engine.pump_now(sender);
+            }
+        })
     }
 
     /// Runs short paths for a caller that can take no request instead. They then work on every transport, whenever the
     /// transport has room.
-    pub fn insist<T>(&mut self, endpoint: EndpointId, attempt: impl FnOnce(&mut Self) -> T) -> T {
-        observed!(self, Call::Other, |worker| worker.protocols.insist(&mut worker.ifaces, endpoint));
-        self.protocols.is_insisting = true;
+    pub fn insist<T>(&mut self, id: EndpointId, attempt: impl FnOnce(&mut Self) -> T) -> T {
+        observed!(self, Call::Other, |engine| if engine.io.check_usable(id).is_ok() {
+            let has_credit = engine.io.queue(id).reserve();
+            engine.io.watch(id);
+            engine.pump_now(id);
+            engine.heed_throttle(id, has_credit);
+        });
+        self.engine.io.set_insisting(true);
         let outcome = attempt(self);
-        self.protocols.is_insisting = false;
+        self.engine.io.set_insisting(false);
+        self.receive(Call::Other, |_| Some(id));
         outcome
     }
 
     #[inline(always)]
-    pub fn try_tag_send(&mut self, endpoint: EndpointId, tag: u64, data: &[u8]) -> bool {
-        observed!(self, Call::Send("tag_send", endpoint, data.len()), |worker| {
-            worker.protocols.try_tag_send(&mut worker.ifaces, endpoint, tag, data)
+    pub fn try_tag_send(&mut self, id: EndpointId, tag: u64, data: &[u8]) -> bool {
+        observed!(self, Call::Send("tag_send", id, data.len()), |engine| {
+            engine.send_short(id, Header::Eager { tag, length: data.len() as u64 }, &[], data)
         })
     }
 
     /// With `is_sync` the send completes only once a receive has matched it.
     pub fn tag_send(
         &mut self,
-        endpoint: EndpointId,
+        id: EndpointId,
         tag: u64,
         is_sync: bool,
         buffer: Buffer,
         completion: Completion,
     ) {
         let mode = if is_sync { SendMode::Synchronous } else { SendMode::Standard };
-        self.tag_send_as(endpoint, tag, mode, buffer, completion);
+        self.tag_send_as(id, tag, mode, buffer, completion);
     }
 
     pub fn tag_send_as(
         &mut self,
-        endpoint: EndpointId,
+        id: EndpointId,
         tag: u64,
         mode: SendMode,
         buffer: Buffer,
         completion: Completion,
     ) {
-        observed!(self, Call::Send("tag_send", endpoint, buffer.len()), |worker| {
-            worker.start(endpoint, completion, |protocols, ifaces, completion| {
-                protocols.tag_send(ifaces, endpoint, tag, mode, buffer, completion);
-            });
+        self.start(Call::Send("tag_send", id, buffer.len()), id, completion, |engine, completion| {
+            let left = match buffer.contiguous().filter(|_| mode == SendMode::Synchronous) {
+                Some(data) => {
+                    engine.protocols.sends.try_sync(&mut engine.io, id, tag, data.bytes(), completion)
+                }
+                None => Some(completion),
+            };
+            if let Some(completion) = left {
+                engine.submit(
+                    id,
+                    buffer.len(),
+                    Operation::Message(Envelope::Tag { tag, mode }, buffer, completion),
+                );
+            }
         })
     }
 
@@ -91,188 +127,239 @@ impl Worker {
         span: Span,
         own: Option<NonNull<c_void>>,
     ) -> Option<Request> {
-        let protocols = &mut *self.protocols;
-        if !self.carefree.is_current() || protocols.has_unexpected() {
+        let Engine { io, protocols, .. } = &mut *self.engine;
+        if !self.carefree.is_current() || protocols.tags.has_unexpected() {
             return None;
         }
         // SAFETY: the caller's contract.
         let (request, completion) = unsafe {
             match own {
-                Some(own) => protocols.requests.place(own),
-                None => protocols.requests.take_spare()?,
+                Some(own) => io.requests().place(own),
+                None => io.requests().take_free()?,
             }
         };
-        protocols.try_post(tag, mask, span, completion).then_some(request)
+        let refused = protocols.tags.try_post(tag, mask, span, completion);
+        refused.map(|completion| io.requests().withdraw(completion)).is_none().then_some(request)
     }
 
     /// Receives a message that is waiting, and returns its tag and length.
     #[inline(always)]
     pub fn try_tag_take(&mut self, tag: u64, mask: u64, span: Span) -> Option<(u64, usize)> {
-        observed!(self, Call::Receive("tag_recv"), |worker| { worker.protocols.try_take(tag, mask, span) })
+        observed!(self, Call::Receive("tag_recv"), |engine| engine.protocols.tags.try_take(
+            &mut engine.io,
+            tag,
+            mask,
+            span
+        ))
     }
 
     /// Receives the oldest message, from any peer, whose tag equals `tag` in the bits of `mask`.
     #[inline(always)]
     pub fn tag_receive(&mut self, tag: u64, mask: u64, buffer: impl Into<Buffer>, completion: Completion) {
-        observed!(self, Call::Receive("tag_recv"), |worker| {
-            worker.protocols.tag_receive(&mut worker.ifaces, tag, mask, buffer, completion);
-        })
+        self.receive(
+            Call::Receive("tag_recv"),
+            #[inline(always)]
+            |Engine { io, protocols, .. }| {
+                protocols.tags.receive(io, protocols.movers.transfers(), [tag, mask], buffer, completion)
+            },
+        )
     }
 
     /// Whether `tag_receive` would end at once.
     pub fn is_tag_ready(&mut self, tag: u64, mask: u64) -> bool {
-        self.protocols.is_tag_ready(tag, mask)
+        self.engine.protocols.tags.is_ready(tag, mask)
     }
 
     /// Whether `receive_message` would end at once.
     pub fn is_message_ready(&self, message: MessageId) -> bool {
-        self.protocols.has_arrived(message)
+        self.engine.protocols.tags.has_arrived(message)
     }
 
     /// Whether `stream_receive` would end at once.
-    pub fn is_stream_ready(&self, endpoint: EndpointId, how: StreamReceive, room: usize) -> bool {
-        self.protocols.is_stream_ready(endpoint, how, room)
+    pub fn is_stream_ready(&self, id: EndpointId, how: StreamReceive, room: usize) -> bool {
+        self.engine.protocols.streams.is_ready(id, how, room) || self.check(id).is_err()
     }
 
     /// With `remove`, only [`Worker::receive_message`] can receive the message.
     pub fn probe(&mut self, tag: u64, mask: u64, remove: bool) -> Option<Probed> {
-        self.protocols.probe(tag, mask, remove)
+        self.engine.protocols.tags.probe(tag, mask, remove)
     }
 
-    /// Receives a message that a probe has removed, or the data that an active message offers.
+    /// Receives a message that a probe has removed.
     pub fn receive_message(&mut self, message: MessageId, buffer: Buffer, completion: Completion) {
-        observed!(self, Call::Receive("msg_recv"), |worker| {
-            worker.protocols.receive_message(&mut worker.ifaces, message, buffer, completion);
+        self.receive(Call::Receive("msg_recv"), |Engine { io, protocols, .. }| {
+            protocols.tags.receive_probed(io, protocols.movers.transfers(), message, buffer, completion)
         })
     }
 
     /// Ends a tag receive that no message has matched. Other requests go on.
     pub fn cancel(&mut self, request: Request) {
-        observed!(self, Call::Other, |worker| worker.protocols.cancel(request))
+        observed!(self, Call::Other, |engine| engine.protocols.tags.cancel(&mut engine.io, request))
     }
 
     #[inline(always)]
-    pub fn try_active_send(&mut self, endpoint: EndpointId, send: ActiveSend<'_>, data: &[u8]) -> bool {
-        observed!(self, Call::Send("am_send", endpoint, data.len()), |worker| {
-            worker.protocols.try_active_send(&mut worker.ifaces, endpoint, send, data)
+    pub fn try_active_send(&mut self, id: EndpointId, send: ActiveSend<'_>, data: &[u8]) -> bool {
+        observed!(self, Call::Send("am_send", id, data.len()), |engine| match send.eager(
+            &mut engine.io,
+            id,
+            data.len()
+        ) {
+            Some(header) => engine.send_short(id, header, send.header, data),
+            None => false,
         })
     }
 
     pub fn active_send(
         &mut self,
-        endpoint: EndpointId,
+        id: EndpointId,
         send: ActiveSend<'_>,
         buffer: Buffer,
         completion: Completion,
     ) {
-        observed!(self, Call::Send("am_send", endpoint, buffer.len()), |worker| {
-            worker.start(endpoint, completion, |protocols, ifaces, completion| {
-                protocols.active_send(ifaces, endpoint, send, buffer, completion);
-            });
+        self.start(Call::Send("am_send", id, buffer.len()), id, completion, |engine, completion| {
+            match send.envelope(&mut engine.io, id) {
+                Ok(envelope) => {
+                    engine.submit(id, buffer.len(), Operation::Message(envelope, buffer, completion))
+                }
+                Err(status) => engine.io.complete(completion, status),
+            }
         })
     }
 
-    /// Takes back an active message's memory. If its offer has not been received, the send ends with `status`.
+    /// Receives the data of an active message from its sender.
+    pub fn receive_active(&mut self, rts: RtsId, buffer: Buffer, completion: Completion) {
+        self.receive(Call::Receive("msg_recv"), |Engine { io, protocols, .. }| {
+            protocols.active.receive(io, protocols.movers.transfers(), rts, buffer, completion)
+        })
+    }
+
+    /// Takes back an active message's memory. If its data is still with its sender, the send ends with `status`.
     #[inline(always)]
     pub fn release_active(&mut self, message: ActiveMessage, status: Status) {
-        if let Some(offer) = message.offer {
-            observed!(self, Call::Other, |worker| worker.protocols.decline_message(
-                &mut worker.ifaces,
-                offer,
-                status
-            ));
+        if let Some(rts) = message.rts {
+            self.receive(Call::Other, |engine| engine.protocols.active.decline(&mut engine.io, rts, status));
         }
-        self.protocols.recycle_active(message);
+        let Engine { io, protocols, .. } = &mut *self.engine;
+        protocols.active.recycle(io.pool(), message);
     }
 
     #[inline(always)]
-    pub fn try_stream_send(&mut self, endpoint: EndpointId, data: &[u8]) -> bool {
-        observed!(self, Call::Send("stream_send", endpoint, data.len()), |worker| {
-            worker.protocols.try_stream_send(&mut worker.ifaces, endpoint, data)
+    pub fn try_stream_send(&mut self, id: EndpointId, data: &[u8]) -> bool {
+        observed!(self, Call::Send("stream_send", id, data.len()), |engine| {
+            engine.send_short(id, Header::Stream { length: data.len() as u64 }, &[], data)
         })
     }
 
-    pub fn stream_send(&mut self, endpoint: EndpointId, buffer: Buffer, completion: Completion) {
-        observed!(self, Call::Send("stream_send", endpoint, buffer.len()), |worker| {
-            worker.start(endpoint, completion, |protocols, ifaces, completion| {
-                protocols.stream_send(ifaces, endpoint, buffer, completion)
-            });
+    pub fn stream_send(&mut self, id: EndpointId, buffer: Buffer, completion: Completion) {
+        self.start(Call::Send("stream_send", id, buffer.len()), id, completion, |engine, completion| {
+            match buffer.len() {
+                0 => engine.io.complete(completion, Status::OK),
+                length => engine.submit(
+                    id,
+                    length,
+                    Operation::Stream(StreamSend { buffer, offset: 0, generation: None, completion }),
+                ),
+            }
         })
     }
 
     pub fn stream_receive(
         &mut self,
-        endpoint: EndpointId,
+        id: EndpointId,
         how: StreamReceive,
         buffer: Buffer,
         completion: Completion,
     ) {
-        observed!(self, Call::Receive("stream_recv"), |worker| {
-            worker.protocols.stream_receive(endpoint, how, buffer, completion);
+        observed!(self, Call::Receive("stream_recv"), |engine| {
+            engine.protocols.streams.receive(&mut engine.io, id, how, buffer, completion);
         })
     }
 
     /// Some of the bytes that have arrived, without a copy.
-    pub fn take_stream_data(&mut self, endpoint: EndpointId) -> Option<StreamData> {
-        observed!(self, Call::Other, |worker| worker.protocols.take_stream_data(endpoint))
+    pub fn take_stream_data(&mut self, id: EndpointId) -> Option<StreamData> {
+        observed!(self, Call::Other, |engine| engine.protocols.streams.take_data(&mut engine.io, id))
     }
 
     /// An endpoint that has had bytes arrive since it was last returned, and still has some.
     pub fn next_readable_stream(&mut self) -> Option<EndpointId> {
-        self.protocols.next_readable_stream()
+        self.engine.protocols.streams.next_readable()
     }
 
     /// Needs no call by the peer.
-    pub fn unpack_key(&self, endpoint: EndpointId, packed: &[u8]) -> Result<Arc<RemoteKey>> {
-        self.protocols.unpack_key(endpoint, packed).map(Arc::new)
+    pub fn unpack_key(&self, id: EndpointId, packed: &[u8]) -> Result<Arc<RemoteKey>> {
+        self.context().unpack_key(packed, self.engine.io.scope(id)).map(Arc::new)
     }
 
     #[inline(always)]
     pub fn try_access(
         &mut self,
-        endpoint: EndpointId,
+        id: EndpointId,
         access: RemoteAccess,
         key: &RemoteKey,
         address: u64,
         local: Span,
     ) -> Option<Status> {
-        observed!(self, Call::Access(access, endpoint, local.len()), |worker| {
-            worker.protocols.try_access(&mut worker.ifaces, endpoint, access, key, address, local)
+        observed!(self, Call::Access(access, id, local.len()), |engine| {
+            engine.protocols.rma.try_access(&mut engine.io, id, access, (key, address), local)
         })
     }
 
     /// A put, get or atomic. A write completes when its buffer is free; a flush says that it has taken effect.
     pub fn access(
         &mut self,
-        endpoint: EndpointId,
+        id: EndpointId,
         access: RemoteAccess,
         key: &Arc<RemoteKey>,
         address: u64,
         buffer: Buffer,
         completion: Completion,
     ) {
-        observed!(self, Call::Access(access, endpoint, buffer.len()), |worker| {
-            worker.start(endpoint, completion, |protocols, ifaces, completion| {
-                protocols.access(ifaces, endpoint, access, (key, address), buffer, completion);
-            });
+        self.start(Call::Access(access, id, buffer.len()), id, completion, |engine, completion| {
+            let (Engine { io, protocols, .. }, place) = (&mut *engine, (&**key, address));
+            if buffer.is_empty() && !matches!(access, RemoteAccess::Atomic(_)) {
+                io.complete(completion, Status::OK);
+            } else if let Err(status) = access.check(key, address, buffer.len()) {
+                io.complete(completion, status);
+            } else if let Some(into) = buffer.contiguous()
+                && Rma::try_ask(io, &mut protocols.movers, id, access, place, into)
+            {
+                // It is only a span, which the compiler cannot see.
+                std::mem::forget(buffer);
+                let transfer = Transfer::new(id, into.into(), Some(completion));
+                protocols.rma.asked(io, &mut protocols.movers, access, place, transfer);
+            } else {
+                let operation = Rma::issue(io, id, access, (key, address), buffer, completion);
+                engine.submit(id, 0, operation);
+            }
         })
     }
 
     /// On each endpoint, the operations issued so far take effect before any later one.
     pub fn fence(&mut self) {
-        observed!(self, Call::Other, |worker| worker.protocols.fence())
-    }
-
-    /// On an endpoint that has failed, this fails only if the failure cost an operation.
-    pub fn flush_endpoint(&mut self, endpoint: EndpointId, completion: Completion) {
-        observed!(self, Call::Flush, |worker| {
-            worker.protocols.flush(&mut worker.ifaces, &[endpoint], completion);
+        fence(AcqRel);
+        observed!(self, Call::Other, |engine| while let Some(last) =
+            engine.io.listed(List::Unfenced).len().checked_sub(1)
+        {
+            if let Some(id) =
+                engine.io.unlist(List::Unfenced, last).filter(|&id| !engine.io.queue(id).fence())
+            {
+                engine.io.wake(id);
+            }
         })
     }
 
+    /// On an endpoint that has failed, this fails only if the failure cost an operation.
+    pub fn flush_endpoint(&mut self, id: EndpointId, completion: Completion) {
+        observed!(self, Call::Flush, |engine| engine.flush(&[id], completion))
+    }
+
     pub fn flush(&mut self, completion: Completion) {
-        observed!(self, Call::Flush, |worker| {
-            worker.protocols.flush_worker(&mut worker.ifaces, completion);
+        observed!(self, Call::Flush, worker => {
+            let mut ids = std::mem::take(&mut worker.flushing);
+            worker.engine.io.take_list(List::Unflushed, &mut ids);
+            worker.engine.flush(&ids, completion);
+            ids.clear();
+            worker.flushing = ids;
         })
     }
 }

@@ -203,10 +203,10 @@ fn streams_and_active_messages_keep_their_order() {
                 (id, &header[..], Some(pair.endpoints[1]))
             );
             let mut data = message.data().to_vec();
-            if let Some(offer) = message.offer {
+            if let Some(rts) = message.rts {
                 let into = pair.keep(vec![0; message.length]);
                 let request =
-                    pair.start(1, |worker, _, done| worker.receive_message(offer, into.0.into(), done));
+                    pair.start(1, |worker, _, done| worker.receive_active(rts, into.0.into(), done));
                 pair.until(|pair| {
                     arrived.extend(pair.take_actives(1));
                     request.status() != Status::IN_PROGRESS
@@ -481,7 +481,7 @@ fn frames_of_nonsense_end_the_endpoint_and_nothing_else() {
             let head =
                 (0..words).flat_map(|_| WORDS[pair.random.usize(..WORDS.len())].to_le_bytes()).collect();
             let body = vec![0xee; [0, 0, 1, 8][pair.random.usize(..4)]];
-            pair.network.state.lock().unwrap().forge(kind, head, body);
+            pair.network.state.lock().unwrap().inject(kind, head, body);
             (0..10).for_each(|_| _ = pair.workers[1].progress());
             while pair.workers[1].next_event().is_some() {}
         }
@@ -495,9 +495,9 @@ fn a_peer_cannot_write_to_the_source_of_a_put() {
         let (source, target) = (pair.keep(vec![1; 2000]), pair.keep(vec![0; 2000]));
         let (_region, key) = pair.expose(target);
         let put = pair.access(RemoteAccess::Put, &key, target.0, source.0);
-        // A piece of data for the first fetch that a worker makes.
+        // A piece of data for the first transfer that a worker makes.
         let head = [1u64 << 32 | 1, 0, 8].into_iter().flat_map(u64::to_le_bytes).collect();
-        pair.network.state.lock().unwrap().forge(9, head, vec![0xee; 8]);
+        pair.network.state.lock().unwrap().inject(9, head, vec![0xee; 8]);
         pair.wait(put);
         assert_eq!(source.bytes(), [1; 2000]);
     });

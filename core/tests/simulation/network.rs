@@ -60,7 +60,7 @@ impl State {
     }
 
     /// Has a frame arrive at the end that dialled first.
-    pub fn forge(&mut self, kind: u8, head: Vec<u8>, body: Vec<u8>) {
+    pub fn inject(&mut self, kind: u8, head: Vec<u8>, body: Vec<u8>) {
         self.ends[0].incoming.push_back(Item::Frame(kind, head, body));
     }
 

@@ -360,11 +360,11 @@ impl<'a> Traffic<'a> {
             if self.test.verify && (message.header() != self.header || message.length != self.test.size()) {
                 bail!("message {} has the wrong header or length", self.posted);
             }
-            let receive = |rendezvous| {
+            let receive = |rts| {
                 let buffer = self.target.buffer(self.posted)?;
-                self.start(|this, completion| this.worker.receive_message(rendezvous, buffer, completion))
+                self.start(|this, completion| this.worker.receive_active(rts, buffer, completion))
             };
-            let request = message.offer.take().map(receive).transpose()?;
+            let request = message.rts.take().map(receive).transpose()?;
             if request.is_none() && (self.test.copy_out || self.test.verify || self.target.is_on_gpu) {
                 self.target.write(self.posted, message.data())?;
             }

@@ -119,12 +119,6 @@ impl Outlet {
         socket::send(&self.socket, &[IoSlice::new(&[signal])], attachment).is_ok()
     }
 
-    /// Whether a frame that fits in a slot can be sent.
-    #[inline(always)]
-    pub fn has_slot(&mut self) -> bool {
-        self.producer.has_slot()
-    }
-
     #[cold]
     pub fn note_refusal(&self) {
         self.producer.end().mine().has_refused.0.store(1, Relaxed);

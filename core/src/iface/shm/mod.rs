@@ -16,8 +16,8 @@ use std::time::{Duration, Instant};
 use rustix::io::Errno;
 use slab::Slab;
 use ucx_plugin_api::{
-    Credentials, DeviceInfo, Dial, Error, Frame, Head, Hello, Lane, Reach, Result, Scope, Sent, Sink, Status,
-    Token, Traits, Transport, WorkerInfo, fail, log,
+    Credentials, DeviceInfo, Dial, Error, Fill, Frame, Head, Hello, InPlace, Lane, MAX_SHORT, Reach, Result,
+    Scope, Sent, ShortSend, Sink, Status, Token, Traits, Transport, WorkerInfo, fail, log,
 };
 
 use self::address::ShmAddress;
@@ -26,7 +26,7 @@ use self::lane::ShmLane;
 pub use self::lane::{Outlet, Taken};
 pub use self::peer_memory::{PROOF_LIFETIME, PeerMemory};
 use self::ring::{Budget, End};
-pub use self::ring::{Claim, FRAGMENT, Unread};
+pub use self::ring::{Claim, TAKEABLE, Unread};
 use super::door::{Acceptor, Arrival, Magic};
 use super::poller::{ALARM, EventFlags, Poller};
 use super::{descriptors, socket};
@@ -85,15 +85,8 @@ impl Shm {
         })
     }
 
-    /// Sends a whole frame, whose body is `prefix` and then `frame.body`, or nothing.
-    #[inline(always)]
-    pub fn send_whole(&mut self, lane: Lane, frame: Frame<'_>, prefix: &[u8]) -> bool {
-        let Some(lane) = self.lanes.get_mut(lane.0 as usize) else { return false };
-        prefix.len() + frame.body.len() <= FRAGMENT && lane.tx.write(frame, prefix, &mut self.budget)
-    }
-
     /// See [`ring::Producer::write_in_place`].
-    pub fn send_in_place(
+    pub fn write_in_place(
         &mut self,
         lane: Lane,
         room: usize,
@@ -123,31 +116,16 @@ impl Shm {
         count
     }
 
-    /// Sends the start of `body` as one frame, with the heading for its length. Returns that length.
-    pub fn send_part(
-        &mut self,
-        lane: Lane,
-        body: &[u8],
-        heading: impl FnOnce(usize) -> Head,
-    ) -> Option<usize> {
+    /// Sends the start of `body` as one frame, with the head for its length. Returns that length.
+    pub fn send_part(&mut self, lane: Lane, body: &[u8], head: impl FnOnce(usize) -> Head) -> Option<usize> {
         let lane = &mut self.lanes[lane.0 as usize];
         let part = &body[..lane.fragment(body.len()).min(body.len())];
-        lane.tx.write(heading(part.len()).frame(part), &[], &mut self.budget).then_some(part.len())
+        lane.tx.write(head(part.len()).frame(part), &[], &mut self.budget).then_some(part.len())
     }
 
     /// Has a sleeping worker woken, now and then, while it waits for the peer to read.
     pub fn await_reader(&mut self, lane: Lane) {
         (self.blocked, self.lanes[lane.0 as usize].is_blocked) = (true, true);
-    }
-
-    /// How much of a body of this length the lane takes at once, if any is worth sending now.
-    pub fn portion(&mut self, lane: Lane, length: usize) -> Option<usize> {
-        let lane = &mut self.lanes[lane.0 as usize];
-        let portion = lane.tx.producer.portion(length, &mut self.budget);
-        if portion.is_none() {
-            (self.blocked, lane.is_blocked) = (true, true);
-        }
-        portion
     }
 
     /// Whether the peer has read every frame.
@@ -208,7 +186,37 @@ impl Shm {
     }
 }
 
+impl ShortSend for Shm {
+    #[inline(always)]
+    fn send_short(&mut self, lane: Lane, frame: Frame<'_>, prefix: &[u8]) -> bool {
+        let Some(lane) = self.lanes.get_mut(lane.0 as usize) else { return false };
+        prefix.len() + frame.body.len() <= MAX_SHORT && lane.tx.write(frame, prefix, &mut self.budget)
+    }
+}
+
+impl InPlace for Shm {
+    fn room(&mut self, lane: Lane, length: usize) -> Option<usize> {
+        let room = self.lanes[lane.0 as usize].tx.producer.portion(length, &mut self.budget);
+        if room.is_none() {
+            self.await_reader(lane);
+        }
+        room
+    }
+
+    fn send_in_place(&mut self, lane: Lane, length: usize, fill: &mut Fill<'_>) {
+        self.write_in_place(lane, length, fill);
+    }
+}
+
 impl Transport for Shm {
+    fn short_send(&mut self) -> Option<&mut dyn ShortSend> {
+        Some(self)
+    }
+
+    fn in_place(&mut self) -> Option<&mut dyn InPlace> {
+        Some(self)
+    }
+
     fn address(&self) -> &[u8] {
         &self.packed
     }

@@ -1,53 +1,21 @@
 //! The side that asks. It tries the managers in turn, but does not wait for a silent one to give up.
 
-use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
-use ucx_plugin_api::{Error, Introduction, Result, Status, log};
+use ucx_plugin_api::{Error, Result, Status, log};
 
-use super::{Contact, Ends, MAGIC, Stage};
+use super::state::{Client, Ends, MAGIC, Question, Questions, Stage};
+use crate::endpoint::EndpointId;
 use crate::host;
 use crate::iface::poller::Poller;
-use crate::proto::EndpointId;
 use crate::wire::address::Address;
 use crate::worker::Worker;
+use crate::worker::event::Contact;
 
 /// The start that a manager has on the next. To a host without RDMA, rdmacm would go on trying for a minute.
 const HEAD_START: Duration = Duration::from_millis(500);
-
-#[derive(Clone, Copy)]
-pub struct Client {
-    pub server: SocketAddr,
-    pub from: Option<SocketAddr>,
-    /// Shown to the server with the request.
-    pub id: Option<u64>,
-}
-
-struct Question {
-    client: Client,
-    request: Introduction,
-    /// The connections on which it has been put, and that have not ended.
-    contacts: Vec<Contact>,
-    next_manager: usize,
-}
-
-/// The requests that have had no answer.
-#[derive(Default)]
-pub struct Questions {
-    open: HashMap<EndpointId, Question>,
-    /// When each one's next manager is due, in order.
-    due: VecDeque<(Instant, EndpointId)>,
-    timer: Option<Poller>,
-}
-
-impl Questions {
-    pub fn forget(&mut self, endpoint: EndpointId) {
-        self.open.remove(&endpoint);
-    }
-}
 
 fn is_no_listener(status: Status) -> bool {
     matches!(status, Status::NOT_CONNECTED | Status::UNREACHABLE)
@@ -62,21 +30,20 @@ impl Worker {
             self.wakeup.iter().try_for_each(|wakeup| wakeup.watch(timer.as_fd()))?;
             self.connections.questions.timer = Some(timer);
         }
-        let (endpoint, channel) = self.protocols.create_client_endpoint(host::random::<1>()?[0]);
-        let words = [MAGIC, self.protocols.id, channel, client.id.unwrap_or(0), client.id.is_some().into()];
+        let (endpoint, channel) = self.engine.io.create_client(host::random::<1>()?[0]);
+        let words =
+            [MAGIC, self.engine.io.worker_id(), channel, client.id.unwrap_or(0), client.id.is_some().into()];
         let request = bytemuck::cast(words.map(u64::to_le));
         let question = Question { client, request, contacts: Vec::new(), next_manager: 0 };
         self.connections.questions.open.insert(endpoint, question);
         if let Err(error) = self.ask_next(endpoint, Status::UNREACHABLE.into()) {
             if !is_no_listener(error.status) {
-                self.protocols.close_by_force(&mut self.ifaces, endpoint);
+                self.engine.close_by_force(endpoint);
                 return Err(error);
             }
-            self.protocols.start_failing(endpoint, error.status);
+            self.engine.io.start_failing(endpoint, error.status);
         }
-        self.show_endpoint(endpoint);
-        self.after_call();
-        Ok(endpoint)
+        Ok(self.made(endpoint))
     }
 
     /// Puts the question to the next manager that takes it. If none has it then, the error is the last one's, or
@@ -98,7 +65,7 @@ impl Worker {
                         due.push_back((Instant::now() + HEAD_START, endpoint));
                         timer.wake_within(HEAD_START);
                     }
-                    self.protocols.has_unreported_events = true;
+                    self.engine.has_unreported_events = true;
                     return Ok(());
                 }
                 Err(error) => failure = error,
@@ -141,11 +108,11 @@ impl Worker {
         reply: &[u8],
     ) {
         if let Some(client) =
-            self.close_question(endpoint, contact).filter(|_| self.protocols.is_alive(endpoint))
+            self.close_question(endpoint, contact).filter(|_| self.engine.io.is_alive(endpoint))
             && let Err(error) = self.take_reply(endpoint, contact, (local, client.server), reply)
         {
             log!(Error, "{error}");
-            self.protocols.start_failing(endpoint, error.status);
+            self.engine.io.start_failing(endpoint, error.status);
         }
     }
 
@@ -155,11 +122,8 @@ impl Worker {
         if self.is_tcp(contact) {
             self.context().tcp.add_connection(&mut address, Some(contact.1), ends);
         }
-        self.protocols.introduce(&mut self.ifaces, endpoint, address)?;
-        if let Some(device) = self.only_device(contact) {
-            self.protocols.confine(&mut self.ifaces, endpoint, &device);
-        }
-        Ok(())
+        let device = self.only_device(contact);
+        self.engine.io.introduce(endpoint, address, device.as_deref())
     }
 
     /// A connection has ended with no acceptance.
@@ -172,7 +136,7 @@ impl Worker {
         let asked = if may_go_on { self.ask_next(endpoint, status.into()) } else { Err(status.into()) };
         if let Err(error) = asked {
             self.close_question(endpoint, contact);
-            self.protocols.start_failing(endpoint, error.status);
+            self.engine.io.start_failing(endpoint, error.status);
         }
     }
 }

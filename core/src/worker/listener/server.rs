@@ -1,44 +1,14 @@
 //! The side that listens, and accepts or rejects.
 
 use std::net::SocketAddr;
-use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
 use ucx_plugin_api::{ConnectionManager, Error, Handle, Introduction, Result, Status, log};
 
-use super::{Contact, Ends, ListenerId, MAGIC, Stage};
-use crate::proto::{EndpointId, Event};
+use super::state::{Ends, MAGIC, Stage};
+use crate::endpoint::EndpointId;
 use crate::wire::address::Address;
 use crate::worker::Worker;
-
-/// Longer than any manager takes to bring a request.
-const REMEMBERED: Duration = Duration::from_secs(300);
-
-/// A client that waits for [`Worker::accept`] or [`Worker::reject`].
-#[derive(Debug)]
-pub struct ConnectionRequest {
-    pub listener: ListenerId,
-    pub client: SocketAddr,
-    pub client_id: Option<u64>,
-    local: SocketAddr,
-    contact: Contact,
-    worker: u64,
-    channel: u64,
-}
-
-/// The clients that have asked lately, by worker and channel. One may ask through several managers.
-#[derive(Default)]
-pub struct RecentClients(HashMap<[u64; 2], Instant>);
-
-impl RecentClients {
-    /// Returns whether it is new.
-    fn insert(&mut self, client: [u64; 2]) -> bool {
-        if self.0.len() == self.0.capacity() {
-            self.0.retain(|_, asked| asked.elapsed() < REMEMBERED);
-        }
-        self.0.insert(client, Instant::now()).is_none()
-    }
-}
+use crate::worker::event::{ConnectionRequest, Contact, Event, ListenerId};
 
 impl Worker {
     /// Listens with every manager that can. Returns the address as bound.
@@ -84,7 +54,7 @@ impl Worker {
             self.connections.managers[manager].close(handle);
         }
         // The others are rejected now, since the next call may be far off.
-        self.protocols.has_unreported_events |= self.poll_managers() > 0;
+        self.engine.has_unreported_events |= self.poll_managers() > 0;
         self.after_call();
     }
 
@@ -109,28 +79,26 @@ impl Worker {
         let Some((listener, _)) = found else { return connections.managers[contact.0].reject(contact.1) };
         let ((local, client), client_id) = (ends, (has_id != 0).then_some(id));
         let request = ConnectionRequest { listener, client, client_id, local, contact, worker, channel };
-        self.protocols.events.push_back(Event::Connection(request.into()));
+        self.engine.protocols.events.push_back(Event::Connection(request.into()));
     }
 
     /// The connection of a client that has been accepted has ended.
     pub(super) fn stop_awaiting(&mut self, endpoint: EndpointId, status: Status) {
         // The client's lane may have come since the last tick, or be this very connection.
-        self.ifaces.ids().for_each(|iface| _ = self.ifaces.tick(iface, &mut *self.protocols));
-        if !self.protocols.is_linked(endpoint) {
-            self.protocols.start_failing(endpoint, status);
+        self.engine.tick_ifaces();
+        if self.engine.io.main(endpoint).is_none() {
+            self.engine.io.start_failing(endpoint, status);
         }
     }
 
     /// `self` may be any worker of the process; `listening` is the one that reported the request, if another.
     pub fn accept(&mut self, request: ConnectionRequest, listening: Option<&mut Self>) -> EndpointId {
-        let endpoint = self.protocols.create_server_endpoint(request.worker, request.channel);
+        let endpoint = self.engine.io.create_server(request.worker, request.channel);
         if let Err(error) = self.answer(endpoint, &request, listening) {
             log!(Diag, "cannot accept {}: {error}", request.client);
-            self.protocols.start_failing(endpoint, Status::CONNECTION_RESET);
+            self.engine.io.start_failing(endpoint, Status::CONNECTION_RESET);
         }
-        self.show_endpoint(endpoint);
-        self.after_call();
-        endpoint
+        self.made(endpoint)
     }
 
     fn answer(
@@ -185,9 +153,9 @@ impl Worker {
 
     /// Leaves the other devices out of this worker's address, if it has that one.
     fn keep_entries_of(&mut self, device: &str, address: &mut Address) {
-        let ifaces = &mut *self.ifaces;
-        let kept: Vec<_> = ifaces.ids().filter(|&iface| ifaces.resource(iface).info.name == device).collect();
-        let mut is_kept = |entry: &[u8]| kept.iter().any(|&iface| ifaces.transport(iface).address() == entry);
+        let ifaces = self.engine.io.ifaces();
+        let kept: Vec<_> = ifaces.ids().filter(|&id| ifaces.attr(id).info.name == device).collect();
+        let mut is_kept = |entry: &[u8]| kept.iter().any(|&id| ifaces.transport(id).address() == entry);
         address.entries.retain(|entry| kept.is_empty() || is_kept(&entry.address));
     }
 
@@ -203,8 +171,7 @@ fn refuse_other_release(manager: &mut dyn ConnectionManager, connection: Handle)
     crate::logging::warn_once(
         "refusing clients of another release; install the same release on both sides".into(),
     );
-    let nowhere = Address { worker: 0, secret: [0; 2], entries: Vec::new() };
-    if manager.accept(connection, &nowhere.pack()).is_err() {
+    if manager.accept(connection, &Address::default().pack()).is_err() {
         manager.close(connection);
     }
 }

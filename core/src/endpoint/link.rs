@@ -1,0 +1,175 @@
+//! A link: a lane as an endpoint uses it. It turns messages of any length into the frames that the transport takes.
+
+use std::sync::Arc;
+
+use ucx_plugin_api::{Frame, Lane, Sent};
+
+use super::id::{EndpointId, LinkId};
+use crate::iface::{IfaceAttr, IfaceLane, Ifaces};
+use crate::memory::BufferPool;
+use crate::memory::buffer::Span;
+use crate::wire::header::Header;
+
+/// A lane that may turn out to lead nowhere sends this much before it waits to be accepted.
+const REPLAY_LIMIT: usize = 256 << 10;
+
+pub struct Link {
+    pub(super) endpoint: EndpointId,
+    pub(super) attr: Arc<IfaceAttr>,
+    pub(super) lane: Lane,
+    /// The peer's number for the lane's memory domain.
+    pub(super) remote_domain: u8,
+    pub(super) is_rail: bool,
+    pub(super) is_dialled: bool,
+    pub(super) is_established: bool,
+    /// Its dialler has moved to the other side's lane, so its end is no failure.
+    pub(super) is_abandoned: bool,
+    /// The other end, if the lane leads back to this worker.
+    pub(super) twin: Option<LinkId>,
+    /// A copy of all that has been sent, and its size, while another route may yet be needed.
+    pub(super) replay: Option<(Vec<Outflow>, usize)>,
+    /// Whether the transport may be holding bytes back.
+    pub(super) has_gathered: bool,
+    /// Counts what has come, but for short tagged messages: a sign that the peer is at work.
+    pub(super) heard: u32,
+    /// Counts the frames that have gone, unless the peer's memory shows how far it has read.
+    pub(super) sent: u64,
+}
+
+pub enum Payload {
+    Lent(Span),
+    /// The bytes from an offset on.
+    Owned(Vec<u8>, usize),
+}
+
+impl From<Vec<u8>> for Payload {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self::Owned(bytes, 0)
+    }
+}
+
+impl Payload {
+    pub fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Lent(span) => span.bytes(),
+            Self::Owned(bytes, offset) => &bytes[*offset..],
+        }
+    }
+
+    pub fn advance(&mut self, length: usize) {
+        match self {
+            Self::Lent(span) => *span = span.part(length, usize::MAX),
+            Self::Owned(bytes, offset) => *offset = bytes.len().min(*offset + length),
+        }
+    }
+
+    pub fn recycle(self, pool: &mut BufferPool) {
+        if let Self::Owned(bytes, _) = self {
+            pool.give(bytes);
+        }
+    }
+}
+
+/// A message, or with no header more of the last one's payload.
+pub struct Outflow {
+    pub header: Option<Header>,
+    pub payload: Payload,
+}
+
+impl From<Header> for Outflow {
+    fn from(header: Header) -> Self {
+        Self::new(header, Payload::Lent(Span::EMPTY))
+    }
+}
+
+impl Outflow {
+    pub fn new(header: impl Into<Option<Header>>, payload: impl Into<Payload>) -> Self {
+        Self { header: header.into(), payload: payload.into() }
+    }
+
+    pub fn with_frame<T>(&self, work: impl FnOnce(Frame<'_>) -> T) -> T {
+        let (head, body) = (self.header.map(Header::encode), self.payload.bytes());
+        work(head.as_ref().map_or(Frame::continuation(body), |head| head.frame(body)))
+    }
+}
+
+impl Link {
+    pub(super) fn new(
+        endpoint: EndpointId,
+        attr: Arc<IfaceAttr>,
+        lane: Lane,
+        remote_domain: u8,
+        is_rail: bool,
+    ) -> Self {
+        let (is_dialled, is_abandoned, twin, replay, has_gathered, heard, sent) = Default::default();
+        let is_established = true;
+        Self {
+            endpoint,
+            attr,
+            lane,
+            remote_domain,
+            is_rail,
+            is_dialled,
+            is_established,
+            is_abandoned,
+            twin,
+            replay,
+            has_gathered,
+            heard,
+            sent,
+        }
+    }
+
+    pub fn endpoint(&self) -> EndpointId {
+        self.endpoint
+    }
+
+    pub fn attr(&self) -> &IfaceAttr {
+        &self.attr
+    }
+
+    pub fn remote_domain(&self) -> u8 {
+        self.remote_domain
+    }
+
+    pub(super) fn lane(&self) -> IfaceLane {
+        IfaceLane { iface: self.attr.id, lane: self.lane }
+    }
+
+    /// Hands over as much as the transport takes. Returns whether that was all, and whether it was any.
+    pub(super) fn transmit(&mut self, ifaces: &mut Ifaces, flow: &mut Outflow) -> (bool, bool) {
+        let (transport, mut has_moved) = (ifaces.transport(self.attr.id), false);
+        while self.replay.as_ref().is_none_or(|(_, size)| *size < REPLAY_LIMIT) {
+            let sent = flow.with_frame(|frame| transport.send(self.lane, frame));
+            let (Sent::Taken(length) | Sent::Gathered(length)) = sent else { break };
+            let (header, body) = (flow.header.take(), flow.payload.bytes());
+            let length = length.min(body.len());
+            if let Some((flows, size)) = &mut self.replay {
+                flows.push(Outflow::new(header, body[..length].to_vec()));
+                *size += length + size_of::<Outflow>();
+            }
+            self.sent += 1;
+            self.has_gathered = matches!(sent, Sent::Gathered(_));
+            if length == body.len() {
+                return (true, true);
+            } else if length == 0 && header.is_none() {
+                break;
+            }
+            flow.payload.advance(length);
+            has_moved = true;
+        }
+        (false, has_moved)
+    }
+
+    /// Whether this is a rail that can share large messages with `main`. Others only serve atomics.
+    pub(super) fn helps(&self, main: &Self) -> bool {
+        self.is_rail && self.is_established && self.attr.info.transport == main.attr.info.transport
+    }
+
+    /// All that matters of an abandoned link is known to have been read.
+    pub(super) fn is_drained(&mut self, ifaces: &mut Ifaces) -> bool {
+        self.has_gathered =
+            self.has_gathered && !self.is_abandoned && !ifaces.transport(self.attr.id).is_drained(self.lane);
+        !self.has_gathered
+    }
+}

@@ -1,0 +1,99 @@
+//! What an interface can do, and what it costs. Protocols ask this, and never a transport's name.
+
+use std::sync::Arc;
+
+use ucx_plugin_api::{Device, DeviceInfo, Lane, MAX_SHORT, Scope, Transport};
+
+use crate::config::Config;
+
+/// A device that a context may use.
+pub struct Resource {
+    pub info: DeviceInfo,
+    /// The context's number for the device's memory domain, or zero.
+    pub domain: u8,
+    /// `None` for shared memory, which workers open themselves so that they can call it with static dispatch.
+    pub device: Option<Arc<dyn Device>>,
+}
+
+/// A worker's number for one of its interfaces.
+pub type IfaceId = usize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct IfaceLane {
+    pub iface: IfaceId,
+    pub lane: Lane,
+}
+
+/// How a lane's [`ShortSend`](ucx_plugin_api::ShortSend) is reached.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum ShortPath {
+    #[default]
+    None,
+    Static(Lane),
+    Dynamic,
+    /// The worker hands the message to itself.
+    Loopback,
+}
+
+pub struct IfaceAttr {
+    pub id: IfaceId,
+    pub info: DeviceInfo,
+    pub domain: u8,
+    short_send: bool,
+    pub in_place: bool,
+    pub peer_memory: bool,
+    /// The longest message that goes without waiting for its receiver.
+    pub eager_limit: usize,
+    /// Whether that is the job's own choice.
+    pub is_limit_set: bool,
+}
+
+impl IfaceAttr {
+    /// A rendezvous adds a round trip. Where it saves no copy of an expected message, it starts when that is a
+    /// sixteenth of the transfer's time; where a device then moves the data, as soon as the two are equal.
+    pub(super) fn new(
+        id: IfaceId,
+        resource: &Resource,
+        transport: &mut dyn Transport,
+        config: &Config,
+    ) -> Self {
+        let (traits, domain, thresholds) = (resource.info.traits, resource.domain, config.rndv_thresh);
+        let chosen = if traits.scope == Scope::Network { thresholds.inter } else { thresholds.intra };
+        let round_trip = 2 * u128::from(traits.latency_ns) * u128::from(traits.bandwidth) / 1_000_000_000;
+        let modelled = (round_trip * if domain == 0 { 16 } else { 1 }).clamp(8 << 10, 512 << 10) as usize;
+        Self {
+            id,
+            info: resource.info.clone(),
+            domain,
+            short_send: transport.short_send().is_some(),
+            in_place: transport.in_place().is_some(),
+            peer_memory: resource.device.is_none(),
+            eager_limit: chosen.map_or(modelled.next_power_of_two(), |threshold| threshold.saturating_sub(1)),
+            is_limit_set: chosen.is_some(),
+        }
+    }
+
+    pub fn is_loopback(&self) -> bool {
+        self.info.traits.scope == Scope::Worker
+    }
+
+    pub fn is_remote(&self) -> bool {
+        self.info.traits.scope == Scope::Network
+    }
+
+    /// Long enough to make headers and system calls negligible. A power of two, so as not to cut elements.
+    pub fn piece_length(&self) -> usize {
+        self.eager_limit.clamp(64 << 10, 512 << 10).next_power_of_two()
+    }
+
+    pub fn short_path(&self, lane: Lane) -> ShortPath {
+        match self {
+            // The short path does not look at the threshold, so one that is set very low turns it off.
+            Self { eager_limit: ..MAX_SHORT, .. } => ShortPath::None,
+            Self { peer_memory: true, .. } => ShortPath::Static(lane),
+            Self { short_send: true, .. } => ShortPath::Dynamic,
+            _ if self.is_loopback() => ShortPath::Loopback,
+            _ => ShortPath::None,
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! Transfers, and the ways in which their data moves other than in messages.
+
+mod copy_model;
+mod device_atomic;
+mod gpu;
+mod shared_copy;
+mod source;
+mod staging;
+mod table;
+mod zcopy;
+
+use ucx_plugin_api::{Status, Token};
+
+use self::gpu::GpuCopies;
+use self::shared_copy::SharedCopies;
+pub use self::shared_copy::{can_read, direct_piece, read_directly};
+pub use self::source::{Origin, Rts, Source};
+pub use self::table::{Transfer, TransferId, Transfers};
+use self::zcopy::Zcopy;
+use crate::endpoint::{EndpointId, Endpoints, Io, LinkId};
+
+#[derive(Default)]
+pub struct Movers {
+    pub(super) transfers: Transfers,
+    pub(super) zcopy: Zcopy,
+    pub(super) shared: SharedCopies,
+    pub(super) gpu: GpuCopies,
+}
+
+impl Movers {
+    pub fn transfers(&mut self) -> &mut Transfers {
+        &mut self.transfers
+    }
+
+    /// Moves the endpoint's transfers on. `outgoing` is how many bytes its peer has to get from this side. Returns
+    /// whether anything happened.
+    #[inline]
+    pub fn progress(&mut self, io: &mut Io, main: LinkId, outgoing: impl Fn() -> usize) -> bool {
+        self.post(io, io[main].endpoint()) | self.shared.copy_piece(io, &mut self.transfers, main, outgoing)
+    }
+
+    /// Gives devices what there is for them. Returns whether they took any.
+    #[inline]
+    pub fn post(&mut self, io: &mut Io, id: EndpointId) -> bool {
+        self.zcopy.has_queued(id) && self.zcopy.post(io, &mut self.transfers, id)
+    }
+
+    pub fn transferred(&mut self, endpoints: &mut Endpoints, work: Token, status: Status) {
+        self.zcopy.end(endpoints, &mut self.transfers, work, status);
+    }
+
+    /// Whether anything waits to be handed to a transport.
+    pub fn has_output(&self, id: EndpointId) -> bool {
+        self.zcopy.has_queued(id) || self.transfers.has_unanswered(id)
+    }
+
+    /// Whether this side may have to copy, which nothing would wake it for.
+    pub fn is_copying(&self, id: EndpointId) -> bool {
+        self.shared.is_direct(id).is_some()
+    }
+
+    /// Whether this side copies now, and not only if its peer is away.
+    pub fn is_reading(&self, id: EndpointId) -> bool {
+        self.shared.is_direct(id) == Some(true)
+    }
+
+    /// How many GPUs `progress_gpus` has to look at.
+    pub fn gpu_count(&self) -> usize {
+        self.transfers.staging.gpu_count()
+    }
+
+    pub fn awaits_gpus(&self) -> bool {
+        !(self.transfers.staging.is_idle() && self.gpu.is_idle())
+    }
+
+    /// Returns whether any copy has ended.
+    #[cold]
+    pub fn progress_gpus(&mut self, io: &mut Io) -> bool {
+        let is_awaited = self.awaits_gpus();
+        let has_moved =
+            self.transfers.staging.progress(io, is_awaited) | self.gpu.progress(io, &mut self.transfers);
+        if !self.awaits_gpus() {
+            self.transfers.staging.rest();
+        }
+        has_moved
+    }
+
+    /// Call it when the endpoint's lanes are closed or changed, and it has no transfer but those that end with `status`.
+    pub fn reset(&mut self, endpoints: &mut Endpoints, id: EndpointId, status: Status) {
+        self.zcopy.reset(id, endpoints[id].has_transfers());
+        self.shared.reset(id);
+        self.transfers.reset(endpoints, id, status);
+    }
+}
