@@ -13,9 +13,6 @@ use syn::{Item, UseTree, Visibility};
 const LAYERS: &str = "prefetch host mapping headroom tuner config logging profile wire memory plugins vfs \
                       request iface context endpoint proto worker raw api";
 
-/// Temporary: what these import is not checked yet.
-const SKIPPED: &[&str] = &["endpoint/", "proto/", "worker/"];
-
 /// A path, as its segments.
 type Name = Vec<String>;
 type Graph<'a> = BTreeMap<&'a str, BTreeSet<&'a str>>;
@@ -254,11 +251,9 @@ fn circles<'a>(edges: impl Iterator<Item = (&'a str, &'a str)>) -> BTreeSet<Vec<
     graph.keys().filter_map(shortest).collect()
 }
 
-fn faults(root: &Path, layers: &str, skipped: &[&str]) -> Vec<String> {
+fn faults(root: &Path, layers: &str) -> Vec<String> {
     let code = Crate::read(root);
-    let is_checked = |file: &str| !skipped.iter().any(|start| file.starts_with(start));
-    let mut imports = code.links(|module| &module.imports);
-    imports.retain(|(from, _), _| is_checked(from));
+    let imports = code.links(|module| &module.imports);
 
     let mut faults = Vec::new();
     for circle in circles(imports.keys().copied()) {
@@ -281,7 +276,7 @@ fn faults(root: &Path, layers: &str, skipped: &[&str]) -> Vec<String> {
     }
     // A call of a method names no file, so this would hide an import.
     for ((from, to), name) in code.links(|module| &module.extended) {
-        if is_checked(from) && layer(from) != layer(to) {
+        if layer(from) != layer(to) {
             faults.push(format!("{from} adds methods to {name} of {to}"));
         }
     }
@@ -290,7 +285,7 @@ fn faults(root: &Path, layers: &str, skipped: &[&str]) -> Vec<String> {
 
 #[test]
 fn the_core_imports_one_way() {
-    let faults = faults(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"), LAYERS, SKIPPED);
+    let faults = faults(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"), LAYERS);
     assert!(faults.is_empty(), "\n{}\n", faults.join("\n"));
 }
 
@@ -307,7 +302,7 @@ fn faults_with(planted: &str) -> Vec<String> {
         fs::create_dir_all(root.path().join(file).parent().unwrap()).unwrap();
         fs::write(root.path().join(file), text).unwrap();
     }
-    faults(root.path(), "low high", &[])
+    faults(root.path(), "low high")
 }
 
 #[test]
