@@ -1,4 +1,4 @@
-//! Chooses between two ways to do a recurring job, by timing both. Which is quicker depends on the processor, on how
+//! Autotuning: chooses between two ways to do a recurring job, by timing both. Which is quicker depends on the processor, on how
 //! far apart two cores are at the moment, and on what the application does in between.
 
 /// A trial is this many attempts in a row; the first three still find the caches as the other way left them.
@@ -34,13 +34,8 @@ pub struct Tuner {
 
 impl Default for Tuner {
     fn default() -> Self {
-        Self {
-            count: REST - FIRST_TRIAL,
-            rest: REST,
-            prefers_second: false,
-            costs: [None; 2],
-            earlier_cost: 0.0,
-        }
+        let count = REST - FIRST_TRIAL;
+        Self { count, rest: REST, prefers_second: false, costs: [None; 2], earlier_cost: 0.0 }
     }
 }
 
@@ -75,7 +70,7 @@ impl Tuner {
             (None, _) | (_, Some(0)) => sample,
             (Some(cost), Some(_)) => cost.min(sample),
             // A running mean, in which an interruption counts for little.
-            (Some(cost), None) => (3.0 * cost + sample.min(1.25 * cost)) / 4.0,
+            (Some(cost), None) => (3.0 * cost + sample.min(CLEARLY * cost)) / 4.0,
         });
     }
 }

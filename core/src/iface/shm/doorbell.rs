@@ -56,7 +56,7 @@ impl PollSet {
         while bits != 0 {
             for index in (bits.trailing_zeros() as usize..lanes.capacity()).step_by(DOORBELL_BITS) {
                 // A sender that has rung has also cleared the flag, and would not ring again.
-                let has_rung = |lane: &ShmLane| lane.peer_memory.end.mine().notify.0.load(Relaxed) == POLLING;
+                let has_rung = |lane: &ShmLane| lane.notify().load(Relaxed) == POLLING;
                 if lanes.get(index).is_some_and(|lane| has_rung(lane) || lane.consumer.peek().is_some()) {
                     self.activate(lanes, index);
                 }
@@ -99,7 +99,7 @@ impl PollSet {
                 std::mem::replace(&mut lane.seen, position) == position && lane.consumer.peek().is_none();
             if is_idle {
                 lane.share_doorbell(doorbell, index % DOORBELL_BITS);
-                lane.is_active = lane.peer_memory.end.mine().notify.0.swap(self.when_idle, SeqCst) == POLLING;
+                lane.is_active = lane.notify().swap(self.when_idle, SeqCst) == POLLING;
             }
             lane.is_active
         });
@@ -108,9 +108,7 @@ impl PollSet {
     /// Asks every sender for a wake-up. Returns false if there is something to do first.
     pub fn sleep(&mut self, lanes: &mut Slab<ShmLane>) -> bool {
         self.active(lanes);
-        self.active
-            .iter()
-            .for_each(|&index| lanes[index].peer_memory.end.mine().notify.0.store(SLEEPING, Relaxed));
+        self.active.iter().for_each(|&index| lanes[index].notify().store(SLEEPING, Relaxed));
         fence(SeqCst);
         self.find(lanes, |lane| lane.consumer.peek().is_some()).is_none()
     }

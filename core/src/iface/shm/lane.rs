@@ -12,9 +12,9 @@ use rustix::net::{self, RecvFlags, Shutdown};
 use ucx_plugin_api::{Frame, PrivateFd, Result, Sink, Status, Token};
 
 use super::atomic::Ordering::{Relaxed, Release, SeqCst};
-use super::atomic::{compiler_fence, fence};
+use super::atomic::{AtomicU32, compiler_fence, fence};
 use super::peer_memory::PeerMemory;
-use super::ring::{Budget, Consumer, End, FRAGMENT, IN_SLOT, PollDelay, Producer, TAKEABLE, TAKEN, TURN};
+use super::ring::{BURST, Budget, Consumer, End, FRAGMENT, IN_SLOT, PollDelay, Producer, TAKEABLE, TAKEN};
 use crate::iface::socket;
 use crate::mapping::Mapping;
 
@@ -34,6 +34,8 @@ const ROOM_MADE: u8 = 0x7d;
 
 /// The most frames delivered at a time, so that one busy peer does not starve the others.
 const BATCH: usize = 64;
+/// The receiver of a lone body starts on it after this share has been written.
+const FRAGMENTS: usize = 8;
 
 /// What has become of a frame.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -80,11 +82,7 @@ impl Outlet {
     /// Sends a whole frame or nothing.
     #[inline(always)]
     pub fn write(&mut self, frame: Frame<'_>, prefix: &[u8], budget: &mut Budget) -> bool {
-        let is_written = self.producer.write(frame, prefix, budget);
-        if is_written {
-            self.announce();
-        }
-        is_written
+        self.producer.write(frame, prefix, budget).then(|| self.announce()).is_some()
     }
 
     #[inline(always)]
@@ -92,8 +90,6 @@ impl Outlet {
         // A peer that has armed its doorbell keeps polling for a while after it sets the flag, and sweeps afterwards,
         // so the short path needs no fence. One that sleeps looks only once more.
         if self.peer_may_sleep {
-            // The fence waits for the slot, so later ones are fetched meanwhile.
-            self.producer.prefetch_later_slot(4);
             fence(SeqCst);
         } else {
             compiler_fence(SeqCst);
@@ -134,7 +130,7 @@ impl Outlet {
 impl ShmLane {
     pub fn new(socket: PrivateFd, end: End, token: Token, peer_may_sleep: bool) -> Result<Self> {
         Ok(Self {
-            poll_delay: PollDelay::new(end.is_creator()),
+            poll_delay: PollDelay::default(),
             consumer: Consumer::new(end.clone()),
             peer_memory: PeerMemory::new(end.clone(), &socket)?,
             tx: Outlet { producer: Producer::new(end), socket, peer_may_sleep, peer_doorbell: None },
@@ -151,12 +147,16 @@ impl ShmLane {
         })
     }
 
-    /// How long the frames of a body are. The receiver starts after the first, so there are several; but each
-    /// costs about a round trip between the cores. In a burst or an exchange it has work meanwhile.
+    /// How long the frames of a body are. Each costs about a round trip between the cores, so they are longer
+    /// in a burst or an exchange, where the receiver has work meanwhile.
     pub fn fragment(&self, length: usize) -> usize {
         let is_peer_busy = self.is_exchange || self.tx.producer.has_written();
-        let wanted = if is_peer_busy { length } else { length / 8 + 1 };
+        let wanted = if is_peer_busy { length } else { length / FRAGMENTS + 1 };
         wanted.next_power_of_two().clamp(FRAGMENT, self.tx.producer.longest_fragment())
+    }
+
+    pub fn notify(&self) -> &AtomicU32 {
+        &self.peer_memory.end.mine().notify.0
     }
 
     pub fn ask_for_room(&mut self) {
@@ -187,11 +187,8 @@ impl ShmLane {
         if self.poll_delay.is_due() && self.tx.producer.has_written() {
             self.await_answer();
         }
-        // After a pause, a look at the next slot would most likely wait for the sender's core in vain.
-        let (mut count, most) = (0, if self.is_flowing { BATCH } else { 1 });
-        while count < most
-            && let Some(frame) = self.consumer.peek()
-        {
+        let mut count = 0;
+        while let Some(frame) = self.consumer.peek() {
             count += 1;
             let (earlier, length) = (self.tx.producer.note_arrival(), frame.head.len() + frame.body.len());
             if earlier == 0 {
@@ -200,10 +197,10 @@ impl ShmLane {
                 } else if length >= FRAGMENT {
                     self.is_exchange = !self.tx.producer.is_empty();
                 }
-                self.poll_delay.note_turn(self.tx.producer.end());
+                self.poll_delay.note_reply(self.tx.producer.end());
             }
-            self.consumer.expect_another(frame, earlier >= TURN);
-            // The peer of a lane that has ended may have died with the flag.
+            self.consumer.expect_another(frame, earlier >= BURST);
+            // The peer of a lane that has ended may have died with the lock.
             let (flags, is_takeable) = (self.peer_memory.end.mine(), frame.kind >= TAKEABLE);
             let locks = is_takeable && !self.ended;
             if locks && !flags.try_lock_takeover() {
@@ -217,7 +214,8 @@ impl ShmLane {
             if locks {
                 flags.unlock_takeover();
             }
-            if taken != Taken::Wholly {
+            // After a pause, a poll of the next slot would most likely wait for the sender's core in vain.
+            if taken != Taken::Wholly || !self.is_flowing || count == BATCH {
                 break;
             }
         }

@@ -6,23 +6,23 @@ use std::ptr;
 use ucx_plugin_api::{Frame, MAX_HEAD};
 
 use super::super::atomic::Ordering::{Acquire, Release};
-use super::segment::{Control, End, IN_SLOT, Ring, SLOTS};
+use super::segment::{Control, End, IN_SLOT};
 use crate::prefetch::{self, LINE};
 
-/// Polling more of a body than this gets in its writer's way.
-const LONGEST_WATCHED: usize = 512;
+/// Prefetching more of a body than this gets in its writer's way.
+const LONGEST_PREFETCHED: usize = 512;
 
 pub struct Consumer {
     end: End,
     position: u32,
     damaged: Cell<bool>,
     /// Where the rest of the next frame will lie if it is like the last, and where it will end.
-    watched: Cell<(usize, usize)>,
+    expected: Cell<(usize, usize)>,
 }
 
 impl Consumer {
     pub fn new(end: End) -> Self {
-        Self { end, position: 0, damaged: Cell::new(false), watched: Cell::default() }
+        Self { end, position: 0, damaged: Cell::new(false), expected: Cell::default() }
     }
 
     #[inline]
@@ -35,13 +35,7 @@ impl Consumer {
         self.damaged.get()
     }
 
-    #[inline(always)]
-    fn ring(&self) -> &Ring {
-        // SAFETY: see `End::map`.
-        unsafe { self.end.incoming.as_ref() }
-    }
-
-    /// Call it for each frame. The lines that another like it would take are then polled along with the slot, so that
+    /// Call it for each frame. The lines that another like it would take are then prefetched along with the slot, so that
     /// they cross together with it rather than after it. In a burst, the sender would have to fight for them.
     #[inline(always)]
     pub fn expect_another(&self, frame: Frame<'_>, is_burst: bool) {
@@ -49,19 +43,19 @@ impl Consumer {
         let (start, length) = if length <= MAX_HEAD {
             (0, 0)
         } else if length <= IN_SLOT {
-            (ptr::from_ref(&self.ring().slots[(self.position as usize + 1) % SLOTS]).addr() + LINE, LINE)
-        } else if frame.body.len() <= LONGEST_WATCHED && !is_burst {
+            (ptr::from_ref(self.end.incoming().slot(self.position.wrapping_add(1))).addr() + LINE, LINE)
+        } else if frame.body.len() <= LONGEST_PREFETCHED && !is_burst {
             (frame.body.as_ptr_range().end.addr().next_multiple_of(LINE), frame.body.len())
         } else {
             (0, 0)
         };
-        self.watched.set((start, start + length));
+        self.expected.set((start, start + length));
     }
 
     /// The next frame, which stays in the ring until `advance`.
     #[inline(always)]
     pub fn peek(&self) -> Option<Frame<'_>> {
-        let (ring, (mut line, end)) = (self.ring(), self.watched.get());
+        let (ring, (mut line, end)) = (self.end.incoming(), self.expected.get());
         while line < end {
             prefetch::to_read(ptr::without_provenance(line));
             line += LINE;
@@ -82,7 +76,7 @@ impl Consumer {
     /// The kind of the frame that `peek` has found, as it is now.
     #[inline(always)]
     pub fn kind(&self) -> u8 {
-        Control(self.ring().slot(self.position).control.load(Acquire)).fields().0
+        Control(self.end.incoming().slot(self.position).control.load(Acquire)).fields().0
     }
 
     #[inline(always)]

@@ -15,7 +15,7 @@ mod takeover;
 pub use self::claims::{Claim, Claims};
 pub use self::consumer::Consumer;
 pub use self::poll_delay::PollDelay;
-pub use self::producer::{Budget, Producer, TURN};
+pub use self::producer::{BURST, Budget, Producer};
 pub use self::segment::{End, FRAGMENT, IN_SLOT};
 pub use self::takeover::{TAKEABLE, TAKEN, Unread};
 
@@ -50,7 +50,7 @@ mod tests {
                     while !producer.write(frame, &[], &mut budget) {
                         std::thread::yield_now();
                     }
-                    // Prezero ahead must spare what is unread.
+                    // Zeroing ahead must spare what is unread.
                     producer.prepare();
                     producer.note_arrival();
                 }
@@ -109,8 +109,7 @@ mod tests {
     #[test]
     fn a_slot_that_points_outside_the_ring_is_refused() {
         let (producer, consumer) = pair();
-        // SAFETY: the producer keeps the mapping alive.
-        let slot = &unsafe { producer.end().outgoing.as_ref() }.slots[0];
+        let slot = producer.end().outgoing().slot(0);
         slot.control.store(Control::new(0, 1, 8, 4096, (DATA - LINE) / WORD).0, Release);
         assert!(consumer.peek().is_none() && consumer.is_damaged());
     }

@@ -1,7 +1,7 @@
-//! When to start looking for an answer.
+//! When to start polling for an answer.
 //!
-//! A look at the peer's next slot takes it from the peer's cache, and the peer must get it back before it can write:
-//! the answer then crosses twice. So in a quick conversation, the first poll after a send waits for about as long as
+//! A poll of the peer's next slot takes it from the peer's cache, and the peer must get it back before it can write:
+//! the answer then crosses twice. So in a quick ping-pong, the first poll after a send waits for about as long as
 //! answers have been taking.
 
 use std::time::{Duration, Instant};
@@ -10,73 +10,63 @@ use super::super::atomic::Ordering::Relaxed;
 use super::segment::End;
 use crate::tuner::{Attempt, Tuner};
 
-/// Whether waiting pays is judged by the time of this many turns.
-const TURNS: u32 = 32;
-/// In a conversation with slower turns, one crossing is nothing.
-const SLOWEST_TURN: Duration = Duration::from_micros(4);
+/// So many round trips are timed together, which makes the clock cheap.
+const TRIPS: u32 = 32;
+/// Beside a slower round trip, one more transfer of a cache line is nothing.
+const SLOWEST_TRIP: Duration = Duration::from_micros(4);
 /// A tie goes to not waiting.
 const HANDICAP: f32 = 1.03;
 
 /// Waits are counted in parts of the processor's pause, which takes some tens of nanoseconds.
 const PAUSE: u32 = 32;
+/// It bounds what a `progress` call loses when no answer comes.
 const LONGEST_WAIT: u32 = 48 * PAUSE;
-/// A poll that comes too early lengthens the wait by this much. Any other shortens it by one.
+/// A poll that comes too early lengthens the wait by this much. Any other shortens it by one, so few are early.
 const STEP: u32 = 12;
-
-/// Times the conversation with and without waiting.
-struct DelayTuner {
-    tuner: Tuner,
-    attempt: Attempt,
-    started: Instant,
-}
-
-impl DelayTuner {
-    /// Returns whether to wait in the next turns.
-    fn review(&mut self) -> bool {
-        let now = Instant::now();
-        let taken = now - std::mem::replace(&mut self.started, now);
-        let handicap = if self.attempt.is_second_way { HANDICAP } else { 1.0 };
-        self.tuner.record(self.attempt, handicap * taken.as_nanos() as f32);
-        self.attempt = self.tuner.choose();
-        self.attempt.is_second_way && taken < TURNS * SLOWEST_TURN
-    }
-}
 
 pub struct PollDelay {
     is_in_use: bool,
     /// Whether to wait once this end has written.
     is_due: bool,
     wait: u32,
-    turns_left: u32,
-    /// Waiting pays only if both ends do it, so one of them decides.
-    tuning: Option<DelayTuner>,
+    trips_left: u32,
+    tuner: Tuner,
+    attempt: Attempt,
+    started: Instant,
+}
+
+impl Default for PollDelay {
+    fn default() -> Self {
+        let (tuner, attempt, started) = (Tuner::default(), Attempt::default(), Instant::now());
+        Self { is_in_use: false, is_due: false, wait: 0, trips_left: TRIPS, tuner, attempt, started }
+    }
 }
 
 impl PollDelay {
-    pub fn new(decides: bool) -> Self {
-        let tuning =
-            || DelayTuner { tuner: Tuner::default(), attempt: Attempt::default(), started: Instant::now() };
-        Self { is_in_use: false, is_due: false, wait: 0, turns_left: TURNS, tuning: decides.then(tuning) }
-    }
-
     /// Call it for the first frame that arrives after this end has written.
     #[inline(always)]
-    pub fn note_turn(&mut self, end: &End) {
-        self.turns_left -= 1;
-        if self.turns_left == 0 {
+    pub fn note_reply(&mut self, end: &End) {
+        self.trips_left -= 1;
+        if self.trips_left == 0 {
             self.review(end);
         }
         self.is_due = self.is_in_use;
     }
 
+    /// Waiting pays only if both ends do it, so one of them times it and decides.
     #[cold]
     fn review(&mut self, end: &End) {
-        self.turns_left = TURNS;
-        let Some(tuning) = &mut self.tuning else {
+        self.trips_left = TRIPS;
+        if !end.is_creator() {
             self.is_in_use = end.theirs().delays_polls.0.load(Relaxed) != 0;
             return;
-        };
-        let pays = tuning.review();
+        }
+        let now = Instant::now();
+        let taken = now - std::mem::replace(&mut self.started, now);
+        let handicap = if self.attempt.is_second_way { HANDICAP } else { 1.0 };
+        self.tuner.record(self.attempt, handicap * taken.as_nanos() as f32);
+        self.attempt = self.tuner.choose();
+        let pays = self.attempt.is_second_way && taken < TRIPS * SLOWEST_TRIP;
         if std::mem::replace(&mut self.is_in_use, pays) != pays {
             end.mine().delays_polls.0.store(pays.into(), Relaxed);
         }
@@ -102,7 +92,7 @@ mod tests {
 
     #[test]
     fn the_wait_follows_the_answers_and_has_a_limit() {
-        let mut poll_delay = PollDelay::new(false);
+        let mut poll_delay = PollDelay::default();
         let mut early_polls = |needed: u32| {
             let is_early = |_: &u32| {
                 let is_there = poll_delay.wait >= needed * PAUSE;

@@ -1,14 +1,14 @@
-//! Whether to clear a body's room before it is packed.
+//! Whether to zero a body's room before it is packed.
 //!
-//! Prezero takes the lines from the reader's cache without fetching them, which a packer's short stores cannot. That
-//! makes packing three times as quick where the cores are far apart, and a fifth slower where they are close.
+//! Zeroing takes the lines from the reader's cache without fetching them, which a packer's short stores cannot. That
+//! pays where the cores are far apart, and costs where they are close.
 
 use std::time::Instant;
 
 use super::segment::FRAGMENT;
 use crate::tuner::{Attempt, Tuner};
 
-/// One long body in this many is timed.
+/// One long body in this many is timed, since reading the clock has a cost.
 const BODIES: u32 = 4;
 
 #[derive(Default)]

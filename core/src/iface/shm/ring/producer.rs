@@ -1,4 +1,4 @@
-//! The writing end of a ring.
+//! The writing end of a ring. docs/performance.md has what each prefetch and gap here gains.
 
 use std::{ptr, slice};
 
@@ -12,20 +12,24 @@ use crate::prefetch::{self, LINE};
 
 /// From this length on, copying a body takes longer than a cache line takes to cross.
 const LONG_BODY: usize = 768;
-/// Up to this length, lines that have been cleared ahead are quickest to fill with plain stores.
+/// Up to this length, lines that have been zeroed ahead are quickest to fill with plain stores.
 const LONGEST_WARM: usize = 2 << 10;
 /// In a burst, longer bodies are written by string moves, and with gaps between them.
 const SHORT_BODY: usize = 256;
-/// Claiming more of the next body than this gets in the way of the present one.
+/// Prefetching more of the next body than this gets in the way of the present one.
 const LONGEST_PREFETCHED: usize = 1536;
 /// Only so many frames of a burst leave gaps, which are room lost to a sender whose peer is away.
 const SPACED_FRAMES: u32 = 64;
+/// In a burst of one-line frames, the receiver is about to poll any nearer slot.
+const SLOTS_AHEAD: usize = 2;
 /// How far a processor that reads a body runs on beyond it.
 const READ_AHEAD: usize = 2 << 10;
-/// A turn in a conversation may have this many frames. More without an answer are a burst.
-pub const TURN: u32 = 2;
+/// A request or a reply may have this many frames. More without an answer are a burst.
+pub const BURST: u32 = 2;
 /// How much of the data area a lane uses until its traffic shows that it needs more.
 const FIRST_WINDOW: usize = 32 << 10;
+/// So that the sender can write some while the receiver reads others.
+const BODIES_IN_WINDOW: usize = 4;
 
 /// A string move takes whole lines from the reader's cache without fetching them, which pays from a shorter
 /// length on than the C library, which expects private memory, assumes. `is_cold` says that the lines are still there.
@@ -35,7 +39,7 @@ const FIRST_WINDOW: usize = 32 << 10;
 #[inline(always)]
 #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
 unsafe fn copy_to_peer(from: *const u8, to: *mut u8, length: usize, is_cold: bool) {
-    // Some processors crawl when the target is just ahead of the source within a page.
+    // 4K aliasing: some processors crawl when the target is under a vector ahead of the source within a page.
     #[cfg(target_arch = "x86_64")]
     if length > SHORT_BODY
         && (is_cold || length > LONGEST_WARM)
@@ -77,7 +81,6 @@ pub struct Producer {
 
 impl Producer {
     pub fn new(end: End) -> Self {
-        let heads = Box::new([0; SLOTS]);
         Self {
             end,
             position: 0,
@@ -90,7 +93,7 @@ impl Producer {
             last_body: 0,
             last: Control(0),
             prezero: Prezero::default(),
-            heads,
+            heads: Box::new([0; SLOTS]),
         }
     }
 
@@ -98,30 +101,34 @@ impl Producer {
     #[inline(always)]
     pub fn write(&mut self, frame: Frame<'_>, prefix: &[u8], budget: &mut Budget) -> bool {
         let (head, body) = (frame.head.len(), prefix.len() + frame.body.len());
-        if head > MAX_HEAD || body > self.window / 4 || !self.has_slot() {
+        if head > MAX_HEAD || !self.has_slot() {
             return false;
         }
-        let (word, target) = if head + body <= IN_SLOT {
-            (Control::INLINE, self.slot().bytes.get().cast::<u8>().wrapping_add(head))
+        let slot = self.slot();
+        if head + body <= IN_SLOT {
+            // SAFETY: the slot is free, and the frame fits in it.
+            unsafe {
+                let target = (*slot).bytes.get().cast::<u8>().add(head);
+                copy(prefix.as_ptr(), target, prefix.len());
+                copy(frame.body.as_ptr(), target.add(prefix.len()), frame.body.len());
+                self.publish(slot, frame, body, Control::INLINE);
+            }
+            // The processor's own prefetching does better for frames of two lines.
+            if head + body <= MAX_HEAD {
+                self.prefetch_later_slot(SLOTS_AHEAD);
+            }
+        } else if body <= self.window / BODIES_IN_WINDOW
+            && let Some(offset) = self.reserve(body.next_multiple_of(LINE), budget)
+        {
+            let (target, is_cold) = (self.data(offset), self.has_written());
+            // SAFETY: the slot is free, the head fits in it, and the body's room has just been reserved.
+            unsafe {
+                copy(prefix.as_ptr(), target, prefix.len());
+                copy_to_peer(frame.body.as_ptr(), target.add(prefix.len()), frame.body.len(), is_cold);
+                self.publish(slot, frame, body, offset / WORD);
+            }
         } else {
-            // Long copies are quickest from the start of a line.
-            let padding =
-                if body > SHORT_BODY { prefix.len().wrapping_neg() % LINE / WORD * WORD } else { 0 };
-            let Some(offset) = self.reserve((padding + body).next_multiple_of(LINE), budget) else {
-                return false;
-            };
-            ((offset + padding) / WORD, self.data(offset + padding))
-        };
-        // SAFETY: the lengths were checked against the slot or reserved in the data area, and the receiver
-        // is done with both.
-        unsafe {
-            copy(prefix.as_ptr(), target, prefix.len());
-            copy_to_peer(frame.body.as_ptr(), target.add(prefix.len()), frame.body.len(), self.has_written());
-            self.publish(frame, body, word);
-        }
-        // The processor's own prefetching does better for frames of two lines.
-        if head + body <= MAX_HEAD {
-            self.prefetch_later_slot(2);
+            return false;
         }
         true
     }
@@ -135,8 +142,8 @@ impl Producer {
         fill: impl FnOnce(&mut [u8]) -> Option<(Head, usize)>,
     ) -> Option<()> {
         (room <= LONG_FRAGMENT && self.has_slot()).then_some(())?;
-        if room > self.window / 4 {
-            self.make_room(budget, |ring| (room <= ring.window / 4).then_some(()))?;
+        if room > self.window / BODIES_IN_WINDOW {
+            self.make_room(budget, |ring| (room <= ring.window / BODIES_IN_WINDOW).then_some(()))?;
         }
         let (before, offset) = (self.head, self.reserve(room.next_multiple_of(LINE), budget)?);
         // SAFETY: the room has just been reserved, and any bytes are valid.
@@ -148,29 +155,33 @@ impl Producer {
             (self.head, self.last_body) = (before, 0);
             return None;
         };
-        let frame = head.frame(&[]);
         // SAFETY: the slot is free, and the head fits.
-        unsafe { self.publish(frame, body.min(room), offset / WORD) };
+        unsafe { self.publish(self.slot(), head.frame(&[]), body.min(room), offset / WORD) };
         Some(())
     }
 
     #[inline(always)]
-    fn slot(&self) -> &Slot {
-        // SAFETY: see `End::map`.
-        &unsafe { self.end.outgoing.as_ref() }.slots[self.position as usize % SLOTS]
+    fn slot(&self) -> *const Slot {
+        self.end.outgoing().slot(self.position)
     }
 
     #[inline(always)]
     fn data(&self, offset: usize) -> *mut u8 {
-        // SAFETY: see `End::map`.
-        unsafe { self.end.outgoing.as_ref() }.data.get().cast::<u8>().wrapping_add(offset)
+        self.end.outgoing().data.get().cast::<u8>().wrapping_add(offset)
     }
 
     /// # Safety
-    /// The slot is free, and the head fits in it.
+    /// `slot` is the next one, it is free, and the head fits in it.
     #[inline(always)]
-    unsafe fn publish(&mut self, Frame { kind, head, .. }: Frame<'_>, body: usize, word: usize) {
-        let (slot, position) = (self.slot(), self.position);
+    unsafe fn publish(
+        &mut self,
+        slot: *const Slot,
+        Frame { kind, head, .. }: Frame<'_>,
+        body: usize,
+        word: usize,
+    ) {
+        // SAFETY: the caller's contract.
+        let (slot, position) = (unsafe { &*slot }, self.position);
         // Word by word, as the head was just stored: a wider load would wait for every earlier store.
         for (at, bytes) in head.as_chunks::<8>().0.iter().enumerate() {
             // SAFETY: the caller's contract.
@@ -201,7 +212,7 @@ impl Producer {
     /// happen while a frame of this length is being made. If it comes too early, the peer takes the slot back.
     #[inline(always)]
     pub fn prefetch_slot(&self, length: usize) {
-        let slot = ptr::from_ref(self.slot()).cast::<u8>();
+        let slot = self.slot().cast::<u8>();
         prefetch::to_write(slot);
         if length > MAX_HEAD {
             prefetch::to_write(slot.wrapping_add(LINE));
@@ -227,11 +238,10 @@ impl Producer {
 
     /// In a burst, takes a slot from the receiver's cache that it has finished with and does not poll yet.
     #[inline(always)]
-    pub fn prefetch_later_slot(&self, distance: usize) {
-        if self.position.wrapping_sub(self.heard_at) > TURN && self.free_slots() > distance {
-            // SAFETY: see `End::map`.
-            let slots = &unsafe { self.end.outgoing.as_ref() }.slots;
-            prefetch::to_write(ptr::from_ref(&slots[(self.position as usize + distance) % SLOTS]).cast());
+    fn prefetch_later_slot(&self, distance: usize) {
+        if self.position.wrapping_sub(self.heard_at) > BURST && self.free_slots() > distance {
+            let slot = self.end.outgoing().slot(self.position.wrapping_add(distance as u32));
+            prefetch::to_write(ptr::from_ref(slot).cast());
         }
     }
 
@@ -310,7 +320,7 @@ impl Producer {
     fn reserve(&mut self, length: usize, budget: &mut Budget) -> Option<usize> {
         let offset = self.find_room(length, budget)?;
         self.head = offset + length;
-        // The first long body since the peer wrote is likely a turn in a conversation, which `prepare` can speed up.
+        // The first long body since the peer wrote is likely half of a ping-pong, which `prepare` can speed up.
         if length >= LONG_BODY && !self.has_written() {
             self.last_body = length;
             self.prefetch_slot(0);
@@ -370,7 +380,7 @@ impl Producer {
     }
 
     pub fn longest_fragment(&self) -> usize {
-        LONG_FRAGMENT.min(self.window / 4)
+        LONG_FRAGMENT.min(self.window / BODIES_IN_WINDOW)
     }
 
     pub fn is_empty(&mut self) -> bool {

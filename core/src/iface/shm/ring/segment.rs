@@ -35,14 +35,14 @@ pub struct Flags {
     pub notify: Padded<AtomicU32>,
     pub(super) consumed: Padded<AtomicU32>,
     pub claims: Padded<Claims>,
-    /// Held by the end that is takeover_lock out [`TAKEABLE`] frames of this end's incoming ring.
+    /// Held by the end that is executing takeable frames of this end's incoming ring.
     pub(super) takeover_lock: Padded<AtomicU32>,
     /// Set for good once this end has refused a write. Only its answers then tell how writes have ended.
     pub has_refused: Padded<AtomicU32>,
     /// Set while this end may be writing to the other's private memory.
     writing: Padded<AtomicU32>,
     closed: Padded<AtomicU32>,
-    /// Whether both ends are to wait before they look for an answer.
+    /// Whether both ends are to delay their first poll after a send.
     pub delays_polls: Padded<AtomicU32>,
     /// The address and value of a word in this end's private memory, which tells it from a later process
     /// with the same id.
@@ -128,8 +128,8 @@ impl Control {
 pub struct End {
     mine: NonNull<Flags>,
     theirs: NonNull<Flags>,
-    pub(super) outgoing: NonNull<Ring>,
-    pub(super) incoming: NonNull<Ring>,
+    outgoing: NonNull<Ring>,
+    incoming: NonNull<Ring>,
     _mapping: Arc<Mapping>,
 }
 
@@ -163,6 +163,18 @@ impl End {
     /// Whether this end has made the segment.
     pub fn is_creator(&self) -> bool {
         self.mine < self.theirs
+    }
+
+    #[inline(always)]
+    pub(super) fn outgoing(&self) -> &Ring {
+        // SAFETY: see `map`.
+        unsafe { self.outgoing.as_ref() }
+    }
+
+    #[inline(always)]
+    pub(super) fn incoming(&self) -> &Ring {
+        // SAFETY: see `map`.
+        unsafe { self.incoming.as_ref() }
     }
 
     #[inline]

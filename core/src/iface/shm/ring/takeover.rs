@@ -1,6 +1,6 @@
 //! Frames that their sender can carry out itself, if the receiver does not come for them.
 //!
-//! Whoever carries one out holds the ring's `takeover_lock` flag. The receiver passes the frame before it lets go, and
+//! Whoever carries one out holds the ring's `takeover_lock`. The receiver passes the frame before it lets go, and
 //! the sender marks it as taken, so each is carried out once.
 
 use ucx_plugin_api::Frame;
@@ -27,7 +27,7 @@ impl Flags {
 /// The frames that an end has written and the other has yet to read. Any thread may look.
 pub struct Unread(pub End);
 
-// SAFETY: it touches only atomics, and frames that the `takeover_lock` flag keeps as they are.
+// SAFETY: it touches only atomics, and frames that the `takeover_lock` keeps as they are.
 unsafe impl Sync for Unread {}
 
 impl Unread {
@@ -46,8 +46,7 @@ impl Unread {
         if !self.0.theirs().try_lock_takeover() {
             return false;
         }
-        // SAFETY: see `End::map`.
-        let (ring, mut position) = (unsafe { self.0.outgoing.as_ref() }, self.position());
+        let (ring, mut position) = (self.0.outgoing(), self.position());
         let mut step = || {
             let slot = ring.slot(position);
             let control = Control(slot.control.load(Acquire));
@@ -61,7 +60,7 @@ impl Unread {
                 return Some(true);
             }
             let kind = control.fields().0;
-            // SAFETY: the receiver cannot pass the frame while this end has the flag.
+            // SAFETY: the receiver cannot pass the frame while this end has the lock.
             if kind == TAKEABLE && unsafe { ring.frame(slot, control) }.is_some_and(&mut carry) {
                 slot.control.store(control.0 | u64::from(TAKEN) << 16, Relaxed);
             } else if kind == TAKEABLE || is_barrier(kind) {
