@@ -1,8 +1,8 @@
 //! Interfaces: the transports that a worker has open, built in or not, and what each can do.
 
+mod acceptor;
 mod attr;
 mod descriptors;
-mod door;
 pub mod loopback;
 pub mod poller;
 mod set;

@@ -27,7 +27,7 @@ pub use self::lane::{Outlet, Taken};
 pub use self::peer_memory::{PROOF_LIFETIME, PeerMemory};
 use self::ring::{Budget, End};
 pub use self::ring::{Claim, TAKEABLE, Unread};
-use super::door::{Acceptor, Arrival, Magic};
+use super::acceptor::{Acceptor, Arrival, Magic};
 use super::poller::{ALARM, EventFlags, Poller};
 use super::{descriptors, socket};
 use crate::host::Place;

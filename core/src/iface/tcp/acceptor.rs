@@ -11,7 +11,7 @@ use super::network::{Mail, Network};
 use super::options::{self, status_of};
 use super::proof::{CHALLENGE_MAGIC, Challenge, Key};
 use super::reactor::{Mailbox, Owner, Reactor, Step, Task, TaskId};
-use crate::iface::door::{Acceptor, Arrival, Magic, RETRY_DELAY};
+use crate::iface::acceptor::{Acceptor, Arrival, Magic, RETRY_DELAY};
 use crate::iface::poller::{ALARM, EventFlags, Poller};
 use crate::iface::socket;
 

@@ -12,7 +12,7 @@ use ucx_plugin_api::{ConnectionEvent, Error, Handle, Introduction, PrivateFd, Re
 use super::acceptor::{self, Incoming};
 use super::options::{self, LIVENESS_INTERVAL, SocketOptions, status_of};
 use super::reactor::{Mailbox, Owner, Reactor, Step, Task, TaskId};
-use crate::iface::door::Magic;
+use crate::iface::acceptor::Magic;
 use crate::iface::poller::{EventFlags, Poller};
 use crate::iface::socket;
 

@@ -7,7 +7,7 @@ use siphasher::sip128::SipHasher24;
 use ucx_plugin_api::Result;
 
 use crate::host;
-use crate::iface::door::Magic;
+use crate::iface::acceptor::Magic;
 
 pub const CHALLENGE_MAGIC: Magic = *b"\xffRt2";
 
