@@ -1,6 +1,6 @@
 #!/bin/bash
 # All that is checked on Soft-RoCE, in one boot of scripts/rdma-vm. The test that starts it sets TREE to a staged
-# tree, and CHECKS, SUITE, MODEL, MPI_JOB and COSTS to the programs to run.
+# tree, and CHECKS, SUITE, MODEL, MPI_JOB, COSTS and SHORT_SENDS to the programs to run.
 set -uo pipefail
 export LD_LIBRARY_PATH=$TREE/lib UCX_NET_DEVICES=rxe0:1
 failed=0
@@ -37,6 +37,7 @@ for transport in rc_verbs ud_verbs; do
     expect 0 "ok $transport a_stopped" "$CHECKS" lanes $transport
     expect 0 "cases pass" env UCX_SOCKADDR_TLS_PRIORITY=rdmacm "$SUITE" --host 192.0.2.1 --max-size $((1 << 20)) \
         "${cases[@]}"
+    expect 0 "no send took a request" "$SHORT_SENDS"
     expect 0 "programs pass" "$MODEL" --programs 3 --max-size 200000 --timeout 300 --seed "$MODEL_SEED" \
         --seconds $((MODEL_SECONDS / 2))
     expect 0 "rank 1 of 2 is right" env UCX_TLS=$transport,self "${mpirun[@]}" "$MPI_JOB" "$TREE/lib"

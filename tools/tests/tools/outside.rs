@@ -63,6 +63,17 @@ fn the_manuals_plugin_carries_messages_and_its_program_talks_to_c() {
         server.finish().success();
     }
 
+    for test in ["tag_lat", "ucp_am_lat"] {
+        let mut pair = with_plugin(&format!("ucx_perftest -l -t {test} -s 8 -n 1000 -w 0"));
+        let finished = pair.env("UCX_LOG_LEVEL", "info").finish().success();
+        let log = [finished.stdout.lines(), finished.stderr.lines()].into_iter().flatten();
+        let counts = log.filter_map(|line| {
+            line.split_once("unix: ")?.1.strip_suffix(" short sends")?.parse::<u64>().ok()
+        });
+        // Only the first may be sent before the lane is established.
+        assert!(counts.sum::<u64>() >= 999, "{finished}");
+    }
+
     let mut server = tree.command(built.join("shout")).arg("127.0.0.1:0").start();
     let port = server.line_after("listening on 127.0.0.1:");
     let client = tree.compile("shout_client", &["tools/tests/shout_client.c"], &[]);

@@ -85,6 +85,16 @@ fn dc_mlx5_conforms() {
 }
 
 #[test]
+fn a_short_send_takes_no_request() {
+    let (tree, double) = (Tree::staged(), Double::start("sound"));
+    let program = tree.compile("rdma-short-sends", &["tests/rdma/short_sends.c"], &[]);
+    for transport in ["rc_mlx5", "ud_mlx5", "dc_mlx5", "rc_verbs"] {
+        double.plug(&mut tree.command(&program)).env("UCX_TLS", transport).succeed();
+    }
+    double.stop();
+}
+
+#[test]
 fn random_programs_agree_with_the_model() {
     for (transports, mood) in [("rc_x", "sound"), ("dc_x", "sound"), ("ud_x", "lossy")] {
         let double = Double::start(mood);

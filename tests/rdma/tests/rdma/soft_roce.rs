@@ -20,6 +20,7 @@ fn the_plugins_work_on_the_kernels_software_device() {
     checks.env("MODEL_SECONDS", more.to_string()).env("MODEL_SEED", seed.to_string());
     checks.env("MPI_JOB", compile("mpicc.openmpi", "mpi_job-mpicc.openmpi", &[source("mpi_job.c")], &[]));
     checks.env("COSTS", tree.compile("rdma-costs", &["tests/rdma/costs.c"], &["-rdynamic", "-ldl"]));
+    checks.env("SHORT_SENDS", tree.compile("rdma-short-sends", &["tests/rdma/short_sends.c"], &[]));
     checks.envs(env::vars().filter(|(name, _)| name == "RDMA_ALL_CASES"));
     let mut machine = wrapped(&[workspace().join("scripts/rdma-vm")], &checks);
     machine.env("RDMA_VM_SECONDS", (SECONDS + more).to_string());
