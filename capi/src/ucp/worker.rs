@@ -208,12 +208,14 @@ pub unsafe extern "C" fn ucp_worker_progress(worker: ucp_worker_h) -> c_uint {
     guard(0, || {
         // SAFETY: the API's contract.
         let Some(held) = unsafe { Worker::of(worker) }.hold_if_free() else { return 0 };
-        let (events, has_news) = held.with(|state| (state.core.progress(), state.core.has_news()));
+        let (mut events, has_news) = held.with(|state| (state.core.progress(), state.core.has_news()));
         if has_news {
             held.deliver_news();
+            events = events.max(1);
         }
         held.release();
-        events.min(c_uint::MAX as usize) as c_uint | c_uint::from(has_news && events == 0)
+        // Each lane delivers a bounded batch.
+        events as c_uint
     })
 }
 

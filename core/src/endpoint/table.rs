@@ -163,12 +163,14 @@ impl Endpoints {
     /// Whether the application may start an operation on the endpoint.
     #[inline(always)]
     pub fn check_usable(&self, id: EndpointId) -> Result<(), Status> {
-        self.get(id).filter(|endpoint| endpoint.owner != Owner::Closed).ok_or(Status::INVALID_PARAM)?;
-        self.check_alive(id)
+        match self.get(id).map(|endpoint| (endpoint.owner, endpoint.health())) {
+            None | Some((Owner::Closed, _)) => Err(Status::INVALID_PARAM),
+            Some((_, Health::Failed(status))) => Err(status),
+            Some(_) => Ok(()),
+        }
     }
 
     /// An error unless the endpoint still works, be it only to finish what was started before it was closed.
-    #[inline(always)]
     pub fn check_alive(&self, id: EndpointId) -> Result<(), Status> {
         match self.get(id).ok_or(Status::CONNECTION_RESET)?.health() {
             Health::Failed(status) => Err(status),
@@ -233,10 +235,9 @@ impl Endpoints {
 
     #[inline(always)]
     pub fn end_transfer(&mut self, id: EndpointId) -> &mut Order {
+        self.table[id].transfers -= 1;
         self.reconsider(id);
-        let endpoint = &mut self.table[id];
-        endpoint.transfers -= 1;
-        &mut endpoint.queue.order
+        self.order(id)
     }
 
     /// Has the next pump look at an endpoint whose end may have been waiting.

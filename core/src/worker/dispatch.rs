@@ -32,6 +32,31 @@ struct Sender<'a> {
     back: BackChannel<'a>,
 }
 
+type Handler = fn(&mut Protocols, &mut Endpoints, LinkId, BackChannel<'_>, &[u8], &[u8], u8) -> Taken;
+
+/// One function handles every kind of frame. It is compiled again for each that short operations use, without the rest.
+static HANDLERS: [Handler; 256] = {
+    let mut handlers: [Handler; 256] = [Protocols::handle::<0>; 256];
+    macro_rules! specialise {
+        ($($kind:ident),*) => { $(handlers[Kind::$kind as usize] = Protocols::handle::<{ Kind::$kind as u8 }>;)* };
+    }
+    specialise!(
+        EagerSync,
+        Ats,
+        Active,
+        Stream,
+        Put,
+        SharedPut,
+        Get,
+        Data,
+        Atomic,
+        AtomicReply,
+        Flush,
+        Applied
+    );
+    handlers
+};
+
 impl Protocols {
     /// Takes a frame, unless it has to wait.
     #[inline(always)]
@@ -94,31 +119,39 @@ impl Protocols {
             && let Some(Header::Eager { tag, length }) = Header::decode(frame)
             && length == frame.body.len() as u64
         {
-            let was_awaited = self.tags.has_posted();
-            if let Err(status) = self.tags.deliver(endpoints, self.movers.transfers(), link, tag, frame.body)
-            {
-                self.deferrals.break_link(endpoints, link, status);
-            }
+            let was_awaited = self.tags.try_deliver(endpoints, tag, frame.body)
+                || self.deliver(endpoints, link, tag, frame.body);
             return if was_awaited && !self.tags.has_posted() { Taken::AsLast } else { Taken::Wholly };
         }
-        self.dispatch_parts(endpoints, link, back, frame.kind, frame.head, frame.body)
+        HANDLERS[usize::from(frame.kind)](self, endpoints, link, back, frame.head, frame.body, frame.kind)
     }
 
-    /// The frame comes in parts, so that the short path need not store it.
+    /// Returns whether any receive was posted.
     #[inline(never)]
-    fn dispatch_parts(
+    fn deliver(&mut self, endpoints: &mut Endpoints, link: LinkId, tag: u64, data: &[u8]) -> bool {
+        let was_awaited = self.tags.has_posted();
+        if let Err(status) = self.tags.deliver(endpoints, self.movers.transfers(), link, tag, data) {
+            self.deferrals.break_link(endpoints, link, status);
+        }
+        was_awaited
+    }
+
+    /// The frame comes in parts, so that the short path need not store it. Its kind is `KIND`, unless that is zero.
+    fn handle<const KIND: u8>(
         &mut self,
         endpoints: &mut Endpoints,
         link: LinkId,
         back: BackChannel<'_>,
-        kind: u8,
         head: &[u8],
         body: &[u8],
+        kind: u8,
     ) -> Taken {
+        let kind = if KIND == 0 { kind } else { KIND };
         let Some(id) = endpoints.note_heard(link) else { return Taken::Wholly };
         let (sender, was_awaited) = (&mut Sender { id, link, back }, !self.movers.transfers().is_empty());
         let outcome = match self.inflows.contains_key(link) {
-            true => self.continue_inflow(endpoints, sender, kind, body),
+            true if KIND == 0 => self.continue_inflow(endpoints, sender, kind, body),
+            true => Err(VIOLATION),
             false => Header::decode(Frame { kind, head, body }).ok_or(VIOLATION).and_then(
                 #[inline(always)]
                 |header| self.act(endpoints, sender, header, body),
@@ -151,7 +184,10 @@ impl Protocols {
                 if length == here && self.tags.is_plainly_expected(tag) =>
             {
                 endpoints.answer(id, &mut sender.back, Header::Ats { send, status: 0 });
-                return self.tags.deliver(endpoints, transfers, link, tag, body);
+                if !self.tags.try_deliver(endpoints, tag, body) {
+                    self.deliver(endpoints, link, tag, body);
+                }
+                return Ok(());
             }
             Header::Eager { tag, length } | Header::EagerSync { tag, length, .. } => {
                 let sync = if let Header::EagerSync { send, .. } = header { Some(send) } else { None };

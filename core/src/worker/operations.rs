@@ -129,6 +129,7 @@ impl Worker {
     ) -> Option<Request> {
         let Engine { io, protocols, .. } = &mut *self.engine;
         if !self.carefree.is_current() || protocols.tags.has_unexpected() {
+            std::hint::cold_path();
             return None;
         }
         // SAFETY: the caller's contract.
@@ -138,8 +139,7 @@ impl Worker {
                 None => io.requests().take_free()?,
             }
         };
-        let refused = protocols.tags.try_post(tag, mask, span, completion);
-        refused.map(|completion| io.requests().withdraw(completion)).is_none().then_some(request)
+        protocols.tags.try_post(io, [tag, mask], span, completion).then_some(request)
     }
 
     /// Receives a message that is waiting, and returns its tag and length.
@@ -314,24 +314,30 @@ impl Worker {
         buffer: Buffer,
         completion: Completion,
     ) {
-        self.start(Call::Access(access, id, buffer.len()), id, completion, |engine, completion| {
-            let (Engine { io, protocols, .. }, place) = (&mut *engine, (&**key, address));
-            if buffer.is_empty() && !matches!(access, RemoteAccess::Atomic(_)) {
-                io.complete(completion, Status::OK);
-            } else if let Err(status) = access.check(key, address, buffer.len()) {
-                io.complete(completion, status);
-            } else if let Some(into) = buffer.contiguous()
-                && Rma::try_ask(io, &mut protocols.movers, id, access, place, into)
-            {
-                // It is only a span, which the compiler cannot see.
-                std::mem::forget(buffer);
-                let transfer = Transfer::new(id, into.into(), Some(completion));
-                protocols.rma.asked(io, &mut protocols.movers, access, place, transfer);
-            } else {
-                let operation = Rma::issue(io, id, access, (key, address), buffer, completion);
-                engine.submit(id, 0, operation);
-            }
-        })
+        self.start(
+            Call::Access(access, id, buffer.len()),
+            id,
+            completion,
+            #[inline(always)]
+            |engine, completion| {
+                let (Engine { io, protocols, .. }, place) = (&mut *engine, (&**key, address));
+                if buffer.is_empty() && !matches!(access, RemoteAccess::Atomic(_)) {
+                    io.complete(completion, Status::OK);
+                } else if let Err(status) = access.check(key, address, buffer.len()) {
+                    io.complete(completion, status);
+                } else if let Some(into) = buffer.contiguous()
+                    && Rma::try_ask(io, &mut protocols.movers, id, access, place, into)
+                {
+                    // It is only a span, which the compiler cannot see.
+                    std::mem::forget(buffer);
+                    let transfer = Transfer::new(id, into.into(), Some(completion));
+                    protocols.rma.asked(io, &mut protocols.movers, access, place, transfer);
+                } else {
+                    let operation = Rma::issue(io, id, access, (key, address), buffer, completion);
+                    engine.submit(id, 0, operation);
+                }
+            },
+        )
     }
 
     /// On each endpoint, the operations issued so far take effect before any later one.

@@ -73,6 +73,7 @@ impl Sends {
         Some(send.completion)
     }
 
+    #[inline]
     pub(super) fn end(&mut self, endpoints: &mut Endpoints, id: SendId, status: Status) {
         if let Some(completion) = self.remove(endpoints, id) {
             endpoints.complete(completion, status);

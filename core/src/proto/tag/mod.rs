@@ -93,19 +93,23 @@ impl Tags {
         None
     }
 
-    /// The short path, while no message is waiting. It gives the completion back if it does nothing.
+    /// The short path, while no message is waiting. If it fails, the request is gone.
     #[inline(always)]
     pub fn try_post(
         &mut self,
-        tag: u64,
-        mask: u64,
+        endpoints: &mut Endpoints,
+        [tag, mask]: [u64; 2],
         span: Span,
         completion: Completion,
-    ) -> Option<Completion> {
+    ) -> bool {
         completion.set_info(tag, mask);
-        let refused = self.posted.try_push(tag, mask, Receive { buffer: span.into(), completion }).err()?;
+        let Err(refused) = self.posted.try_push(tag, mask, Receive { buffer: span.into(), completion })
+        else {
+            return true;
+        };
         std::mem::forget(refused.buffer);
-        Some(refused.completion)
+        endpoints.requests().withdraw(refused.completion);
+        false
     }
 
     /// The short path, if the message wanted is waiting, whole. Returns its tag and length.
@@ -225,6 +229,19 @@ impl Tags {
         self.posted.oldest_wanting(tag).is_some_and(|receive| receive.buffer.contiguous().is_some())
     }
 
+    /// The short path of `deliver`, for a message that fits the oldest receive.
+    #[inline(always)]
+    pub fn try_deliver(&mut self, endpoints: &mut Endpoints, tag: u64, data: &[u8]) -> bool {
+        if let Some(span) = self.posted.oldest_wanting(tag).and_then(|receive| receive.buffer.contiguous())
+            && data.len() <= span.len()
+            && let Some(receive) = self.posted.take_oldest()
+        {
+            fill_span(endpoints, receive, span, tag, data);
+            return true;
+        }
+        false
+    }
+
     /// Takes an eager message that has come in one frame.
     #[inline(always)]
     pub fn deliver(
@@ -234,25 +251,6 @@ impl Tags {
         link: LinkId,
         tag: u64,
         data: &[u8],
-    ) -> Result<(), Status> {
-        if let Some(span) = self.posted.oldest_wanting(tag).and_then(|receive| receive.buffer.contiguous())
-            && data.len() <= span.len()
-            && let Some(receive) = self.posted.take_oldest()
-        {
-            fill_span(endpoints, receive, span, tag, data);
-            return Ok(());
-        }
-        self.search_and_deliver(endpoints, link, tag, data, transfers)
-    }
-
-    #[inline(never)]
-    fn search_and_deliver(
-        &mut self,
-        endpoints: &mut Endpoints,
-        link: LinkId,
-        tag: u64,
-        data: &[u8],
-        transfers: &mut Transfers,
     ) -> Result<(), Status> {
         let Some(receive) = self.posted.take(tag) else { return self.keep_whole(endpoints, link, tag, data) };
         if let Some(span) = receive.buffer.contiguous().filter(|span| data.len() <= span.len()) {

@@ -5,7 +5,7 @@
 
 use std::time::Instant;
 
-use crate::tuner::{Attempt, Tuner as Contest};
+use crate::tuner::{Attempt, Tuner};
 
 /// Below this the system call alone takes longer than the ring.
 const SHORTEST_DIRECT: usize = 16 << 10;
@@ -33,15 +33,15 @@ impl Timing {
 #[derive(Default)]
 pub struct CopyModel {
     /// Nanoseconds per byte, of transfers whose lengths have the same highest bit.
-    classes: Vec<Contest>,
+    classes: Vec<Tuner>,
     last_ended: Option<Instant>,
 }
 
 impl CopyModel {
-    fn class(&mut self, length: usize) -> &mut Contest {
+    fn class(&mut self, length: usize) -> &mut Tuner {
         let index = (length / SHORTEST_DIRECT).max(1).ilog2() as usize;
         if index >= self.classes.len() {
-            self.classes.resize(index + 1, Contest::default());
+            self.classes.resize(index + 1, Tuner::default());
         }
         &mut self.classes[index]
     }

@@ -44,7 +44,13 @@ pub struct Transfer {
     generation: Option<Generation>,
     /// A device does it, so the peer may neither write to the buffer, which may be a put's, nor end it early.
     pub(super) is_device_work: bool,
-    pub(super) handles: Vec<Arc<MemoryHandle>>,
+    pub(super) large: Option<Box<Large>>,
+}
+
+/// What only a large transfer has.
+#[derive(Default)]
+pub(super) struct Large {
+    pub _handles: Vec<Arc<MemoryHandle>>,
     timing: Option<Timing>,
 }
 
@@ -53,20 +59,8 @@ impl Transfer {
     pub fn new(endpoint: EndpointId, buffer: Buffer, completion: Option<Completion>) -> Self {
         let (expected, status, listener) =
             (buffer.len(), Status::OK, completion.map_or(Listener::Flush, Listener::Request));
-        let (arrived, ats, generation, is_device_work, handles, timing) = Default::default();
-        Self {
-            endpoint,
-            buffer,
-            listener,
-            expected,
-            arrived,
-            status,
-            ats,
-            generation,
-            is_device_work,
-            handles,
-            timing,
-        }
+        let (arrived, ats, generation, is_device_work, large) = Default::default();
+        Self { endpoint, buffer, listener, expected, arrived, status, ats, generation, is_device_work, large }
     }
 
     /// `ats` is the send that waits to hear of the end.
@@ -212,8 +206,10 @@ impl Transfers {
     /// Times a shared copy. Returns whether this one is to be made directly.
     pub(super) fn time(&mut self, id: TransferId) -> bool {
         let transfer = &mut self.table[id];
-        transfer.timing = self.models.of(transfer.endpoint).choose(transfer.expected);
-        transfer.timing.is_some_and(Timing::is_direct)
+        let timing = self.models.of(transfer.endpoint).choose(transfer.expected);
+        timing
+            .inspect(|_| transfer.large.get_or_insert_default().timing = timing)
+            .is_some_and(Timing::is_direct)
     }
 
     /// The transfer that the peer names, if it is this endpoint's and has room for the piece. One that has ended is no
@@ -226,16 +222,12 @@ impl Transfers {
         offset: u64,
         length: u64,
     ) -> Result<TransferId, Status> {
-        let fits = |transfer: &Transfer| {
-            let (expected, missing) =
-                (transfer.expected as u64, (transfer.expected - transfer.arrived) as u64);
-            transfer.endpoint == endpoint
-                && !transfer.is_device_work
-                && length <= missing
-                && offset <= expected - length
-        };
         let Some(transfer) = self.get(from_word(word)) else { return Ok(TransferId::default()) };
-        fits(transfer).then_some(from_word(word)).ok_or(VIOLATION)
+        let (expected, missing) = (transfer.expected as u64, (transfer.expected - transfer.arrived) as u64);
+        let fits = length <= missing && offset <= expected - length;
+        (fits && transfer.endpoint == endpoint && !transfer.is_device_work)
+            .then_some(from_word(word))
+            .ok_or(VIOLATION)
     }
 
     /// Takes a checked piece, or a part of one.
@@ -249,25 +241,19 @@ impl Transfers {
         ends_piece: bool,
     ) {
         let Some(transfer) = self.table.get_mut(id) else { return };
-        let is_plain =
-            transfer.generation.is_some() && transfer.handles.capacity() == 0 && transfer.timing.is_none();
-        match transfer.buffer.contiguous().filter(|span| is_plain && span.len() == bytes.len()) {
-            // A short get or an atomic holds nothing but its request, which the compiler cannot see.
-            Some(span) => {
-                span.write(bytes);
-                let Some(Transfer { buffer, handles, listener, .. }) = self.remove(endpoints, id) else {
-                    return;
-                };
-                mem::forget((buffer, handles));
-                if let Listener::Request(completion) = listener {
-                    endpoints.complete(completion, Status::OK);
-                }
-            }
-            None => {
-                transfer.write(offset, bytes, ends_piece);
-                self.arrived(endpoints, id, bytes.len(), Status::OK);
-            }
+        let whole =
+            transfer.buffer.contiguous().filter(|span| span.len() == bytes.len() && transfer.large.is_none());
+        let (Some(span), Some(generation), endpoint) = (whole, transfer.generation, transfer.endpoint) else {
+            transfer.write(offset, bytes, ends_piece);
+            return self.arrived(endpoints, id, bytes.len(), Status::OK);
+        };
+        span.write(bytes);
+        if let Listener::Request(completion) = mem::replace(&mut transfer.listener, Listener::Flush) {
+            endpoints.complete(completion, Status::OK);
         }
+        // A short get or an atomic holds nothing else, which the compiler cannot see.
+        mem::forget(self.table.remove(id));
+        endpoints.end_transfer(endpoint).end_access(generation);
     }
 
     /// Takes an atomic's old value.
@@ -287,7 +273,11 @@ impl Transfers {
     pub fn take_atp(&mut self, endpoints: &mut Endpoints, id: TransferId, length: usize, status: Status) {
         let Some(transfer) = self.table.get_mut(id) else { return };
         endpoints.traffic(transfer.endpoint).single_copy += length as u64;
-        transfer.timing.iter_mut().for_each(|timing| timing.is_written = true);
+        transfer
+            .large
+            .iter_mut()
+            .flat_map(|large| &mut large.timing)
+            .for_each(|timing| timing.is_written = true);
         self.arrived(endpoints, id, length, status);
     }
 
@@ -297,7 +287,7 @@ impl Transfers {
         transfer.note(status);
         transfer.arrived = transfer.expected.min(transfer.arrived.saturating_add(length));
         if transfer.arrived == transfer.expected {
-            if let Some(timing) = transfer.timing {
+            if let Some(timing) = transfer.large.as_ref().and_then(|large| large.timing) {
                 self.models.of(transfer.endpoint).record(timing, transfer.expected, Instant::now());
             }
             self.end(endpoints, id, Status::OK);
@@ -319,9 +309,9 @@ impl Transfers {
             let settled = transfer.buffer.settle();
             transfer.note(settled.into());
         }
-        let Transfer { endpoint, mut buffer, listener, status, ats, handles, .. } = transfer;
+        let Transfer { endpoint, mut buffer, listener, status, ats, large, .. } = transfer;
         let copying = may_wait.then(|| mem::replace(&mut buffer, Span::EMPTY.into()));
-        drop((buffer, handles));
+        drop((buffer, large));
         if let Some(send) = ats {
             // A short buffer is the receiver's business alone.
             let told = if status == Status::MESSAGE_TRUNCATED { Status::OK } else { status };

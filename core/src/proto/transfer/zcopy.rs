@@ -296,6 +296,9 @@ fn rails(
     let wanted = if local.len() < WORTH_STRIPING { 1 } else { io.context().config().max_rndv_rails as usize };
     let rails: Rails = io.data_links(transfer.endpoint()).filter_map(usable).take(wanted.min(most)).collect();
     let transfer = &mut transfers.table[id];
-    (transfer.handles, transfer.is_device_work) = (handles, !rails.is_empty());
+    transfer.is_device_work = !rails.is_empty();
+    if !handles.is_empty() {
+        transfer.large.get_or_insert_default()._handles = handles;
+    }
     rails
 }

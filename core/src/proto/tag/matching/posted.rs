@@ -50,7 +50,7 @@ impl<T> Posted<T> {
         self.fresh.len() | self.indexed.len() == 0
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn push(&mut self, tag: u64, mask: u64, receive: T) {
         self.fresh.push_back(Fresh { tag, mask, receive });
     }
@@ -59,6 +59,7 @@ impl<T> Posted<T> {
     #[inline(always)]
     pub fn try_push(&mut self, tag: u64, mask: u64, receive: T) -> Result<(), T> {
         if self.fresh.len() == self.fresh.capacity() {
+            std::hint::cold_path();
             return Err(receive);
         }
         self.push(tag, mask, receive);
