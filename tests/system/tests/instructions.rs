@@ -7,17 +7,17 @@ use ucx_system_tests::source;
 /// A call, the most instructions that it may take, and the most of them that are locked. None may make a system
 /// call, and only a list of buffers may allocate.
 const LIMITS: [(&str, u32, u32); 20] = [
-    ("idle", 145, 0),
+    ("idle", 130, 0),
     ("post", 95, 0),
-    ("send", 175, 0),
-    ("deliver", 285, 0),
+    ("send", 170, 0),
+    ("deliver", 280, 0),
     ("free", 45, 0),
-    ("keep", 335, 0),
+    ("keep", 325, 0),
     ("take", 195, 0),
     ("sync_send", 505, 0),
-    ("sync_deliver", 480, 0),
-    ("sync_done", 595, 0),
-    ("am_send", 255, 0),
+    ("sync_deliver", 460, 0),
+    ("sync_done", 460, 0),
+    ("am_send", 245, 0),
     ("am_deliver", 670, 0),
     ("iov_post", 400, 0),
     ("iov_send", 420, 0),
@@ -25,7 +25,7 @@ const LIMITS: [(&str, u32, u32); 20] = [
     ("put", 145, 0),
     ("fetch_add", 225, 1),
     ("get", 850, 0),
-    ("get_serve", 635, 2),
+    ("get_serve", 510, 2),
     ("get_done", 455, 0),
 ];
 

@@ -58,6 +58,15 @@ fn peers_on_one_host_copy_for_themselves_whatever_carries_their_messages() {
 }
 
 #[test]
+fn without_the_capability_no_gpu_copies_a_message_for_its_peer() {
+    for (transports, memory) in [("tcp,cuda", "cuda"), ("all", "cuda,cuda-pinned")] {
+        let machine = machine();
+        passes(machine.suite(transports, memory).env("UCX_WIRE_DISABLE", "gpu_copy").arg("tag_expected"));
+        assert_eq!(machine.count("peer-copy"), 0);
+    }
+}
+
+#[test]
 fn a_sender_writes_from_pinned_memory_to_the_receivers_device() {
     let machine = machine();
     passes(machine.suite("all", "cuda,cuda-pinned").arg("gpu_reused_buffer"));
