@@ -151,3 +151,44 @@ fn a_deep_queue_of_unexpected_messages_drains_newest_first() {
     (0..COUNT).for_each(|number| star.send(0, number << 8 | 5));
     (0..COUNT).rev().for_each(|number| assert_eq!(star.receive(number << 8, !0xff, |_| ()), number << 8 | 5));
 }
+
+#[test]
+fn a_flood_on_shared_memory_does_not_starve_tcp() {
+    let config = Config::default().with("TLS", "posix,tcp").unwrap().with("NET_DEVICES", "lo").unwrap();
+    let context = Context::new(&config, Default::default()).unwrap();
+    let mut centre = Worker::new(&context, Default::default()).unwrap();
+    let senders = [false, true].map(|network_only| {
+        let mut worker = Worker::new(&context, Default::default()).unwrap();
+        let endpoint = worker.connect(centre.address(network_only), false).unwrap();
+        (worker, endpoint)
+    });
+    let mut star = Star { centre, senders: senders.into() };
+    (0..2).for_each(|from| assert_eq!(star.receive(1, !0, |star| star.send(from, 1)), 1));
+    let mut prompt_rounds = 0;
+    for round in 0..60 {
+        // The first rounds call progress in quick succession, and the later ones rarely.
+        let pause = Duration::from_millis(if round < 20 { 0 } else { 2 });
+        star.send(1, 2);
+        std::thread::sleep(Duration::from_millis(5));
+        let has_come = |star: &mut Star| {
+            star.send(0, 3);
+            std::thread::sleep(pause);
+            star.centre.progress();
+            star.centre.probe(2, !0, false).is_some()
+        };
+        let calls = (1..100).find(|_| has_come(&mut star));
+        assert!(calls.is_some_and(|calls| calls <= 8), "{round}: {calls:?}");
+        prompt_rounds += u32::from(round >= 20 && calls == Some(1));
+        assert_eq!(star.receive(2, !0, |_| ()), 2);
+    }
+    assert!(prompt_rounds >= 20, "a rare call found the message in only {prompt_rounds} rounds of 40");
+}
+
+#[test]
+fn an_idle_worker_under_a_lock_leaves_its_yield_to_the_caller() {
+    let context = Star::new(0, false).centre.context().clone();
+    for is_locked in [false, true] {
+        let mut worker = Worker::new(&context, WorkerOptions { is_locked, ..Default::default() }).unwrap();
+        assert_eq!((0..100_000).any(|_| worker.progress() == 0 && worker.should_yield()), is_locked);
+    }
+}

@@ -90,7 +90,7 @@ settings! {
         rcache_max_regions: Advisory<Count<usize>> = "RCACHE_MAX_REGIONS" | "IB_RCACHE_MAX_REGIONS", "inf";
         /// How much memory they may cover.
         rcache_max_size: Advisory<Size> = "RCACHE_MAX_SIZE" | "IB_RCACHE_MAX_SIZE", "inf";
-        /// Optional parts of the protocol that workers do not offer to their peers, as a release that lacks them would not.
+        /// Optional parts of the protocol that workers do without, as a release that lacks them would.
         wire_disable: Advisory<List<Capability>> = "WIRE_DISABLE", "";
         /// Whether to print each endpoint's transport and protocol for each range of sizes, and why faster
         /// ones were passed over.

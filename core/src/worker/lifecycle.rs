@@ -26,7 +26,7 @@ impl Engine {
                 Change::Collided(own, theirs) => self.collisions.note(&self.io, own, theirs),
                 Change::Echoed(link, sent) => {
                     let moved = self.collisions.echoed(&mut self.io, link, sent);
-                    moved.inspect(|&id| self.protocols.leave_lane(&mut self.io, id, Status::OK));
+                    moved.inspect(|&id| self.protocols.leave_lane(id));
                 }
                 Change::Ended(link, status) => self.end_link(link, status),
                 Change::Broken(id, status) if self.io.is_alive(id) => {
@@ -59,9 +59,11 @@ impl Engine {
             + protocols.tags.review_budget(io, protocols.movers.transfers());
         self.apply_changes();
         for id in self.collisions.resolve(&mut self.io, |io, id| self.protocols.rma.puts().catch_up(io, id)) {
-            self.protocols.leave_lane(&mut self.io, id, Status::OK);
+            self.protocols.leave_lane(id);
         }
-        events + self.io.take_failed(failing).into_iter().map(|(id, status)| self.fail(id, status)).count()
+        let failed = self.io.take_failed(failing);
+        failed.iter().for_each(|&(id, status)| self.fail(id, status));
+        events + failed.len()
     }
 
     /// Gives an endpoint that needs one its main link, if it can yet.
@@ -112,6 +114,9 @@ impl Engine {
     }
 
     fn fail(&mut self, id: EndpointId, status: Status) {
+        if !self.io.is_alive(id) {
+            return;
+        }
         self.abort(id, status, false);
         self.io.remember_failure(id);
         match self.io[id].owner() {

@@ -5,7 +5,8 @@ use super::call::observed;
 use super::observer::Call;
 use super::timer::yield_core;
 
-/// While shared memory has traffic, interfaces that need a system call are polled once in this many calls.
+/// While shared memory has traffic, interfaces that need a system call are polled once in this many calls, and in
+/// each tick.
 const DYNAMIC_INTERVAL: u32 = 8;
 
 impl Worker {
@@ -49,7 +50,10 @@ impl Worker {
     #[cold]
     fn tick_if_due(&mut self) -> usize {
         let due = self.timer.due();
-        let events = if due.tick { self.tick() } else { 0 };
+        let mut events = if due.tick { self.tick() } else { 0 };
+        if due.tick && std::mem::take(&mut self.polls_skipped) > 0 {
+            events += self.progress_further(0);
+        }
         match &mut self.should_yield {
             _ if !due.should_yield || events > 0 => {}
             Some(should_yield) => *should_yield = true,

@@ -67,17 +67,18 @@ impl Protocols {
         endpoints[id].links().iter().for_each(|&link| drop(self.inflows.remove(link)));
     }
 
-    /// Forgets what depends on the endpoint's main lane. Any transfer ends with `status`.
-    pub fn leave_lane(&mut self, endpoints: &mut Endpoints, id: EndpointId, status: Status) {
+    /// Forgets what depends on the endpoint's main lane, which no transfer uses any longer.
+    pub fn leave_lane(&mut self, id: EndpointId) {
         self.rma.puts().reset(id);
-        self.movers.reset(endpoints, id, status);
+        self.movers.leave_lane(id);
     }
 
-    /// The same, once all its lanes are closed.
+    /// Call it once all the endpoint's lanes are closed. What is under way ends with `status`.
     pub fn reset(&mut self, endpoints: &mut Endpoints, id: EndpointId, status: Status) {
         self.responder.reset(id);
         self.flushes.reset(id);
-        self.leave_lane(endpoints, id, status);
+        self.leave_lane(id);
+        self.movers.reset(endpoints, id, status);
         self.sends.reset(endpoints, id, status);
         self.tags.take_stored(endpoints, self.movers.transfers());
     }

@@ -85,10 +85,13 @@ impl Movers {
         has_moved
     }
 
-    /// Call it when the endpoint's lanes are closed or changed, and it has no transfer but those that end with `status`.
+    pub fn leave_lane(&mut self, id: EndpointId) {
+        self.shared.reset(id);
+    }
+
+    /// Ends the transfers of an endpoint whose lanes are closed.
     pub fn reset(&mut self, endpoints: &mut Endpoints, id: EndpointId, status: Status) {
         self.zcopy.reset(id, endpoints[id].has_transfers());
-        self.shared.reset(id);
         self.transfers.reset(endpoints, id, status);
     }
 }
