@@ -105,6 +105,18 @@ CASE(compat_released_request_keeps_its_callback, .ranks = 1)
     VERIFY(room, 8, 1);
 }
 
+/* MPI programs test a receive once after MPI_Ssend to their own rank. */
+CASE(compat_receive_ends_before_its_own_sync_send, .ranks = 1)
+{
+    for (int round = 1; round <= 3; round++) {
+        char room[8], data[8] = "";
+        void *request = ucp_tag_recv_nb(me->worker, room, 8, BYTES, 1, EXACT, received);
+        DONE(ucp_tag_send_sync_nbx(EP, data, 8, 1, &plain));
+        EQUAL(receives_ended, round);
+        ucp_request_free(request);
+    }
+}
+
 CASE(compat_stream)
 {
     EACH_SIZE(size, MIB) {

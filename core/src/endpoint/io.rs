@@ -82,7 +82,9 @@ impl Io {
     /// The same through dynamic dispatch, and then for a caller that insists.
     #[cold]
     fn send_dynamic(&mut self, id: EndpointId, header: Header, prefix: &[u8], data: &[u8]) -> bool {
-        let Some(main) = self.main(id).filter(|_| prefix.len() + data.len() <= MAX_SHORT) else {
+        let is_possible = self.is_insisting || self[id].queue.path() == ShortPath::Dynamic;
+        let Some(main) = self.main(id).filter(|_| is_possible && prefix.len() + data.len() <= MAX_SHORT)
+        else {
             return false;
         };
         let (queue, link) = (&mut self.endpoints.table[id].queue, &mut self.endpoints.links[main]);
@@ -137,6 +139,7 @@ impl Io {
     }
 
     /// Sends now, or after what is waiting.
+    #[inline]
     pub fn emit(&mut self, link: LinkId, mut flow: Outflow) {
         if self.is_free(link) && self.endpoints.links[link].transmit(&mut self.ifaces, &mut flow).0 {
             flow.payload.recycle(self.pool());
@@ -162,6 +165,7 @@ impl Io {
     }
 
     /// Ends a send once all that has been emitted on the link has left.
+    #[inline]
     pub fn end_send(&mut self, link: LinkId, completion: Completion) {
         match self.is_free(link) {
             true => self.handed_over(self[link].endpoint, completion),
@@ -177,6 +181,7 @@ impl Io {
         }
     }
 
+    #[inline]
     fn handed_over(&mut self, id: EndpointId, completion: Completion) {
         match self[id].links.iter().any(|&link| self[link].has_gathered) {
             true => self.queue(id).settling.push(completion),
@@ -198,7 +203,7 @@ impl Io {
         has_moved
     }
 
-    fn send_backlog(&mut self, id: EndpointId) -> bool {
+    pub fn send_backlog(&mut self, id: EndpointId) -> bool {
         let (mut full, mut at, mut has_moved) = (ArrayVec::<_, MAX_LINKS>::new(), 0, false);
         while full.len() < self[id].links.len()
             && let Endpoints { table, links, .. } = &mut self.endpoints

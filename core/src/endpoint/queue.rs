@@ -103,6 +103,10 @@ impl SendQueue {
         self.main.link
     }
 
+    pub fn path(&self) -> ShortPath {
+        self.main.path
+    }
+
     pub(super) fn set_main(&mut self, main: Option<(LinkId, &Link)>) {
         self.main = main.map_or_else(Main::default, |(id, Link { attr, lane, .. })| Main {
             link: Some(id),

@@ -257,8 +257,11 @@ impl Endpoints {
     }
 
     /// Has the next pump look at the endpoint.
+    #[inline]
     pub fn wake(&mut self, id: EndpointId) {
-        self.list(List::Busy, id);
+        if self[id].listed & 1 << List::Busy as u8 == 0 {
+            self.list(List::Busy, id);
+        }
     }
 
     /// Has the worker's next flush and its next fence look at the endpoint.

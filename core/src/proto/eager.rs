@@ -54,6 +54,7 @@ pub fn send(io: &mut Io, main: LinkId, envelope: Envelope, mut buffer: Buffer, c
 }
 
 /// Emits the bytes of `prefix` and then `buffer`, copied together only where that is needed or cheap.
+#[inline(always)]
 pub fn emit(
     io: &mut Io,
     main: LinkId,
@@ -72,6 +73,7 @@ pub fn emit(
     Ok(())
 }
 
+#[inline(always)]
 pub fn payload(io: &mut Io, mut prefix: Vec<u8>, mut buffer: Buffer) -> Result<Payload, Status> {
     match buffer.contiguous() {
         Some(span) if prefix.is_empty() => return Ok(Payload::Lent(span)),

@@ -160,7 +160,9 @@ impl Engine {
             }
             flow.payload.recycle(self.io.pool());
             (has_moved, self.has_unreported_events) = (true, true);
-            self.send(id, main);
+            // Its answer waits for progress, so that a synchronous send does not end before the receive's callback.
+            self.io.send_backlog(id);
+            self.start_queued(id, main);
         }
         let is_waiting = self.protocols.has_output(&self.io, id) || self.protocols.movers.is_copying(id);
         (has_moved, is_waiting || (self.io[id].is_ending() && self.wind_down(id)))
