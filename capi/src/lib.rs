@@ -22,5 +22,4 @@ pub mod ffi;
 mod lock;
 mod ucm;
 mod ucp;
-mod ucs;
 mod uct;

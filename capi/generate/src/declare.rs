@@ -7,21 +7,31 @@ use crate::source::{Api, Item, Kind, Member, text};
 
 const WIDTH: usize = 110;
 
+/// A record with any other name is known by its tag alone, which lets it point to its own kind.
+fn is_typedef(record: &str) -> bool {
+    record.ends_with("_t")
+}
+
 /// The C spelling of a type that Rust names with one word.
 fn named(api: &Api, name: &str) -> Result<String> {
     Ok(match name {
         "Status" => "ucs_status_t".into(),
-        "c_void" | "c_char" | "c_int" => name[2..].into(),
+        "c_void" | "c_char" | "c_short" | "c_int" | "c_long" => name[2..].into(),
         "c_uint" => "unsigned".into(),
-        "c_ulong" => "unsigned long".into(),
+        "c_uchar" | "c_ushort" | "c_ulong" => format!("unsigned {}", &name[3..]),
         "usize" => "size_t".into(),
         "isize" => "ssize_t".into(),
+        "f32" => "float".into(),
         "f64" => "double".into(),
+        "i8" | "i16" | "i32" | "i64" => format!("int{}_t", &name[1..]),
         "u8" | "u16" | "u32" | "u64" => format!("uint{}_t", &name[1..]),
-        "FILE" | "socklen_t" | "size_t" | "ssize_t" => name.into(),
+        "FILE" | "socklen_t" | "size_t" | "ssize_t" | "va_list" | "pthread_t" | "pthread_spinlock_t" => {
+            name.into()
+        }
         "sockaddr" | "sockaddr_storage" => format!("struct {name}"),
         _ => match api.find(name).map(|item| &item.kind) {
             Some(Kind::Opaque) => format!("struct {name}"),
+            Some(Kind::Record { keyword, .. }) if !is_typedef(name) => format!("{keyword} {name}"),
             Some(Kind::Alias(_) | Kind::Record { .. }) => name.into(),
             // Only these have the same size in both languages.
             Some(Kind::Enum { typedef: true, integer, .. })
@@ -42,6 +52,8 @@ pub fn declarator(api: &Api, rust: &Type, name: &str) -> Result<String> {
             Ok(if pointer.const_token.is_some() { format!("const {declared}") } else { declared })
         }
         Type::Array(array) => declarator(api, &array.elem, &format!("{name}[{}]", text(&array.len))),
+        // C before 2011 has no word for a function that never returns.
+        Type::Never(_) => Ok(format!("__attribute__((__noreturn__)) void {name}")),
         Type::BareFn(function) => {
             let arguments = function
                 .inputs
@@ -86,7 +98,12 @@ pub fn prototype(api: &Api, signature: &Signature) -> Result<String> {
         FnArg::Typed(argument) => Some((text(&argument.pat).replace("mut ", ""), &*argument.ty)),
         FnArg::Receiver(_) => None,
     });
-    callable(api, &signature.ident.to_string(), arguments, &signature.output)
+    let prototype = callable(api, &signature.ident.to_string(), arguments, &signature.output)?;
+    let format = signature.inputs.len();
+    Ok(match (&signature.variadic, prototype.strip_suffix(')')) {
+        (Some(_), Some(named)) => format!("UCS_F_PRINTF({format}, {}) {named}, ...)", format + 1),
+        _ => prototype,
+    })
 }
 
 /// A statement, broken at commas so that it fits the page and its arguments line up.
@@ -138,7 +155,10 @@ pub(crate) fn declaration(api: &Api, item: &Item) -> Result<String> {
         Kind::Record { keyword, fields } => {
             let fields =
                 members(fields, |field| Ok(statement("    ", &declarator(api, &field.value, &field.name)?)))?;
-            format!("typedef {keyword} {tag}{{\n{fields}}} {name};\n")
+            match is_typedef(name) {
+                true => format!("typedef {keyword} {tag}{{\n{fields}}} {name};\n"),
+                false => format!("{keyword} {name} {{\n{fields}}};\n"),
+            }
         }
         Kind::Function(signature) => statement("", &prototype(api, signature)?),
         Kind::Opaque | Kind::Symbol => return Ok(String::new()),

@@ -15,6 +15,18 @@ fn source_of(line: &str) -> Option<&str> {
     line.trim_end().strip_prefix("/* Generated from ")?.strip_suffix(" */")
 }
 
+/// An `#include` line for each header that has a generated part.
+pub fn includes() -> Result<String> {
+    let root = checkout().join("capi/include");
+    let mut lines = String::new();
+    for header in files_below(&root)? {
+        if fs::read_to_string(&header)?.contains(END) {
+            lines += &format!("#include <{}>\n", header.strip_prefix(&root)?.display());
+        }
+    }
+    Ok(lines)
+}
+
 pub(crate) fn render(api: &Api) -> Result<Vec<(PathBuf, String)>> {
     let headers = files_below(&checkout().join("capi/include"))?;
     let texts = headers.iter().map(fs::read_to_string).collect::<Result<Vec<_>, _>>()?;

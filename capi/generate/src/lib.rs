@@ -1,4 +1,4 @@
-//! Reads the C API from the sources of `ucx-abi` and `ucx-capi`, and writes it as C and as a manual page.
+//! Reads the C API from the sources of the crates under `capi`, and writes it as C and as a manual page.
 
 mod declare;
 mod headers;
@@ -9,6 +9,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 pub use declare::{declarator, prototype};
+pub use headers::includes;
 pub use source::{Api, Item, Kind};
 
 pub type Result<T, E = Box<dyn std::error::Error>> = std::result::Result<T, E>;

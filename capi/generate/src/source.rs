@@ -10,7 +10,7 @@ use syn::{Attribute, Expr, Ident, LitStr, Meta, Signature, Token, Type};
 use crate::{Result, checkout, files_below};
 
 const TYPES: &str = "capi/abi/src";
-const ENTRY_POINTS: &str = "capi/src";
+const ENTRY_POINTS: [&str; 2] = ["capi/src", "capi/services/src"];
 
 /// Every item, in the order of the source.
 pub struct Api(pub Vec<Item>);
@@ -52,8 +52,8 @@ pub struct Member<T> {
 impl Api {
     pub fn read() -> Result<Self> {
         let mut items = Vec::new();
-        for path in [TYPES, ENTRY_POINTS].map(|folder| files_below(&checkout().join(folder))) {
-            for path in path? {
+        for folder in [TYPES].into_iter().chain(ENTRY_POINTS) {
+            for path in files_below(&checkout().join(folder))? {
                 let file = path.strip_prefix(checkout())?.display().to_string();
                 let found = syn::parse_file(&fs::read_to_string(&path)?).and_then(|source| {
                     source
@@ -104,6 +104,19 @@ impl Finder<'_> {
             Macro(item) => match text(&item.mac.path).as_str() {
                 "enums" => (|input: ParseStream| self.enums(input)).parse2(item.mac.tokens)?,
                 "not_built" => (|input: ParseStream| self.not_built(input)).parse2(item.mac.tokens)?,
+                "variadic" => {
+                    let mut function: syn::ItemFn = item.mac.parse_body()?;
+                    // The last argument is the list that stands for the dots.
+                    function.sig.inputs.pop();
+                    let dots = Default::default();
+                    function.sig.variadic =
+                        Some(syn::Variadic { attrs: vec![], pat: None, dots, comma: None });
+                    self.push(
+                        &function.sig.ident.clone(),
+                        &function.attrs,
+                        Kind::Function(function.sig.into()),
+                    );
+                }
                 "opaque" => {
                     let names = item.mac.parse_body_with(Punctuated::<Ident, Token![,]>::parse_terminated)?;
                     names.iter().for_each(|name| self.push(name, &[], Kind::Opaque));

@@ -6,10 +6,8 @@ use std::path::Path;
 use std::process::Command;
 
 use testkit::{Run, Tree, compile, scratch};
-use ucx_capi_generate::{Api, Kind, declarator, prototype};
+use ucx_capi_generate::{Api, Kind, declarator, includes, prototype};
 use ucx_system_tests::{conda, conformance, exports, passes, source, two_sides};
-
-const INCLUDES: &str = "#include <ucp/api/ucp.h>\n#include <ucm/api/ucm.h>\n";
 
 /// The original's unions have no names, so their members are reached through the struct.
 const UNIONS: [(&str, &str); 2] =
@@ -35,10 +33,11 @@ fn facts(api: &Api) -> Vec<String> {
                 facts.extend(values.iter().map(|value| value.name.clone()));
                 facts.extend(typedef.then(|| layout(name)).into_iter().flatten());
             }
-            Kind::Record { fields, .. } => {
+            Kind::Record { keyword, fields } => {
+                let spelled = if name.ends_with("_t") { name.into() } else { format!("{keyword} {name}") };
                 let (record, path) = match UNIONS.iter().find(|(union, _)| *union == name) {
                     Some((_, member)) => ("ucp_request_param_t", format!("{member}.")),
-                    None => (name, String::new()),
+                    None => (spelled.as_str(), String::new()),
                 };
                 facts.extend(layout(record));
                 for field in fields {
@@ -60,7 +59,7 @@ fn every_layout_and_constant_is_the_same() {
         facts.iter().map(|fact| format!("printf(\"{fact} = %lld\\n\", (long long){fact});\n")).collect();
     let folder = scratch();
     let file = folder.path().join("facts.c");
-    fs::write(&file, format!("{INCLUDES}int main(void) {{\n{prints}}}\n")).unwrap();
+    fs::write(&file, format!("{}int main(void) {{\n{prints}}}\n", includes().unwrap())).unwrap();
     let [ours, theirs] = [("our-facts", Tree::staged()), ("their-facts", original())]
         .map(|(name, tree)| Command::new(compile("cc", name, &[&file], &[&system_include(&tree)])).succeed());
     let differences: Vec<_> =
@@ -72,7 +71,7 @@ fn every_layout_and_constant_is_the_same() {
 #[test]
 fn every_prototype_typedef_and_tag_agrees() {
     let api = Api::read().unwrap();
-    let mut again = INCLUDES.to_owned();
+    let mut again = includes().unwrap();
     for item in &api.0 {
         let name = &item.name;
         let declaration = match (&item.kind, &item.tag) {

@@ -56,7 +56,7 @@ typedef void *ucs_status_ptr_t;
 
 /* End of the generated part. */
 
-/* Generated from capi/src/ucs/status.rs */
+/* Generated from capi/services/src/status.rs */
 
 /** Describes `status` in a few words. The string is never freed. */
 const char *ucs_status_string(ucs_status_t status);
