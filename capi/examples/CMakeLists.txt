@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.10)
 project(ucx_examples C)
 
-find_package(ucx 1.18 REQUIRED)
+find_package(ucx 1.22 REQUIRED)
 
 foreach(example tagged_messages remote_memory client_server)
   add_executable(${example} ${example}.c)

@@ -198,8 +198,9 @@ CASE(rma_query_and_advice, .ranks = 1, .on_host = true)
 
 CASE(rma_fixed_address, .ranks = 1)
 {
-    void *place = mmap(NULL, 2 * MIB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    CHECK(place != MAP_FAILED && munmap(place, 2 * MIB) == 0);
+    /* The middle of a wide hole, since the library's own mappings may land at its ends. */
+    char *hole = mmap(NULL, 512 * MIB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), *place = hole + 256 * MIB;
+    CHECK(hole != MAP_FAILED && munmap(hole, 512 * MIB) == 0);
     ucp_mem_map_params_t params = {.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH |
                                                  UCP_MEM_MAP_PARAM_FIELD_FLAGS,
                                    .address = place, .length = MIB,

@@ -1,3 +1,3 @@
 //! The protocol layer.
 
-flatten!(am, compat, context, datatype, def, endpoint, listener, memory, request, version, worker);
+flatten!(am, compat, context, datatype, def, device, endpoint, listener, memory, request, version, worker);

@@ -26,7 +26,7 @@ pub static ucs_thread_mode_names: [Name; 4] = table(&[c"single", c"serialized", 
 
 /// The name of each kind of memory.
 #[unsafe(no_mangle)]
-pub static ucs_memory_type_names: [Name; 11] = table(&[
+pub static ucs_memory_type_names: [Name; 12] = table(&[
     c"host",
     c"cuda",
     c"cuda-managed",
@@ -36,12 +36,13 @@ pub static ucs_memory_type_names: [Name; 11] = table(&[
     c"ze-host",
     c"ze-device",
     c"ze-managed",
+    c"gaudi",
     c"unknown",
 ]);
 
 /// A few words on each kind of memory.
 #[unsafe(no_mangle)]
-pub static ucs_memory_type_descs: [Name; 11] = table(&[
+pub static ucs_memory_type_descs: [Name; 12] = table(&[
     c"Host memory",
     c"CUDA device memory",
     c"CUDA managed memory",
@@ -51,6 +52,7 @@ pub static ucs_memory_type_descs: [Name; 11] = table(&[
     c"Level Zero host memory",
     c"Level Zero device memory",
     c"Level Zero managed memory",
+    c"Gaudi memory",
     c"Unknown memory",
 ]);
 

@@ -12,13 +12,15 @@ use ucx_core::config::Config;
 use ucx_core::raw::{self, ContextOptions, Region, Request, RequestExtension};
 use ucx_plugin_api::fail;
 
-use super::{present, required};
+use super::gpu::MemoryTypes;
+use super::{device, present, required};
 use crate::ffi::{fixed_text, guard, print, report, text};
 use crate::{answer, field};
 
 pub struct Context {
     pub core: Arc<raw::Context>,
     pub features: u64,
+    pub memory_types: MemoryTypes,
     /// By handle, so that a stale or uninitialised one is an error.
     pub regions: Mutex<HashMap<usize, Arc<Region>>>,
     name: String,
@@ -36,7 +38,7 @@ pub unsafe extern "C" fn ucp_get_version(major: *mut c_uint, minor: *mut c_uint,
     }
 }
 
-/// Returns the release as text, such as "1.18.1".
+/// Returns the release as text, such as "1.22.0".
 #[unsafe(no_mangle)]
 pub extern "C" fn ucp_get_version_string() -> *const c_char {
     concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
@@ -93,6 +95,7 @@ pub unsafe extern "C" fn ucp_init_version(
             is_shared: field!(params, UCP_PARAM_FIELD_MT_WORKERS_SHARED, mt_workers_shared)
                 .is_some_and(|shared| shared != 0),
             regions: Mutex::default(),
+            memory_types: MemoryTypes::of_level(api_minor),
             features,
             core,
         };
@@ -123,6 +126,7 @@ pub unsafe extern "C" fn ucp_context_query(context: ucp_context_h, attr: *mut uc
         let kinds = context.core.plugins().memory_kinds().fold(0, |bits, kind| bits | 1 << kind as u8);
         answer!(attr, UCP_ATTR_FIELD_MEMORY_TYPES, memory_types = kinds);
         answer!(attr, UCP_ATTR_FIELD_NAME, name = fixed_text(&context.name));
+        answer!(attr, UCP_ATTR_FIELD_DEVICE_COUNTER_SIZE, device_counter_size = device::COUNTER_SIZE);
         Ok(())
     })
 }

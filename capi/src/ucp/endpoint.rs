@@ -152,8 +152,8 @@ pub unsafe extern "C" fn ucp_ep_create(
         present(params, "struct of parameters").and(present(ep, "place for the endpoint"))?;
         let id = connect(&held, params)?;
         held.with(|state| {
-            if field!(params, UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE, err_mode)
-                == Some(UCP_ERR_HANDLING_MODE_PEER)
+            if let Some(UCP_ERR_HANDLING_MODE_PEER | UCP_ERR_HANDLING_MODE_FAILOVER) =
+                field!(params, UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE, err_mode)
             {
                 state.core.watch(id);
             }

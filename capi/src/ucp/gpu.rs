@@ -11,16 +11,32 @@ use super::datatype::{Data, Direction};
 use super::operation::Options;
 use super::worker::{Held, State, Worker};
 
-/// `None` leaves it to the library to find out.
-pub fn kind_of(memory_type: ucs_memory_type_t) -> Result<Option<MemoryKind>> {
-    match MemoryKind::ALL.get(memory_type as usize) {
-        None if memory_type != UCS_MEMORY_TYPE_UNKNOWN => {
-            fail!(
+/// How a program numbers the types of memory. "Unknown" comes last, so it has moved with each new type.
+#[derive(Clone, Copy)]
+pub struct MemoryTypes {
+    unknown: ucs_memory_type_t,
+}
+
+impl MemoryTypes {
+    pub fn of_level(api_minor: u32) -> Self {
+        let unknown = match api_minor {
+            ..16 => UCS_MEMORY_TYPE_RDMA,
+            16 => UCS_MEMORY_TYPE_ZE_HOST,
+            17..21 => UCS_MEMORY_TYPE_GAUDI,
+            21.. => UCS_MEMORY_TYPE_UNKNOWN,
+        };
+        Self { unknown }
+    }
+
+    /// `None` leaves it to the library to find out.
+    pub fn kind_of(self, memory_type: ucs_memory_type_t) -> Result<Option<MemoryKind>> {
+        match MemoryKind::ALL.get(memory_type as usize) {
+            None if ![self.unknown, UCS_MEMORY_TYPE_UNKNOWN].contains(&memory_type) => fail!(
                 UNSUPPORTED,
                 "memory of type {memory_type} cannot be used; ucp_context_query tells the types that can"
-            )
+            ),
+            kind => Ok(kind.copied()),
         }
-        kind => Ok(kind.copied()),
     }
 }
 
@@ -46,7 +62,10 @@ impl Held<'_> {
     fn search(&self, data: Data, stated: ucs_memory_type_t) -> Result<Option<Buffer>, Status> {
         let search = |State { core, runtime_watch, .. }: &mut State| {
             core.context().note_miss(runtime_watch);
-            kind_of(stated)?.map_or(Ok(()), |kind| core.context().check_kind(kind))?;
+            self.worker
+                .memory_types
+                .kind_of(stated)?
+                .map_or(Ok(()), |kind| core.context().check_kind(kind))?;
             core.context().gpu_buffer(data.spans())
         };
         self.with(search).map_err(|error| {

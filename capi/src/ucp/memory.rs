@@ -13,7 +13,6 @@ use ucx_plugin_api::settings::{Size, Syntax};
 
 use super::context::Context;
 use super::endpoint::Endpoint;
-use super::gpu::kind_of;
 use super::{hand_over, packed, present, required};
 use crate::ffi::{PANICKED, guard, print, report, text};
 use crate::{answer, field};
@@ -30,7 +29,7 @@ unsafe fn backing(context: &Context, params: *const ucp_mem_map_params_t) -> Res
             fail!(INVALID_PARAM, "ucp_mem_map needs UCP_MEM_MAP_PARAM_FIELD_LENGTH");
         };
         let kind = field!(params, UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE, memory_type)
-            .map_or(Ok(None), kind_of)?
+            .map_or(Ok(None), |stated| context.memory_types.kind_of(stated))?
             .unwrap_or_default();
         context.core.check_kind(kind)?;
         let address = field!(params, UCP_MEM_MAP_PARAM_FIELD_ADDRESS, address)

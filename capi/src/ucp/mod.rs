@@ -11,6 +11,7 @@ mod compat_objects;
 mod config;
 mod context;
 mod datatype;
+mod device;
 mod dispatch;
 mod endpoint;
 mod gpu;

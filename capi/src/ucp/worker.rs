@@ -16,6 +16,7 @@ use ucx_plugin_api::{fail, log};
 
 use super::context::Context;
 use super::endpoint::Endpoint;
+use super::gpu::MemoryTypes;
 use super::listener::Listener;
 use super::{am, hand_over, packed, present, request, required};
 use crate::ffi::{fixed_text, guard, print, report, text};
@@ -28,6 +29,7 @@ pub struct Worker {
     /// These take their place on a machine with GPUs, and count only until a GPU's runtime is loaded.
     watched_features: u64,
     pub may_meet_gpus: bool,
+    pub memory_types: MemoryTypes,
     features: u64,
     /// Only for `UCS_THREAD_MODE_MULTI`. Callbacks run under it, and may call back in.
     lock: Option<Box<Lock>>,
@@ -140,7 +142,7 @@ pub unsafe extern "C" fn ucp_worker_create(
 ) -> Status {
     // SAFETY: the API's contract.
     report(|| unsafe {
-        let Context { core, features, .. } = required(context, "context")?;
+        let Context { core, features, memory_types, .. } = required(context, "context")?;
         present(params, "struct of parameters").and(present(worker, "place for the worker"))?;
         let thread_mode =
             field!(params, UCP_WORKER_PARAM_FIELD_THREAD_MODE, thread_mode).unwrap_or(UCS_THREAD_MODE_SINGLE);
@@ -164,6 +166,7 @@ pub unsafe extern "C" fn ucp_worker_create(
             unlocked_features: if needs_lock || may_meet_gpus { 0 } else { *features },
             watched_features: if needs_lock { 0 } else { *features },
             may_meet_gpus,
+            memory_types: *memory_types,
             features: *features,
             lock: needs_lock.then(Box::default),
             reports_to_epoll_set: wakeup

@@ -4,7 +4,7 @@
 #include <ucm/api/ucm.h>
 #include <ucp/api/ucp.h>
 
-#if UCP_API_VERSION != UCP_VERSION(1, 18) || UCP_API_VERSION != 0x01120000
+#if UCP_API_VERSION != UCP_VERSION(1, 22) || UCP_API_VERSION != 0x01160000
 #error "the preprocessor must be able to compare API levels"
 #endif
 
@@ -43,7 +43,8 @@ int main(void)
 {
     statuses();
     processor_sets();
-    assert(ucp_dt_make_contig(2 + 1) == 24 && ucp_dt_make_iov() == 2);
+    assert(ucp_dt_make_contig(2 + 1) == 24 && ucp_dt_make_iov() == 2 && ucp_dt_make_sgl() == 4);
+    assert(UCP_REMOTE_ADDR_INVALID + 1 == 0 && UCP_RKEY_INVALID == (ucp_rkey_h)0);
     assert(UCS_BIT(63) == 0x8000000000000000 && UCS_MASK(0) == 0 && UCS_MASK(5) == 31 && UCS_MASK(64) + 1 == 0);
     assert(UCS_MEMORY_TYPES_CPU_ACCESSIBLE == 0x151);
     assert(strcmp(ucs_memory_type_names[UCS_MEMORY_TYPE_CUDA_MANAGED], "cuda-managed") == 0);

@@ -38,7 +38,7 @@ pub fn passes(suite: &mut Command) {
     suite.start().finish_within(SUITE_TIME_LIMIT).success();
 }
 
-/// An environment with this package of conda-forge, such as `ucx=1.18.1`. It is kept between runs.
+/// An environment with this package of conda-forge, such as `ucx=1.22.0`. It is kept between runs.
 pub fn conda(package: &str) -> PathBuf {
     let folder = cache(&format!("conda-{}", package.replace('=', "-")));
     let (prefix, ready) = (folder.join("prefix"), folder.join("ready"));

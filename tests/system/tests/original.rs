@@ -14,7 +14,7 @@ const UNIONS: [(&str, &str); 2] =
     [("ucp_request_callback_t", "cb"), ("ucp_request_recv_info_t", "recv_info")];
 
 fn original() -> Tree {
-    Tree::at(conda("ucx=1.18.1"))
+    Tree::at(conda("ucx=1.22.0"))
 }
 
 fn system_include(tree: &Tree) -> String {

@@ -18,6 +18,7 @@ enums! {
         UCP_PARAM_FIELD_ESTIMATED_NUM_EPS = 1 << 6,
         UCP_PARAM_FIELD_ESTIMATED_NUM_PPN = 1 << 7,
         UCP_PARAM_FIELD_NAME = 1 << 8,
+        UCP_PARAM_FIELD_NODE_LOCAL_ID = 1 << 9,
     }
 
     /// The families of calls that a context is made for.
@@ -38,6 +39,8 @@ enums! {
         UCP_FEATURE_AM = 1 << 6,
         /// Memory handles that another process can import.
         UCP_FEATURE_EXPORTED_MEMH = 1 << 7,
+        /// The calls of `ucp/api/device/ucp_host.h`.
+        UCP_FEATURE_DEVICE = 1 << 8,
     }
 
     /// The fields of `ucp_lib_attr_t` to fill.
@@ -51,6 +54,7 @@ enums! {
         UCP_ATTR_FIELD_THREAD_MODE = 1 << 1,
         UCP_ATTR_FIELD_MEMORY_TYPES = 1 << 2,
         UCP_ATTR_FIELD_NAME = 1 << 3,
+        UCP_ATTR_FIELD_DEVICE_COUNTER_SIZE = 1 << 4,
     }
 }
 
@@ -77,6 +81,8 @@ pub struct ucp_params_t {
     pub estimated_num_ppn: usize,
     /// For logs and queries.
     pub name: *const c_char,
+    /// The rank of this process among those of its job on this host. A hint.
+    pub node_local_id: usize,
 }
 
 /// The answer of `ucp_lib_query`.
@@ -100,4 +106,6 @@ pub struct ucp_context_attr_t {
     /// A bit for each usable `ucs_memory_type_t`.
     pub memory_types: u64,
     pub name: [c_char; UCP_ENTITY_NAME_MAX],
+    /// How many bytes a counter of `ucp_device_counter_init` takes.
+    pub device_counter_size: usize,
 }

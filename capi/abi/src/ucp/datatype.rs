@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use crate::{Status, ucp_datatype_t};
+use crate::{Status, ucp_datatype_t, ucp_mem_h, ucp_rkey_h};
 
 enums! {
     /// The class of a datatype, in its lowest bits.
@@ -13,10 +13,28 @@ enums! {
         UCP_DATATYPE_STRIDED = 1,
         /// The buffer is an array of `ucp_dt_iov_t`.
         UCP_DATATYPE_IOV = 2,
+        /// For puts and gets: the buffer is a `ucp_dt_local_sgl_t`, and `remote` a `ucp_dt_remote_sgl_t`.
+        UCP_DATATYPE_SGL = 4,
         /// The caller's functions pack and unpack the elements.
         UCP_DATATYPE_GENERIC = 7,
         UCP_DATATYPE_SHIFT = 3,
         UCP_DATATYPE_CLASS_MASK = 7,
+    }
+
+    /// The fields of `ucp_dt_local_sgl_t` that are set.
+    enum ucp_dt_local_sgl_field: u64 {
+        UCP_DT_LOCAL_SGL_FIELD_BUFFERS = 1 << 0,
+        UCP_DT_LOCAL_SGL_FIELD_LENGTHS = 1 << 1,
+        UCP_DT_LOCAL_SGL_FIELD_MEMHS = 1 << 2,
+        UCP_DT_LOCAL_SGL_FIELD_COUNTS = 1 << 3,
+        UCP_DT_LOCAL_SGL_FIELD_STRIDES = 1 << 4,
+    }
+
+    /// The fields of `ucp_dt_remote_sgl_t` that are set. All are required.
+    enum ucp_dt_remote_sgl_field: u64 {
+        UCP_DT_REMOTE_SGL_FIELD_REMOTE_ADDRS = 1 << 0,
+        UCP_DT_REMOTE_SGL_FIELD_LENGTHS = 1 << 1,
+        UCP_DT_REMOTE_SGL_FIELD_RKEYS = 1 << 2,
     }
 
     /// The fields of `ucp_datatype_attr_t` to fill or to read.
@@ -41,6 +59,35 @@ pub struct ucp_dt_iov_t {
     pub buffer: *mut c_void,
     /// In bytes; may be 0.
     pub length: usize,
+}
+
+/// The local side of a scatter-gather list. Each array has an entry for each element.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct ucp_dt_local_sgl_t {
+    /// Bits of `ucp_dt_local_sgl_field`.
+    pub field_mask: u64,
+    /// Required.
+    pub buffers: *const crate::ucs_status_ptr_t,
+    /// In bytes. Required.
+    pub lengths: *const usize,
+    /// Mappings that cover the buffers.
+    pub memhs: *const ucp_mem_h,
+    /// How many blocks of its length each element has; 1 by default.
+    pub counts: *const usize,
+    /// The bytes from the start of one block to that of the next; 0 by default.
+    pub strides: *const usize,
+}
+
+/// The peer's side of a scatter-gather list. Each element is as long as all the blocks of the local one.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct ucp_dt_remote_sgl_t {
+    /// Bits of `ucp_dt_remote_sgl_field`.
+    pub field_mask: u64,
+    pub remote_addrs: *const u64,
+    pub lengths: *const usize,
+    pub rkeys: *const ucp_rkey_h,
 }
 
 /// The functions of a generic datatype. Each operation starts a state of its own and finishes it.

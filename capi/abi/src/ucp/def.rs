@@ -9,6 +9,8 @@ opaque!(
     ucp_config,
     ucp_conn_request,
     ucp_context,
+    ucp_device_local_mem_list,
+    ucp_device_remote_mem_list,
     ucp_ep,
     ucp_listener,
     ucp_mem,
@@ -47,6 +49,12 @@ pub type ucp_mem_h = *mut ucp_mem;
 /// The right to access a peer's mapped memory.
 pub type ucp_rkey_h = *mut ucp_rkey;
 
+/// Local buffers, described for the kernels of a GPU.
+pub type ucp_device_local_mem_list_h = *mut ucp_device_local_mem_list;
+
+/// Peers' buffers, described for the kernels of a GPU.
+pub type ucp_device_remote_mem_list_h = *mut ucp_device_remote_mem_list;
+
 /// A message that a probe found.
 pub type ucp_tag_message_h = *mut ucp_recv_desc;
 
@@ -62,6 +70,8 @@ enums! {
         UCP_ERR_HANDLING_MODE_NONE = 0,
         /// Every request ends, with an error if need be, and the error handler runs.
         UCP_ERR_HANDLING_MODE_PEER = 1,
+        /// Operations go on by another route if theirs fails. Where there is none, as `UCP_ERR_HANDLING_MODE_PEER`.
+        UCP_ERR_HANDLING_MODE_FAILOVER = 2,
     }
 
     /// What wakes a sleeping worker.

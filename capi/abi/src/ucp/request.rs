@@ -19,6 +19,9 @@ enums! {
         UCP_OP_ATTR_FIELD_MEMORY_TYPE = 1 << 6,
         UCP_OP_ATTR_FIELD_RECV_INFO = 1 << 7,
         UCP_OP_ATTR_FIELD_MEMH = 1 << 8,
+        UCP_OP_ATTR_FIELD_REMOTE_DATATYPE = 1 << 9,
+        UCP_OP_ATTR_FIELD_REMOTE = 1 << 10,
+        UCP_OP_ATTR_FIELD_REMOTE_COUNT = 1 << 11,
         /// Return a request and run the callback even if the operation ends within the call.
         UCP_OP_ATTR_FLAG_NO_IMM_CMPL = 1 << 16,
         /// Getting the buffer back soon matters more than bandwidth. A hint.
@@ -88,6 +91,12 @@ pub struct ucp_request_param_t {
     pub recv_info: ucp_request_recv_info_t,
     /// A mapping that covers the buffer.
     pub memh: ucp_mem_h,
+    /// What `remote` points to. Only `ucp_dt_make_sgl()` has a meaning.
+    pub remote_datatype: ucp_datatype_t,
+    /// The peer's side of a put or get whose datatype is `ucp_dt_make_sgl()`.
+    pub remote: *const c_void,
+    /// How many elements that has: as many as the local side.
+    pub remote_count: usize,
 }
 
 /// The answer of `ucp_request_query`.

@@ -93,7 +93,7 @@ enums! {
 pub struct ucs_config_names_array_t {
     pub names: *mut *mut c_char,
     pub count: c_uint,
-    pub pad: c_uint,
+    pub truncated: c_uint,
 }
 
 /// A setting such as `a,b`, `^a,b` or `all`.

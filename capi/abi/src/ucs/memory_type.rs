@@ -16,7 +16,8 @@ enums! {
         UCS_MEMORY_TYPE_ZE_HOST = 6,
         UCS_MEMORY_TYPE_ZE_DEVICE = 7,
         UCS_MEMORY_TYPE_ZE_MANAGED = 8,
-        UCS_MEMORY_TYPE_LAST = 9,
+        UCS_MEMORY_TYPE_GAUDI = 9,
+        UCS_MEMORY_TYPE_LAST = 10,
         /// The library finds out.
         UCS_MEMORY_TYPE_UNKNOWN = UCS_MEMORY_TYPE_LAST,
     }

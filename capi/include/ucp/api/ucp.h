@@ -85,6 +85,7 @@ enum ucp_params_field {
     UCP_PARAM_FIELD_ESTIMATED_NUM_EPS = 1 << 6,
     UCP_PARAM_FIELD_ESTIMATED_NUM_PPN = 1 << 7,
     UCP_PARAM_FIELD_NAME = 1 << 8,
+    UCP_PARAM_FIELD_NODE_LOCAL_ID = 1 << 9,
 };
 
 /** The families of calls that a context is made for. */
@@ -105,6 +106,8 @@ enum ucp_feature {
     UCP_FEATURE_AM = 1 << 6,
     /** Memory handles that another process can import. */
     UCP_FEATURE_EXPORTED_MEMH = 1 << 7,
+    /** The calls of `ucp/api/device/ucp_host.h`. */
+    UCP_FEATURE_DEVICE = 1 << 8,
 };
 
 /** The fields of `ucp_lib_attr_t` to fill. */
@@ -118,6 +121,7 @@ enum ucp_context_attr_field {
     UCP_ATTR_FIELD_THREAD_MODE = 1 << 1,
     UCP_ATTR_FIELD_MEMORY_TYPES = 1 << 2,
     UCP_ATTR_FIELD_NAME = 1 << 3,
+    UCP_ATTR_FIELD_DEVICE_COUNTER_SIZE = 1 << 4,
 };
 
 /** How to make a context. */
@@ -140,6 +144,8 @@ typedef struct ucp_params {
     size_t estimated_num_ppn;
     /** For logs and queries. */
     const char *name;
+    /** The rank of this process among those of its job on this host. A hint. */
+    size_t node_local_id;
 } ucp_params_t;
 
 /** The answer of `ucp_lib_query`. */
@@ -157,6 +163,8 @@ typedef struct ucp_context_attr {
     /** A bit for each usable `ucs_memory_type_t`. */
     uint64_t memory_types;
     char name[UCP_ENTITY_NAME_MAX];
+    /** How many bytes a counter of `ucp_device_counter_init` takes. */
+    size_t device_counter_size;
 } ucp_context_attr_t;
 
 /** The class of a datatype, in its lowest bits. */
@@ -167,10 +175,28 @@ enum ucp_dt_type {
     UCP_DATATYPE_STRIDED = 1,
     /** The buffer is an array of `ucp_dt_iov_t`. */
     UCP_DATATYPE_IOV = 2,
+    /** For puts and gets: the buffer is a `ucp_dt_local_sgl_t`, and `remote` a `ucp_dt_remote_sgl_t`. */
+    UCP_DATATYPE_SGL = 4,
     /** The caller's functions pack and unpack the elements. */
     UCP_DATATYPE_GENERIC = 7,
     UCP_DATATYPE_SHIFT = 3,
     UCP_DATATYPE_CLASS_MASK = 7,
+};
+
+/** The fields of `ucp_dt_local_sgl_t` that are set. */
+enum ucp_dt_local_sgl_field {
+    UCP_DT_LOCAL_SGL_FIELD_BUFFERS = 1 << 0,
+    UCP_DT_LOCAL_SGL_FIELD_LENGTHS = 1 << 1,
+    UCP_DT_LOCAL_SGL_FIELD_MEMHS = 1 << 2,
+    UCP_DT_LOCAL_SGL_FIELD_COUNTS = 1 << 3,
+    UCP_DT_LOCAL_SGL_FIELD_STRIDES = 1 << 4,
+};
+
+/** The fields of `ucp_dt_remote_sgl_t` that are set. All are required. */
+enum ucp_dt_remote_sgl_field {
+    UCP_DT_REMOTE_SGL_FIELD_REMOTE_ADDRS = 1 << 0,
+    UCP_DT_REMOTE_SGL_FIELD_LENGTHS = 1 << 1,
+    UCP_DT_REMOTE_SGL_FIELD_RKEYS = 1 << 2,
 };
 
 /** The fields of `ucp_datatype_attr_t` to fill or to read. */
@@ -186,6 +212,31 @@ typedef struct ucp_dt_iov {
     /** In bytes; may be 0. */
     size_t length;
 } ucp_dt_iov_t;
+
+/** The local side of a scatter-gather list. Each array has an entry for each element. */
+typedef struct {
+    /** Bits of `ucp_dt_local_sgl_field`. */
+    uint64_t field_mask;
+    /** Required. */
+    const ucs_status_ptr_t *buffers;
+    /** In bytes. Required. */
+    const size_t *lengths;
+    /** Mappings that cover the buffers. */
+    const ucp_mem_h *memhs;
+    /** How many blocks of its length each element has; 1 by default. */
+    const size_t *counts;
+    /** The bytes from the start of one block to that of the next; 0 by default. */
+    const size_t *strides;
+} ucp_dt_local_sgl_t;
+
+/** The peer's side of a scatter-gather list. Each element is as long as all the blocks of the local one. */
+typedef struct {
+    /** Bits of `ucp_dt_remote_sgl_field`. */
+    uint64_t field_mask;
+    const uint64_t *remote_addrs;
+    const size_t *lengths;
+    const ucp_rkey_h *rkeys;
+} ucp_dt_remote_sgl_t;
 
 /** The functions of a generic datatype. Each operation starts a state of its own and finishes it. */
 typedef struct ucp_generic_dt_ops {
@@ -452,6 +503,9 @@ typedef enum {
     UCP_OP_ATTR_FIELD_MEMORY_TYPE = 1 << 6,
     UCP_OP_ATTR_FIELD_RECV_INFO = 1 << 7,
     UCP_OP_ATTR_FIELD_MEMH = 1 << 8,
+    UCP_OP_ATTR_FIELD_REMOTE_DATATYPE = 1 << 9,
+    UCP_OP_ATTR_FIELD_REMOTE = 1 << 10,
+    UCP_OP_ATTR_FIELD_REMOTE_COUNT = 1 << 11,
     /** Return a request and run the callback even if the operation ends within the call. */
     UCP_OP_ATTR_FLAG_NO_IMM_CMPL = 1 << 16,
     /** Getting the buffer back soon matters more than bandwidth. A hint. */
@@ -516,6 +570,12 @@ typedef struct {
     ucp_request_recv_info_t recv_info;
     /** A mapping that covers the buffer. */
     ucp_mem_h memh;
+    /** What `remote` points to. Only `ucp_dt_make_sgl()` has a meaning. */
+    ucp_datatype_t remote_datatype;
+    /** The peer's side of a put or get whose datatype is `ucp_dt_make_sgl()`. */
+    const void *remote;
+    /** How many elements that has: as many as the local side. */
+    size_t remote_count;
 } ucp_request_param_t;
 
 /** The answer of `ucp_request_query`. */
@@ -668,7 +728,7 @@ void ucp_config_print(const ucp_config_t *config, FILE *stream, const char *titl
 /** Tells the release, which follows the level of the API. */
 void ucp_get_version(unsigned *major, unsigned *minor, unsigned *release);
 
-/** Returns the release as text, such as "1.18.1". */
+/** Returns the release as text, such as "1.22.0". */
 const char *ucp_get_version_string(void);
 
 /** Tells what the library can do. */
@@ -940,6 +1000,9 @@ void ucp_worker_print_info(ucp_worker_h worker, FILE *stream);
 
 /** The datatype of a buffer that is an array of `ucp_dt_iov_t`. */
 #define ucp_dt_make_iov() ((ucp_datatype_t)UCP_DATATYPE_IOV)
+
+/** The datatype of both sides of a scatter-gather list. */
+#define ucp_dt_make_sgl() ((ucp_datatype_t)UCP_DATATYPE_SGL)
 
 /** Makes a context, for the API level of these headers. `config` may be NULL. */
 static inline ucs_status_t ucp_init(const ucp_params_t *params, const ucp_config_t *config,

@@ -41,6 +41,12 @@ typedef struct ucp_mem *ucp_mem_h;
 /** The right to access a peer's mapped memory. */
 typedef struct ucp_rkey *ucp_rkey_h;
 
+/** Local buffers, described for the kernels of a GPU. */
+typedef struct ucp_device_local_mem_list *ucp_device_local_mem_list_h;
+
+/** Peers' buffers, described for the kernels of a GPU. */
+typedef struct ucp_device_remote_mem_list *ucp_device_remote_mem_list_h;
+
 /** A message that a probe found. */
 typedef struct ucp_recv_desc *ucp_tag_message_h;
 
@@ -55,6 +61,8 @@ typedef enum {
     UCP_ERR_HANDLING_MODE_NONE = 0,
     /** Every request ends, with an error if need be, and the error handler runs. */
     UCP_ERR_HANDLING_MODE_PEER = 1,
+    /** Operations go on by another route if theirs fails. Where there is none, as `UCP_ERR_HANDLING_MODE_PEER`. */
+    UCP_ERR_HANDLING_MODE_FAILOVER = 2,
 } ucp_err_handling_mode_t;
 
 /** What wakes a sleeping worker. */
@@ -206,6 +214,10 @@ typedef struct {
 } ucp_transports_t;
 
 /* End of the generated part. */
+
+/** The address and the key of a put or get whose scatter-gather list has its own. */
+#define UCP_REMOTE_ADDR_INVALID UINT64_MAX
+#define UCP_RKEY_INVALID NULL
 
 END_C_DECLS
 

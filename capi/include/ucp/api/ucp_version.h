@@ -7,7 +7,7 @@
 
 #define UCP_API_MAJOR 1
 
-#define UCP_API_MINOR 18
+#define UCP_API_MINOR 22
 
 #define UCP_VERSION_MAJOR_SHIFT 24
 

@@ -93,7 +93,7 @@ typedef enum {
 typedef struct {
     char **names;
     unsigned count;
-    unsigned pad;
+    unsigned truncated;
 } ucs_config_names_array_t;
 
 /** A setting such as `a,b`, `^a,b` or `all`. */
