@@ -7,6 +7,7 @@ use std::sync::{Once, OnceLock};
 use std::time::{Duration, SystemTime};
 use std::{env, process, slice};
 
+use parking_lot::Mutex;
 pub use ucx_plugin_api::log::warn_once;
 use ucx_plugin_api::log::{self, Level};
 
@@ -57,11 +58,23 @@ impl LogFile {
 /// Standard error until it is set. A process has one log, so the first other choice stays.
 static DESTINATION: OnceLock<Destination> = OnceLock::new();
 static STARTED: Once = Once::new();
+static PINNED_LEVEL: Mutex<Option<Level>> = Mutex::new(None);
+static DIVERSION: OnceLock<fn(Level, &str)> = OnceLock::new();
+
+/// Makes [`init`] use this level, whatever its configuration says.
+pub fn pin_level(level: Level) {
+    *PINNED_LEVEL.lock() = Some(level);
+}
+
+/// Gives every line to `handler`, which may [`write`] it. The first handler given stays.
+pub fn divert(handler: fn(Level, &str)) {
+    DIVERSION.get_or_init(|| handler);
+}
 
 /// Applies `UCX_LOG_LEVEL` and `UCX_LOG_FILE`, and logs the configuration's warnings.
 pub fn init(config: &Config) {
     STARTED.call_once(|| {});
-    log::install(config.log_level, sink);
+    log::install(PINNED_LEVEL.lock().unwrap_or(config.log_level), sink);
     let place = config.log_file.strip_prefix("file:").unwrap_or(&config.log_file);
     match place.to_ascii_lowercase().as_str() {
         "" | "stderr" => {}
@@ -128,6 +141,11 @@ fn now() -> Duration {
 pub(crate) unsafe extern "C" fn sink(level: Level, text: *const u8, length: usize) {
     // SAFETY: a sink's caller passes a valid range.
     let text = String::from_utf8_lossy(unsafe { slice::from_raw_parts(text, length) });
+    DIVERSION.get().copied().unwrap_or(write)(level, &text);
+}
+
+/// Puts a line into the log, whatever its level.
+pub fn write(level: Level, text: &str) {
     let (time, level) = (now(), format!("{level:?}").to_uppercase());
     let (seconds, micros) = (time.as_secs(), time.subsec_micros());
     // One write, so that the lines of many ranks do not mix.

@@ -32,9 +32,15 @@ pub fn install(threshold: Level, sink: Sink) {
     SINK.get_or_init(|| sink);
 }
 
+/// The last [`Level`] that is let through, as a number.
+#[inline]
+pub fn threshold() -> u8 {
+    THRESHOLD.load(Ordering::Relaxed)
+}
+
 #[inline]
 pub fn enabled(level: Level) -> bool {
-    level as u8 <= THRESHOLD.load(Ordering::Relaxed)
+    level as u8 <= threshold()
 }
 
 #[cold]

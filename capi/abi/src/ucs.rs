@@ -1,3 +1,14 @@
 //! Services that every layer shares.
 
-flatten!(config, cpu_set, memory_type, status, thread_mode);
+flatten!(config, cpu_set, log, memory_type, spinlock, status, thread_mode);
+
+pub use declared_in_c::*;
+
+/// Types that the headers get from elsewhere. The generator does not look into modules.
+mod declared_in_c {
+    use std::ffi::c_void;
+
+    /// As an argument, which is a pointer in every calling convention.
+    pub type va_list = *mut c_void;
+    pub type ucs_string_buffer_t = c_void;
+}

@@ -25,7 +25,7 @@ fn named(api: &Api, name: &str) -> Result<String> {
         "f64" => "double".into(),
         "i8" | "i16" | "i32" | "i64" => format!("int{}_t", &name[1..]),
         "u8" | "u16" | "u32" | "u64" => format!("uint{}_t", &name[1..]),
-        "FILE" | "socklen_t" | "size_t" | "ssize_t" | "va_list" | "pthread_t" | "pthread_spinlock_t" => {
+        "FILE" | "socklen_t" | "size_t" | "ssize_t" | "va_list" | "pthread_t" | "ucs_string_buffer_t" => {
             name.into()
         }
         "sockaddr" | "sockaddr_storage" => format!("struct {name}"),
@@ -47,13 +47,16 @@ fn named(api: &Api, name: &str) -> Result<String> {
 /// Declares `name` as having the type `rust`.
 pub fn declarator(api: &Api, rust: &Type, name: &str) -> Result<String> {
     match rust {
+        Type::Ptr(outer) if outer.const_token.is_some() && matches!(*outer.elem, Type::Ptr(_)) => {
+            declarator(api, &outer.elem, &format!("const *{name}"))
+        }
         Type::Ptr(pointer) => {
             let declared = declarator(api, &pointer.elem, &format!("*{name}"))?;
             Ok(if pointer.const_token.is_some() { format!("const {declared}") } else { declared })
         }
         Type::Array(array) => declarator(api, &array.elem, &format!("{name}[{}]", text(&array.len))),
         // C before 2011 has no word for a function that never returns.
-        Type::Never(_) => Ok(format!("__attribute__((__noreturn__)) void {name}")),
+        Type::Never(_) => Ok(format!("__attribute__((__noreturn__))\nvoid {name}")),
         Type::BareFn(function) => {
             let arguments = function
                 .inputs
@@ -99,15 +102,23 @@ pub fn prototype(api: &Api, signature: &Signature) -> Result<String> {
         FnArg::Receiver(_) => None,
     });
     let prototype = callable(api, &signature.ident.to_string(), arguments, &signature.output)?;
-    let format = signature.inputs.len();
-    Ok(match (&signature.variadic, prototype.strip_suffix(')')) {
-        (Some(_), Some(named)) => format!("UCS_F_PRINTF({format}, {}) {named}, ...)", format + 1),
-        _ => prototype,
-    })
+    let Some(named) = prototype.strip_suffix(')').filter(|_| signature.variadic.is_some()) else {
+        return Ok(prototype);
+    };
+    let last = signature.inputs.len();
+    let checked = if named.ends_with("*format") {
+        format!("UCS_F_PRINTF({last}, {})\n", last + 1)
+    } else {
+        String::new()
+    };
+    Ok(format!("{checked}{named}, ...)"))
 }
 
 /// A statement, broken at commas so that it fits the page and its arguments line up.
 fn statement(indent: &str, declaration: &str) -> String {
+    if let Some((attribute, rest)) = declaration.split_once('\n') {
+        return format!("{indent}{attribute}\n{}", statement(indent, rest));
+    }
     let hanging = " ".repeat(indent.len() + declaration.rfind('(').map_or(0, |at| at + 1));
     let mut lines = vec![indent.to_owned()];
     for piece in format!("{declaration};").split_inclusive(", ") {

@@ -105,12 +105,7 @@ impl Finder<'_> {
                 "enums" => (|input: ParseStream| self.enums(input)).parse2(item.mac.tokens)?,
                 "not_built" => (|input: ParseStream| self.not_built(input)).parse2(item.mac.tokens)?,
                 "variadic" => {
-                    let mut function: syn::ItemFn = item.mac.parse_body()?;
-                    // The last argument is the list that stands for the dots.
-                    function.sig.inputs.pop();
-                    let dots = Default::default();
-                    function.sig.variadic =
-                        Some(syn::Variadic { attrs: vec![], pat: None, dots, comma: None });
+                    let function: syn::ItemFn = item.mac.parse_body()?;
                     self.push(
                         &function.sig.ident.clone(),
                         &function.attrs,
@@ -143,8 +138,12 @@ impl Finder<'_> {
         if !has(attributes, "repr (C)") {
             return Err(syn::Error::new(name.span(), format!("{name} lacks #[repr(C)]")));
         }
-        let member =
-            |field: syn::Field| Member { name: text(&field.ident), doc: doc(&field.attrs), value: field.ty };
+        // Names that Rust reserves are written as `r#type` and `super_`.
+        let member = |field: syn::Field| Member {
+            name: text(&field.ident).trim_start_matches("r#").trim_end_matches('_').into(),
+            doc: doc(&field.attrs),
+            value: field.ty,
+        };
         self.push(
             name,
             attributes,

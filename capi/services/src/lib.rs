@@ -14,10 +14,16 @@ macro_rules! not_built {
     )*)*};
 }
 
+#[macro_use]
+mod variadic;
+
+mod debug;
 pub mod ffi;
+mod global_opts;
 mod internals;
 mod log;
 mod names;
+mod spinlock;
 mod status;
 mod system;
 mod text;

@@ -1,4 +1,4 @@
-//! The host's identity, locks and background contexts.
+//! The host's identity, and background contexts.
 
 use std::ffi::c_void;
 use std::fs;
@@ -13,20 +13,6 @@ pub extern "C" fn ucs_get_system_id() -> u64 {
     let mut hasher = DefaultHasher::new();
     fs::read("/proc/sys/kernel/random/boot_id").ok().hash(&mut hasher);
     hasher.finish()
-}
-
-/// Destroys a lock that the caller's inline code has set up.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn ucs_spinlock_destroy(lock: *mut libc::pthread_spinlock_t) {
-    // SAFETY: the caller's struct starts with an initialised spin lock.
-    unsafe { libc::pthread_spin_destroy(lock) };
-}
-
-/// Destroys a recursive lock that the caller's inline code has set up.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn ucs_recursive_spinlock_destroy(lock: *mut libc::pthread_spinlock_t) {
-    // SAFETY: a recursive lock starts with a plain one.
-    unsafe { ucs_spinlock_destroy(lock) }
 }
 
 /// Gives the context that `uct_worker_create` asks for. Queries need no background work, so it is empty.

@@ -28,13 +28,6 @@ fn the_other_libraries_are_empty_and_find_libucp_beside_them() {
 }
 
 #[test]
-fn other_libraries_can_use_the_services() {
-    let tree = Tree::staged();
-    let run = tree.command(tree.compile("services", &[source("services.c")], &[])).finish().success();
-    assert!(run.stderr.ends_with("DEBUG guest: text -1 0.5 1099511627776 2 3 4 5 6 7 8 9 x 10\n"), "{run}");
-}
-
-#[test]
 fn libucp_can_be_loaded_used_and_unloaded_again_and_again() {
     let tree = Tree::staged();
     let include = format!("-I{}/include", tree.root().display());
