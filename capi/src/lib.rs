@@ -20,6 +20,7 @@ macro_rules! not_built {
 
 pub mod ffi;
 mod lock;
+mod memtype_cache;
 mod ucm;
 mod ucp;
 mod uct;

@@ -40,4 +40,4 @@ macro_rules! flatten {
     )*};
 }
 
-flatten!(ucm, ucp, ucs);
+flatten!(ucm, ucp, ucs, uct);

@@ -1,6 +1,7 @@
 //! Services that every layer shares.
 
 flatten!(config, cpu_set, log, memory_type, spinlock, status, thread_mode);
+flatten!(async_context, linear_func, memtype_cache, topology);
 
 pub use declared_in_c::*;
 

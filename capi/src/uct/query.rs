@@ -2,7 +2,7 @@
 //! and never freed, so the calls that release a handle have nothing to do.
 
 use std::ffi::{c_char, c_uint, c_void};
-use std::ptr::{self, NonNull};
+use std::ptr;
 use std::sync::LazyLock;
 
 use ucx_abi::*;
@@ -11,21 +11,36 @@ use ucx_core::config::Config;
 use ucx_core::raw::{Context, ContextOptions};
 use ucx_plugin_api::{DeviceInfo, Scope, fail};
 
-use super::layout::*;
+use super::empty_handle;
 use crate::ffi::{fixed_text, report, text};
 use crate::{answer, field};
 
-pub struct Component {
+/// What the handles of a component and of its memory domain point to.
+struct Component {
     name: String,
     interfaces: Vec<Interface>,
-    resources: Vec<Resource>,
+    resources: Vec<uct_tl_resource_desc_t>,
+}
+
+impl Component {
+    /// # Safety
+    /// `handle` came from `uct_query_components` or `uct_md_open`.
+    unsafe fn of<T>(handle: *mut T) -> &'static Self {
+        // SAFETY: both give out pointers into the list.
+        unsafe { &*handle.cast() }
+    }
 }
 
 /// The caller's inline functions call through the table at the start of an interface.
 #[repr(C)]
-pub struct Interface {
+struct Interface {
     operations: [extern "C" fn() -> Status; 64],
     device: DeviceInfo,
+}
+
+/// Nothing is ever written through a handle.
+fn handle<T, Opaque>(object: &'static T) -> *mut Opaque {
+    ptr::from_ref(object).cast_mut().cast()
 }
 
 static COMPONENTS: LazyLock<Result<Vec<&'static Component>>> = LazyLock::new(|| {
@@ -39,15 +54,15 @@ static COMPONENTS: LazyLock<Result<Vec<&'static Component>>> = LazyLock::new(|| 
             });
             components.len() - 1
         });
-        components[index].resources.push(Resource {
-            transport: fixed_text(&device.transport),
-            device: fixed_text(&device.name),
-            device_type: match device.traits.scope {
-                Scope::Worker => DEVICE_SELF,
-                Scope::Host => DEVICE_SHARED_MEMORY,
-                Scope::Network => DEVICE_NETWORK,
+        components[index].resources.push(uct_tl_resource_desc_t {
+            tl_name: fixed_text(&device.transport),
+            dev_name: fixed_text(&device.name),
+            dev_type: match device.traits.scope {
+                Scope::Worker => UCT_DEVICE_TYPE_SELF,
+                Scope::Host => UCT_DEVICE_TYPE_SHM,
+                Scope::Network => UCT_DEVICE_TYPE_NET,
             },
-            system_device: u8::MAX,
+            sys_device: UCS_SYS_DEVICE_ID_UNKNOWN,
         });
         components[index].interfaces.push(Interface { operations: [unsupported; 64], device });
     }
@@ -62,34 +77,33 @@ extern "C" fn unsupported() -> Status {
     Status::UNSUPPORTED
 }
 
-/// Stores a handle that stands for nothing.
-unsafe fn empty_handle(handle: *mut *mut c_void) -> Status {
-    // SAFETY: every caller passes on its caller's writable pointer.
-    unsafe { handle.write(NonNull::dangling().as_ptr()) };
-    Status::OK
-}
-
 /// Lists the transports that have a usable device.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn uct_query_components(list: *mut *const &Component, count: *mut c_uint) -> Status {
+pub unsafe extern "C" fn uct_query_components(list: *mut *mut uct_component_h, count: *mut c_uint) -> Status {
     report(|| {
         let components = COMPONENTS.as_ref().map_err(Clone::clone)?;
         // SAFETY: both pointers are writable.
-        unsafe { (list.write(components.as_ptr()), count.write(components.len() as c_uint)) };
+        unsafe {
+            (list.write(components.as_ptr().cast_mut().cast()), count.write(components.len() as c_uint))
+        };
         Ok(())
     })
 }
 
 /// Tells a component's name and its one memory domain.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn uct_component_query(component: &Component, attr: *mut ComponentAttr) -> Status {
-    // SAFETY: `attr` has the fields that it names, with room for as many domains as we said.
+pub unsafe extern "C" fn uct_component_query(
+    component: uct_component_h,
+    attr: *mut uct_component_attr_t,
+) -> Status {
+    // SAFETY: the handle is ours, and `attr` has the fields that it names, with room for one domain.
     unsafe {
-        answer!(attr, COMPONENT_NAME, name = fixed_text(&component.name));
-        answer!(attr, COMPONENT_DOMAIN_COUNT, domain_count = 1);
-        answer!(attr, COMPONENT_FLAGS, flags = 0);
-        if let Some(room) = field!(attr, COMPONENT_DOMAINS, domains) {
-            room.write(fixed_text(&component.name));
+        let name = &Component::of(component).name;
+        answer!(attr, UCT_COMPONENT_ATTR_FIELD_NAME, name = fixed_text(name));
+        answer!(attr, UCT_COMPONENT_ATTR_FIELD_MD_RESOURCE_COUNT, md_resource_count = 1);
+        answer!(attr, UCT_COMPONENT_ATTR_FIELD_FLAGS, flags = 0);
+        if let Some(room) = field!(attr, UCT_COMPONENT_ATTR_FIELD_MD_RESOURCES, md_resources) {
+            room.write(uct_md_resource_desc_t { md_name: fixed_text(name) });
         }
     }
     Status::OK
@@ -98,10 +112,10 @@ pub unsafe extern "C" fn uct_component_query(component: &Component, attr: *mut C
 /// Gives the settings of a memory domain, of which there are none.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn uct_md_config_read(
-    _component: &Component,
+    _component: uct_component_h,
     _prefix: *const c_char,
     _file: *const c_char,
-    config: *mut *mut c_void,
+    config: *mut *mut uct_md_config_t,
 ) -> Status {
     // SAFETY: `config` is writable.
     unsafe { empty_handle(config) }
@@ -110,11 +124,11 @@ pub unsafe extern "C" fn uct_md_config_read(
 /// Gives the settings of an interface, of which there are none.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn uct_md_iface_config_read(
-    _domain: *const Component,
+    _domain: uct_md_h,
     _transport: *const c_char,
     _prefix: *const c_char,
     _file: *const c_char,
-    config: *mut *mut c_void,
+    config: *mut *mut uct_iface_config_t,
 ) -> Status {
     // SAFETY: `config` is writable.
     unsafe { empty_handle(config) }
@@ -123,29 +137,29 @@ pub unsafe extern "C" fn uct_md_iface_config_read(
 /// Opens a component's memory domain by its name.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn uct_md_open(
-    component: &Component,
+    component: uct_component_h,
     name: *const c_char,
-    _config: *const c_void,
-    domain: *mut *const Component,
+    _config: *const uct_md_config_t,
+    domain: *mut uct_md_h,
 ) -> Status {
-    // SAFETY: `name` is a string, and `domain` is writable.
+    // SAFETY: the handle is ours, `name` is a string, and `domain` is writable.
     report(|| unsafe {
-        let name = text(name).unwrap_or_default();
+        let (component, name) = (Component::of(component), text(name).unwrap_or_default());
         if name != component.name {
             fail!(NO_DEVICE, "the component {} has no memory domain {name:?}", component.name);
         }
-        domain.write(component);
+        domain.write(handle(component));
         Ok(())
     })
 }
 
 /// Tells that a memory domain neither allocates nor registers memory.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn uct_md_query(domain: &Component, attr: *mut DomainAttr) -> Status {
-    // SAFETY: `attr` is writable, and zero is a value of each field.
+pub unsafe extern "C" fn uct_md_query(domain: uct_md_h, attr: *mut uct_md_attr_t) -> Status {
+    // SAFETY: the handle is ours, `attr` is writable, and zero is a value of each field.
     unsafe {
         attr.write_bytes(0, 1);
-        (*attr).component_name = fixed_text(&domain.name);
+        (*attr).component_name = fixed_text(&Component::of(domain).name);
         (*attr).local_cpus.ucs_bits.fill(!0);
     }
     Status::OK
@@ -154,45 +168,50 @@ pub unsafe extern "C" fn uct_md_query(domain: &Component, attr: *mut DomainAttr)
 /// Lists the devices of a memory domain.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn uct_md_query_tl_resources(
-    domain: &Component,
-    list: *mut *const Resource,
+    domain: uct_md_h,
+    list: *mut *mut uct_tl_resource_desc_t,
     count: *mut c_uint,
 ) -> Status {
-    // SAFETY: both pointers are writable.
-    unsafe { (list.write(domain.resources.as_ptr()), count.write(domain.resources.len() as c_uint)) };
+    // SAFETY: the handle is ours, and both pointers are writable.
+    unsafe {
+        let resources = &Component::of(domain).resources;
+        list.write(resources.as_ptr().cast_mut());
+        count.write(resources.len() as c_uint);
+    }
     Status::OK
 }
 
 /// Gives a worker that never has anything to progress.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn uct_worker_create(
-    _background: *mut c_void,
+    _background: *mut ucs_async_context_t,
     _threads: ucs_thread_mode_t,
-    worker: *mut *const c_void,
+    worker: *mut uct_worker_h,
 ) -> Status {
     /// The caller's inline progress walks a list of callbacks here, up to the first null one.
     static NO_CALLBACKS: [usize; 17] = [0; 17];
     // SAFETY: `worker` is writable.
-    unsafe { worker.write(ptr::from_ref(&NO_CALLBACKS).cast()) };
+    unsafe { worker.write(handle(&NO_CALLBACKS)) };
     Status::OK
 }
 
 /// Opens a device for `uct_iface_query`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn uct_iface_open(
-    domain: &Component,
-    _worker: *const c_void,
-    params: *const InterfaceParams,
-    _config: *const c_void,
-    interface: *mut *const Interface,
+    domain: uct_md_h,
+    _worker: uct_worker_h,
+    params: *const uct_iface_params_t,
+    _config: *const uct_iface_config_t,
+    interface: *mut uct_iface_h,
 ) -> Status {
-    // SAFETY: `params` has the fields that it names, and `interface` is writable.
+    // SAFETY: the handle is ours, `params` has the fields that it names, and `interface` is writable.
     report(|| unsafe {
-        let Some(name) = field!(params, INTERFACE_DEVICE, device).and_then(|name| text(name)) else {
+        let (domain, mode) = (Component::of(domain), field!(params, UCT_IFACE_PARAM_FIELD_DEVICE, mode));
+        let Some(name) = mode.and_then(|mode| text(mode.device.dev_name)) else {
             fail!(INVALID_PARAM, "uct_iface_open needs UCT_IFACE_PARAM_FIELD_DEVICE");
         };
         match domain.interfaces.iter().find(|known| known.device.name == name) {
-            Some(found) => interface.write(found),
+            Some(found) => interface.write(handle(found)),
             None => fail!(NO_DEVICE, "the transport {} has no device {name:?}", domain.name),
         }
         Ok(())
@@ -201,38 +220,39 @@ pub unsafe extern "C" fn uct_iface_open(
 
 /// Tells a device's latency and bandwidth, and that the interface offers no operation.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn uct_iface_query(interface: &Interface, attr: *mut InterfaceAttr) -> Status {
-    let traits = interface.device.traits;
-    // SAFETY: `attr` is writable, and zero is a value of each field.
+pub unsafe extern "C" fn uct_iface_query(interface: uct_iface_h, attr: *mut uct_iface_attr_t) -> Status {
+    // SAFETY: the handle is ours, `attr` is writable, and zero is a value of each field.
     unsafe {
+        let traits = (*interface.cast::<Interface>()).device.traits;
         attr.write_bytes(0, 1);
-        (*attr).shared_bandwidth = traits.bandwidth as f64;
-        (*attr).latency = f64::from(traits.latency_ns) * 1e-9;
-        (*attr).paths = 1;
+        (*attr).bandwidth.shared = traits.bandwidth as f64;
+        (*attr).latency.c = f64::from(traits.latency_ns) * 1e-9;
+        (*attr).ctl_device = UCS_SYS_DEVICE_ID_UNKNOWN;
+        (*attr).dev_num_paths = 1;
     }
     Status::OK
 }
 
 /// Ends the use of the list of components.
 #[unsafe(no_mangle)]
-pub extern "C" fn uct_release_component_list(_list: *const c_void) {}
+pub extern "C" fn uct_release_component_list(_list: *mut uct_component_h) {}
 
 /// Ends the use of a list of devices.
 #[unsafe(no_mangle)]
-pub extern "C" fn uct_release_tl_resource_list(_list: *const c_void) {}
+pub extern "C" fn uct_release_tl_resource_list(_list: *mut uct_tl_resource_desc_t) {}
 
 /// Ends the use of settings.
 #[unsafe(no_mangle)]
-pub extern "C" fn uct_config_release(_config: *const c_void) {}
+pub extern "C" fn uct_config_release(_config: *mut c_void) {}
 
 /// Ends the use of a memory domain.
 #[unsafe(no_mangle)]
-pub extern "C" fn uct_md_close(_domain: *const c_void) {}
+pub extern "C" fn uct_md_close(_domain: uct_md_h) {}
 
 /// Ends the use of a worker.
 #[unsafe(no_mangle)]
-pub extern "C" fn uct_worker_destroy(_worker: *const c_void) {}
+pub extern "C" fn uct_worker_destroy(_worker: uct_worker_h) {}
 
 /// Ends the use of an interface.
 #[unsafe(no_mangle)]
-pub extern "C" fn uct_iface_close(_interface: *const c_void) {}
+pub extern "C" fn uct_iface_close(_interface: uct_iface_h) {}

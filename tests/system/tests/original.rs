@@ -6,12 +6,8 @@ use std::path::Path;
 use std::process::Command;
 
 use testkit::{Run, Tree, compile, scratch};
-use ucx_capi_generate::{Api, Kind, declarator, includes, prototype};
+use ucx_capi_generate::{Api, Item, Kind, declarator, includes, prototype};
 use ucx_system_tests::{conda, conformance, exports, passes, source, two_sides};
-
-/// The original's unions have no names, so their members are reached through the struct.
-const UNIONS: [(&str, &str); 2] =
-    [("ucp_request_callback_t", "cb"), ("ucp_request_recv_info_t", "recv_info")];
 
 fn original() -> Tree {
     Tree::at(conda("ucx=1.22.0"))
@@ -21,8 +17,37 @@ fn system_include(tree: &Tree) -> String {
     format!("-isystem{}/include", tree.root().display())
 }
 
+/// The words of some headers, and of those that they include.
+fn words(tree: &Tree, includes: &str) -> BTreeSet<String> {
+    let folder = scratch();
+    let file = folder.path().join("words.c");
+    fs::write(&file, includes).unwrap();
+    let code = Command::new("cc").args(["-E", "-dD", "-P", &system_include(tree)]).arg(file).succeed();
+    code.split(|character: char| !character.is_alphanumeric() && character != '_').map(String::from).collect()
+}
+
+/// A record's type in C. One that the original leaves nameless is reached through a record that holds it.
+fn spelling(api: &Api, their_words: &BTreeSet<String>, name: &str, keyword: &str) -> String {
+    if their_words.contains(name) {
+        return if name.ends_with("_t") { name.into() } else { format!("{keyword} {name}") };
+    }
+    let through = |holder: &Item| {
+        let Kind::Record { keyword, fields } = &holder.kind else { return None };
+        let is_one =
+            |rust| declarator(api, rust, "").unwrap().trim_end().split(' ').next_back() == Some(name);
+        let field = fields.iter().find(|field| is_one(&field.value))?;
+        Some(format!(
+            "__typeof__((({} *)0)->{})",
+            spelling(api, their_words, &holder.name, keyword),
+            field.name
+        ))
+    };
+    api.0.iter().find_map(through).unwrap_or_else(|| panic!("the original has no {name}"))
+}
+
 /// A C expression for every size, alignment, offset and constant that we define.
 fn facts(api: &Api) -> Vec<String> {
+    let their_words = words(&original(), &includes().unwrap());
     let mut facts = Vec::new();
     for item in &api.0 {
         let name = item.name.as_str();
@@ -34,15 +59,11 @@ fn facts(api: &Api) -> Vec<String> {
                 facts.extend(typedef.then(|| layout(name)).into_iter().flatten());
             }
             Kind::Record { keyword, fields } => {
-                let spelled = if name.ends_with("_t") { name.into() } else { format!("{keyword} {name}") };
-                let (record, path) = match UNIONS.iter().find(|(union, _)| *union == name) {
-                    Some((_, member)) => ("ucp_request_param_t", format!("{member}.")),
-                    None => (spelled.as_str(), String::new()),
-                };
-                facts.extend(layout(record));
+                let record = spelling(api, &their_words, name, keyword);
+                facts.extend(layout(&record));
                 for field in fields {
-                    facts.push(format!("offsetof({record}, {path}{})", field.name));
-                    facts.push(format!("sizeof((({record} *)0)->{path}{})", field.name));
+                    facts.push(format!("offsetof({record}, {})", field.name));
+                    facts.push(format!("sizeof((({record} *)0)->{})", field.name));
                 }
             }
             _ => {}
@@ -75,7 +96,7 @@ fn every_prototype_typedef_and_tag_agrees() {
     for item in &api.0 {
         let name = &item.name;
         let declaration = match (&item.kind, &item.tag) {
-            (Kind::Function(signature), _) if name.starts_with("ucp_") || name.starts_with("ucm_") => {
+            (Kind::Function(signature), _) if !item.file.starts_with("capi/services") => {
                 prototype(&api, signature).unwrap()
             }
             (Kind::Alias(rust), _) => format!("typedef {}", declarator(&api, rust, name).unwrap()),
@@ -93,11 +114,8 @@ fn every_prototype_typedef_and_tag_agrees() {
 
 /// The UCP names that a program gets from `ucp.h`.
 fn names(tree: &Tree) -> BTreeSet<String> {
-    let header = tree.root().join("include/ucp/api/ucp.h");
-    let code = Command::new("cc").args(["-E", "-dD", "-P", &system_include(tree)]).arg(header).succeed();
-    let words = code.split(|character: char| !character.is_alphanumeric() && character != '_');
-    let is_name = |word: &&str| word.to_lowercase().starts_with("ucp_") && !word.ends_with("_H_");
-    words.filter(is_name).map(String::from).collect()
+    let is_name = |word: &String| word.to_lowercase().starts_with("ucp_") && !word.ends_with("_H_");
+    words(tree, "#include <ucp/api/ucp.h>").into_iter().filter(is_name).collect()
 }
 
 #[test]
@@ -143,16 +161,6 @@ fn it_passes_the_suite_over_shared_memory() {
             "--skip=failure_*",
         ]));
     }
-}
-
-#[test]
-fn a_program_built_for_its_uct_lists_our_devices() {
-    let tree = Tree::staged();
-    let flags = [&system_include(&original()), &format!("-L{}", tree.lib().display()), "-luct"];
-    let program = compile("cc", "uct-devices", &[source("uct_devices.c")], &flags);
-    let devices = tree.command(program).env("UCX_TLS", "self,posix,tcp").succeed();
-    let devices: BTreeSet<&str> = devices.lines().collect();
-    assert_eq!(devices, ["posix/memory host", "self/memory self", "tcp/lo network"].into());
 }
 
 #[test]

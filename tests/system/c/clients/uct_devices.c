@@ -1,4 +1,4 @@
-/* Lists the devices through UCT, as Open MPI does. It is compiled against the C original's headers. */
+/* Lists the devices through UCT, as Open MPI does. It is compiled against our headers and the C original's. */
 #include <assert.h>
 #include <string.h>
 #include <uct/api/uct.h>
