@@ -1,13 +1,13 @@
 //! The memory of a test. The library and the peer write to it behind Rust's back, so it is kept as spans.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering};
 use std::{iter, ptr, slice};
 
 use rustix::mm::{self, MapFlags, ProtFlags};
 use ucx_core::raw::{Access, Backing, Buffer, Context, MemoryKind, Region, Span};
 
-use ucx_tools::perftest::cli::{Layout, Test};
+use ucx_tools::perftest::cli::Test;
 use ucx_tools::{Doing, Result, payload};
 
 /// Room for a number of messages. It must outlive the worker that uses it.
@@ -28,11 +28,12 @@ pub struct Buffers {
 
 impl Buffers {
     /// The target of one-sided operations comes from the library, as an OpenSHMEM heap does. So does host
-    /// memory that is paired with a GPU's, as in the C implementation's tool.
+    /// memory that is paired with a GPU's, as in the C implementation's tool. A test of a single-copy plugin needs
+    /// memory that the peer cannot map.
     pub fn new(
         context: &Arc<Context>,
         test: &Test,
-        (layout, kind): (Layout, MemoryKind),
+        (is_scattered, kind): (bool, MemoryKind),
         slots: usize,
         is_target: bool,
     ) -> Result<Self> {
@@ -42,8 +43,7 @@ impl Buffers {
             end += test.stride.max(length);
             (offset, length)
         };
-        let pieces =
-            if layout == Layout::Iov { test.sizes.iter().map(place).collect() } else { vec![place(&size)] };
+        let pieces = if is_scattered { test.sizes.iter().map(place).collect() } else { vec![place(&size)] };
         let slot_size = end.max(1).next_multiple_of(64);
         let length = slot_size * slots;
         let access = Access { local_write: true, remote_read: is_target, remote_write: is_target };
@@ -66,7 +66,7 @@ impl Buffers {
                 let region = buffers.context.map(Backing::OnGpu { length, kind }, access)?;
                 buffers.start = buffers.region.insert(region).span().start();
                 buffers.buffer_of(Span::new(buffers.start, length))?.write(0, &vec![0; length], true)?;
-            } else if is_target || test.memories() != [MemoryKind::Host; 2] {
+            } else if (is_target && test.copier().is_none()) || test.memories() != [MemoryKind::Host; 2] {
                 let region = buffers.context.map(Backing::Allocated { length, at: None }, access)?;
                 buffers.start = buffers.region.insert(region).span().start();
             } else {
@@ -74,7 +74,7 @@ impl Buffers {
                 let start = mm::mmap_anonymous(ptr::null_mut(), length, rights, MapFlags::PRIVATE);
                 buffers.start = start.doing(format_args!("allocate {length} bytes of buffers"))?.cast();
                 buffers.is_own = true;
-                if test.registered {
+                if is_target || test.is_registered() {
                     buffers.region =
                         Some(buffers.context.map(Backing::Lent(Span::new(buffers.start, length)), access)?);
                 }
@@ -110,8 +110,13 @@ impl Buffers {
     }
 
     #[inline]
+    pub fn is_in_pieces(&self) -> bool {
+        self.pieces.len() > 1
+    }
+
+    #[inline]
     fn contiguous(&self, number: u64) -> Option<Span> {
-        (self.pieces.len() == 1 && !self.is_on_gpu).then(|| self.part(number, 0, self.size))
+        (!self.is_in_pieces() && !self.is_on_gpu).then(|| self.part(number, 0, self.size))
     }
 
     /// A message in one piece, for a call that keeps no pointer to it.
@@ -160,10 +165,16 @@ impl Buffers {
         self.write(number, &bytes)
     }
 
+    #[inline]
+    fn last_byte(&self) -> Span {
+        let (offset, length) = self.pieces.iter().rfind(|piece| piece.1 > 0).copied().unwrap_or((0, 1));
+        self.part(0, offset + length - 1, 1)
+    }
+
     /// The last byte of a put says that it has come.
     #[inline]
     pub fn mark(&self, number: u64) -> Result {
-        let last = self.part(0, self.size - 1, 1);
+        let last = self.last_byte();
         if self.is_on_gpu {
             return Ok(self.buffer_of(last)?.write(0, &[mark(number)], true)?);
         }
@@ -174,13 +185,32 @@ impl Buffers {
 
     #[inline]
     pub fn has_mark(&self, number: u64) -> Result<bool> {
-        let last = self.part(0, self.size - 1, 1);
+        let last = self.last_byte();
         if self.is_on_gpu {
             return Ok(read(self.buffer_of(last)?)? == [mark(number)]);
         }
         // SAFETY: the byte is within the first slot.
         Ok(unsafe { AtomicU8::from_ptr(last.start()) }.load(Ordering::Acquire) == mark(number))
     }
+
+    /// Whether atomic additions have taken the word to `count`, as far as its width allows.
+    #[inline]
+    pub fn has_counted(&self, count: u64) -> Result<bool> {
+        if self.is_on_gpu {
+            return Ok(is_word(&self.read(0)?, count));
+        }
+        // SAFETY: the first slot is aligned, and holds a word of this size.
+        Ok(unsafe {
+            match self.size {
+                4 => AtomicU32::from_ptr(self.start.cast()).load(Ordering::Acquire) == count as u32,
+                _ => AtomicU64::from_ptr(self.start.cast()).load(Ordering::Acquire) == count,
+            }
+        })
+    }
+}
+
+pub fn is_word(bytes: &[u8], value: u64) -> bool {
+    bytes == value.to_ne_bytes() || bytes == (value as u32).to_ne_bytes()
 }
 
 fn mark(number: u64) -> u8 {

@@ -22,7 +22,7 @@ pub fn run(context: &Arc<Context>, seat: &Seat) -> Result {
     // Unchecked messages share one buffer, as in the C implementation's tool, so that figures compare.
     let slots = if test.verify { shape.window } else { 1 };
     let is_one_sided = shape.operation.is_one_sided();
-    let [sending, receiving] = test.layouts();
+    let [sending, receiving] = test.is_scattered();
     let [source, destination] = test.memories();
     let mut local = Buffers::new(context, test, (sending, source), slots, false)?;
     let mut target = Buffers::new(context, test, (receiving, destination), slots, is_one_sided)?;
@@ -48,6 +48,9 @@ pub fn run(context: &Arc<Context>, seat: &Seat) -> Result {
 
     let is_passive = test.passive_target && is_one_sided && shape.pattern != Pattern::PingPong;
     let info = traffic.describe()?;
+    if let Some(copier) = test.copier().filter(|&copier| info.single_copy.as_deref() != Some(copier)) {
+        bail!("cannot use {copier}: {}", info.passed_over.join("; "));
+    }
     let device_does_it = !shape.operation.is_atomic() || context.config().atomic_mode == AtomicMode::Device;
     if is_passive
         && !is_mapped

@@ -9,9 +9,9 @@ use ucx_core::raw::{
     RemoteKey, Request, Span, StreamReceive, Worker,
 };
 
-use super::buffers::Buffers;
+use super::buffers::{Buffers, is_word};
 use ucx_tools::perftest::Planned;
-use ucx_tools::perftest::cli::{self, Operation, Pattern, Shape, Test};
+use ucx_tools::perftest::cli::{self, Layout, Operation, Pattern, Shape, Test};
 use ucx_tools::{Result, bail, payload};
 
 const DATA_TAG: u64 = 0x1337;
@@ -28,6 +28,7 @@ pub struct Traffic<'a> {
     /// The peer's target.
     remote: Option<(u64, Arc<RemoteKey>)>,
     header: Vec<u8>,
+    delivery: Delivery,
     sends: VecDeque<(u64, Request)>,
     /// `None` is a message that needed no request.
     receives: VecDeque<Option<Request>>,
@@ -53,7 +54,7 @@ impl<'a> Traffic<'a> {
         target: &'a mut Buffers,
         remote: Option<(u64, Arc<RemoteKey>)>,
     ) -> Self {
-        let mut header = vec![0; test.header];
+        let mut header = vec![0; test.extra_header()];
         payload::fill(&mut header, 0);
         let (sends, receives, posted, streamed) = Default::default();
         Self {
@@ -65,6 +66,10 @@ impl<'a> Traffic<'a> {
             target,
             remote,
             header,
+            delivery: match test.classic_layout() {
+                None | Some(Layout::Zcopy) => Delivery::Auto,
+                Some(_) => Delivery::Eager,
+            },
             sends,
             receives,
             posted,
@@ -86,6 +91,7 @@ impl<'a> Traffic<'a> {
         let protocol = match self.shape.operation {
             _ if is_mapped => "mapped memory",
             Operation::Stream => "stream",
+            Operation::ActiveMessage if matches!(self.delivery, Delivery::Eager) => "eager",
             operation if operation.is_one_sided() => "remote memory access",
             // Which way a GPU's data takes is the receiver's choice, for each message.
             _ if self.test.size() > info.eager_limit && (self.local.is_on_gpu || self.target.is_on_gpu) => {
@@ -119,8 +125,9 @@ impl<'a> Traffic<'a> {
     #[inline]
     fn idle(&mut self) -> Result {
         self.worker.check(self.endpoint).map_err(failed)?;
-        // A put into mapped memory wakes nobody.
-        if self.test.wait == cli::Wait::Sleep && !self.awaits_puts() && self.worker.arm() {
+        // A write to mapped memory wakes nobody.
+        let watches_memory = self.shape.operation.is_one_sided() && self.shape.pattern == Pattern::PingPong;
+        if self.test.wait == cli::Wait::Sleep && !watches_memory && self.worker.arm() {
             self.worker.wakeup().iter().for_each(|wakeup| wakeup.wait());
         }
         Ok(())
@@ -201,19 +208,26 @@ impl<'a> Traffic<'a> {
             Operation::Tag => self.worker.try_tag_send(endpoint, DATA_TAG, bytes),
             Operation::Stream => self.worker.try_stream_send(endpoint, bytes),
             Operation::ActiveMessage => {
-                self.worker.try_active_send(endpoint, active_send(&self.header), bytes)
+                self.worker.try_active_send(endpoint, active_send(&self.header, self.delivery), bytes)
             }
             _ => false,
         });
         if !is_sent {
             let buffer = self.local.buffer(number)?;
-            let request = self.start(|Self { worker, header, .. }, completion| match operation {
-                Operation::Stream => worker.stream_send(endpoint, buffer, completion),
-                Operation::ActiveMessage => {
-                    worker.active_send(endpoint, active_send(header), buffer, completion)
-                }
-                _ => worker.tag_send(endpoint, DATA_TAG, operation == Operation::TagSync, buffer, completion),
-            })?;
+            let request =
+                self.start(|Self { worker, header, delivery, .. }, completion| match operation {
+                    Operation::Stream => worker.stream_send(endpoint, buffer, completion),
+                    Operation::ActiveMessage => {
+                        worker.active_send(endpoint, active_send(header, *delivery), buffer, completion)
+                    }
+                    _ => worker.tag_send(
+                        endpoint,
+                        DATA_TAG,
+                        operation == Operation::TagSync,
+                        buffer,
+                        completion,
+                    ),
+                })?;
             self.sends.push_back((number, request));
         }
         Ok(())
@@ -249,13 +263,16 @@ impl<'a> Traffic<'a> {
         let Some((start, key)) = &self.remote else { bail!("the peer gave no key") };
         let slot = if self.shape.operation.is_atomic() { 0 } else { self.target.offset(number) };
         let (address, local) = (start + (slot + offset) as u64, self.local.part(number, offset, length));
+        let is_in_pieces = self.local.is_in_pieces();
         if !self.local.is_on_gpu
+            && !is_in_pieces
             && let Some(status) = self.worker.try_access(self.endpoint, access, key, address, local)
         {
             status.check().map_err(failed)?;
             return self.check_fetched(number);
         }
-        let (key, local) = (key.clone(), self.local.buffer_of(local)?);
+        let local = if is_in_pieces { self.local.buffer(number) } else { self.local.buffer_of(local) }?;
+        let key = key.clone();
         let request = self.start(|this, completion| {
             this.worker.access(this.endpoint, access, &key, address, local, completion)
         })?;
@@ -320,6 +337,11 @@ impl<'a> Traffic<'a> {
                 })??;
                 let check = |bytes: Vec<u8>| payload::check(&bytes[..bytes.len() - 1], number);
                 return if self.test.verify { check(self.target.read(number)?) } else { Ok(()) };
+            }
+            Operation::Add => {
+                return self.until(|this| {
+                    this.target.has_counted(number + 1).map(|has| has.then_some(())).transpose()
+                })?;
             }
             Operation::ActiveMessage => self.take_active_messages(number)?,
             _ if !self.receives.is_empty() => {}
@@ -392,12 +414,12 @@ impl<'a> Traffic<'a> {
     }
 }
 
-fn active_send(header: &[u8]) -> ActiveSend<'_> {
-    ActiveSend { id: 0, header, wants_reply: false, delivery: Delivery::Auto }
+fn active_send(header: &[u8], delivery: Delivery) -> ActiveSend<'_> {
+    ActiveSend { id: 0, header, wants_reply: false, delivery }
 }
 
 fn check_word(bytes: &[u8], expected: u64) -> Result {
-    if bytes != expected.to_ne_bytes() && bytes != (expected as u32).to_ne_bytes() {
+    if !is_word(bytes, expected) {
         bail!("after {expected} atomic operations the word holds {bytes:?}");
     }
     Ok(())

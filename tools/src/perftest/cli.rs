@@ -11,11 +11,12 @@ use crate::{Result, bail, memory_kind, value};
 
 /// The server allocates what the client asks for.
 const MAX_MESSAGE: usize = 64 << 30;
+const MAX_PIECES: usize = 1 << 16;
 
 /// Measures latency, bandwidth and message rate between two processes.
 ///
-/// Start a server with no arguments, then a client with the server's address and a test. UCX_TLS and
-/// UCX_NET_DEVICES choose the transports.
+/// Start a server with no arguments, then a client with the server's address and a test. -x and -d choose the
+/// transport of a classic test, such as am_lat or put_bw; UCX_TLS and UCX_NET_DEVICES that of the others.
 #[derive(Clone, Debug, Parser)]
 #[command(name = "ucx_perftest", args_override_self = true)]
 pub struct Cli {
@@ -42,13 +43,9 @@ pub struct Cli {
     /// Run the test at each doubling of the size, such as 8:4M
     #[arg(long, value_name = "MIN:MAX", value_parser = sweep)]
     pub sweep: Option<(usize, usize)>,
-
-    /// Ignored with a warning: set UCX_TLS
-    #[arg(short = 'x', value_name = "TRANSPORT")]
-    pub transport: Option<String>,
-    /// Ignored with a warning: set UCX_NET_DEVICES
-    #[arg(short = 'd', value_name = "DEVICE")]
-    pub device: Option<String>,
+    /// Builds of the C tool that can start under MPI take 0 for the set-up over TCP
+    #[arg(short = 'P', hide = true, value_parser = ["0"])]
+    pub mpi: Option<String>,
 
     #[command(flatten, next_help_heading = "Test")]
     pub test: Test,
@@ -61,10 +58,15 @@ pub struct Test {
     /// The test to run
     #[arg(short = 't', value_name = "TEST")]
     pub kind: Option<Kind>,
-    /// The size of a message, or of each of its pieces with -D iov
-    #[arg(short = 's', value_name = "SIZES", default_value = "8", value_delimiter = ',',
-          action = clap::ArgAction::Set, value_parser = value::<Size>)]
-    pub sizes: Vec<usize>,
+    /// The transport of a classic test, as `ucx_info -d` names it
+    #[arg(short = 'x', value_name = "TRANSPORT")]
+    pub transport: Option<String>,
+    /// Its device. A server that is given one uses that, and not the client's
+    #[arg(short = 'd', value_name = "DEVICE")]
+    pub device: Option<String>,
+    /// The size of a message, or of each of its pieces with -D iov. 1K:16 is sixteen pieces of 1K
+    #[arg(short = 's', value_name = "SIZES", default_value = "8", value_parser = sizes)]
+    pub sizes: Box<[usize]>,
     /// How many iterations to measure [default: 1000000, and fewer for the large sizes of a sweep]
     #[arg(short = 'n', value_name = "COUNT", value_parser = value::<Count<u64, 1, { 1 << 62 }>>)]
     pub iterations: Option<u64>,
@@ -74,6 +76,12 @@ pub struct Test {
     /// How many operations may be in flight; 0 is the test's default
     #[arg(short = 'O', value_name = "COUNT", default_value = "0", value_parser = value::<Count<usize, 0, 65536>>)]
     pub outstanding: usize,
+    /// How many messages of am_bw may be in flight, unless -O says
+    #[arg(short = 'W', value_name = "COUNT", default_value = "127", value_parser = value::<Count<usize, 1, 65536>>)]
+    pub flow_window: usize,
+    /// The C tool's kind of background progress, which has no counterpart here
+    #[arg(short = 'A', hide = true, value_parser = ["thread", "thread_spinlock", "thread_mutex", "signal"])]
+    pub background: Option<String>,
     /// The memory that is sent from, and received into: host, cuda, cuda-managed, rocm or rocm-managed
     #[arg(short = 'm', value_name = "TYPES", default_value = "host", value_delimiter = ',',
           action = clap::ArgAction::Set, value_parser = memory_kind)]
@@ -103,7 +111,7 @@ pub struct Test {
     /// How stream tests receive
     #[arg(short = 'r', value_name = "MODE", default_value = "recv")]
     pub stream: StreamReceive,
-    /// The size of an active message's header, which -s does not include
+    /// The size of an active message's header, which -s includes only in the classic tests
     #[arg(short = 'H', value_name = "SIZE", default_value = "0", value_parser = value::<Size>)]
     pub header: usize,
     /// Copy each short active message out of the library's buffer
@@ -150,16 +158,28 @@ pub struct Output {
     #[arg(short = 'N')]
     pub thousands: bool,
     /// Print the transport and the protocol after the figures
-    #[arg(short = 'I')]
+    #[arg(short = 'X', visible_short_alias = 'I')]
     pub protocol: bool,
     /// Do not print the library's warnings
     #[arg(short = 'q')]
     pub quiet: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+/// The classic tests come first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, ValueEnum)]
 #[value(rename_all = "snake_case")]
 pub enum Kind {
+    AmLat,
+    PutLat,
+    AddLat,
+    Get,
+    Fadd,
+    Swap,
+    Cswap,
+    AmBw,
+    PutBw,
+    GetBw,
+    AddMr,
     TagLat,
     TagBw,
     TagSyncLat,
@@ -181,6 +201,14 @@ pub enum Kind {
 pub enum Layout {
     Contig,
     Iov,
+    /// For classic tests: copied, whatever the size
+    Short,
+    /// The same, from pieces
+    Shortiov,
+    /// The same as short
+    Bcopy,
+    /// For classic tests: registered, and in pieces if -s gives several
+    Zcopy,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -251,13 +279,22 @@ impl Kind {
         use Operation::*;
         use Pattern::*;
         let (operation, pattern, window, title) = match self {
+            Self::AmLat => (ActiveMessage, PingPong, 1, "active message latency"),
+            Self::PutLat | Self::UcpPutLat => (Put, PingPong, 1, "put latency"),
+            Self::AddLat => (Add, PingPong, 1, "atomic add latency"),
+            Self::Get | Self::UcpGet => (Get, Fetch, 1, "get latency / bandwidth / message rate"),
+            Self::Fadd => (FetchAdd, Fetch, 1, "atomic fetch-and-add latency / rate"),
+            Self::Swap => (Swap, Fetch, 1, "atomic swap latency / rate"),
+            Self::Cswap => (CompareSwap, Fetch, 1, "atomic compare-and-swap latency / rate"),
+            Self::AmBw => (ActiveMessage, Flood, 1, "active message bandwidth / message rate"),
+            Self::PutBw => (Put, Flood, 32, "put bandwidth / message rate"),
+            Self::GetBw => (Get, Fetch, 32, "get bandwidth / message rate"),
+            Self::AddMr => (Add, Flood, 1, "atomic add message rate"),
             Self::TagLat => (Tag, PingPong, 1, "tag match latency"),
             Self::TagBw => (Tag, Flood, 32, "tag match bandwidth"),
             Self::TagSyncLat => (TagSync, PingPong, 1, "tag sync match latency"),
             Self::TagSyncBw => (TagSync, Flood, 32, "tag sync match bandwidth"),
-            Self::UcpPutLat => (Put, PingPong, 1, "put latency"),
             Self::UcpPutBw => (Put, Flood, 32, "put bandwidth"),
-            Self::UcpGet => (Get, Fetch, 1, "get latency / bandwidth / message rate"),
             Self::UcpAdd => (Add, Flood, 1, "atomic add bandwidth / message rate"),
             Self::UcpFadd => (FetchAdd, Fetch, 1, "atomic fetch-and-add latency / bandwidth / rate"),
             Self::UcpSwap => (Swap, Fetch, 1, "atomic swap latency / bandwidth / rate"),
@@ -288,9 +325,34 @@ impl Test {
         self.warmup.min(self.iterations().div_ceil(10))
     }
 
-    /// The sender's, then the receiver's.
-    pub fn layouts(&self) -> [Layout; 2] {
-        [self.layouts[0], self.layouts.get(1).copied().unwrap_or(Layout::Contig)]
+    /// Whether it is one of the tests that the C tool runs on a single transport, below its protocols.
+    pub fn is_classic(&self) -> bool {
+        self.kind.is_some_and(|kind| kind <= Kind::AddMr)
+    }
+
+    /// How a classic test sends.
+    pub fn classic_layout(&self) -> Option<Layout> {
+        self.is_classic().then_some(match self.layouts[0] {
+            Layout::Contig | Layout::Iov => Layout::Short,
+            classic => classic,
+        })
+    }
+
+    /// Whether the sender's data is in pieces, and whether the receiver's is.
+    pub fn is_scattered(&self) -> [bool; 2] {
+        match self.classic_layout() {
+            Some(layout) => [matches!(layout, Layout::Shortiov | Layout::Zcopy), false],
+            None => [0, 1].map(|side| self.layouts.get(side) == Some(&Layout::Iov)),
+        }
+    }
+
+    pub fn is_registered(&self) -> bool {
+        self.registered || self.classic_layout() == Some(Layout::Zcopy)
+    }
+
+    /// The bytes of an active message beyond its `size`.
+    pub fn extra_header(&self) -> usize {
+        if self.is_classic() { 0 } else { self.header }
     }
 
     pub fn memories(&self) -> [MemoryKind; 2] {
@@ -301,6 +363,9 @@ impl Test {
     pub fn shape(&self) -> Result<Shape> {
         let Some(kind) = self.kind else { bail!("name a test with -t, such as -t tag_lat") };
         let (mut shape, name, size) = (kind.shape(), kind.name(), self.size());
+        if kind == Kind::AmBw {
+            shape.window = self.flow_window;
+        }
         if self.outstanding > 0 && shape.pattern != Pattern::PingPong {
             shape.window = self.outstanding;
         }
@@ -313,11 +378,16 @@ impl Test {
         if shape.operation.is_atomic() && size != 4 && size != 8 {
             bail!("{name} needs -s 4 or -s 8");
         }
-        if size == 0 && (shape.operation == Operation::Stream || kind == Kind::UcpPutLat) {
+        let is_put_lat = matches!(kind, Kind::PutLat | Kind::UcpPutLat);
+        if size == 0 && (shape.operation == Operation::Stream || is_put_lat) {
             bail!("{name} needs messages of at least one byte");
         }
-        if shape.operation.is_one_sided() && self.layouts.contains(&Layout::Iov) {
-            bail!("{name} takes only -D contig");
+        let [has_pieces, target_has_pieces] = self.is_scattered().map(|is_so| is_so && self.sizes.len() > 1);
+        if shape.operation.is_one_sided() && target_has_pieces {
+            bail!("the target of {name} is in one piece; -D iov is for the other side alone");
+        }
+        if has_pieces && (shape.operation.is_atomic() || (is_put_lat && self.verify)) {
+            bail!("{name} needs one size with these options");
         }
         if self.passive_target && self.verify {
             bail!("--verify needs the target's help, which -o forbids");
@@ -335,6 +405,21 @@ impl Test {
 fn daemon(text: &str) -> std::result::Result<SocketAddr, &'static str> {
     let with_default_port = |_| text.parse().map(|ip| SocketAddr::new(ip, crate::daemon::DEFAULT_PORT));
     text.parse().or_else(with_default_port).map_err(|_| "it must be an IP address, with a port if you like")
+}
+
+fn sizes(text: &str) -> std::result::Result<Box<[usize]>, String> {
+    let mut sizes = Vec::new();
+    for item in text.split(',') {
+        let (size, count) = item.split_once(':').unwrap_or((item, "1"));
+        sizes.resize(
+            sizes.len() + value::<Count<usize, 1, { MAX_PIECES as u64 }>>(count)?,
+            value::<Size>(size)?,
+        );
+        if sizes.len() > MAX_PIECES {
+            return Err(format!("a message has at most {MAX_PIECES} pieces"));
+        }
+    }
+    Ok(sizes.into())
 }
 
 fn rank(text: &str) -> std::result::Result<f64, &'static str> {

@@ -1,6 +1,7 @@
 //! `ucx_perftest`.
 
 mod channel;
+mod classic;
 pub mod cli;
 mod meter;
 mod offload;
@@ -28,15 +29,21 @@ pub fn run(cli: Cli, arguments: &[OsString], side: Side) -> Result {
         config.set("LOG_LEVEL", "fatal")?;
     }
     ucx_core::logging::init(&config);
-    if cli.transport.is_some() || cli.device.is_some() {
-        ucx_plugin_api::log!(Warn, "-x and -d are ignored; choose with UCX_TLS and UCX_NET_DEVICES");
-    }
     let cli = Arc::new(cli);
     if cli.server.is_none() && !cli.loopback {
         return Channel::open(&cli, &config)?.telling_failure(|channel| serve(&cli, &config, side, channel));
     }
     let arguments = arguments.iter().skip(1).map(|argument| argument.to_string_lossy().into_owned());
     let tests = plan::plan(&cli, arguments.collect())?;
+    let is_misled = |Planned { test, .. }: &Planned| {
+        !test.is_classic() && (test.transport.is_some() || test.device.is_some())
+    };
+    if tests.iter().any(is_misled) {
+        ucx_plugin_api::log!(
+            Warn,
+            "-x and -d count only in the classic tests; set UCX_TLS and UCX_NET_DEVICES"
+        );
+    }
     if cli.loopback {
         return measure(&cli, &config, side, tests, None);
     }

@@ -1,8 +1,9 @@
 //! The table, CSV and JSON. Scripts parse the first two by column, so their layout is fixed.
 
+use clap::ValueEnum;
 use serde_json::json;
 
-use super::cli::{Operation, Output, Pattern};
+use super::cli::{Kind, Operation, Output, Pattern};
 use super::meter::Reading;
 use super::plan::Planned;
 
@@ -19,14 +20,15 @@ impl Output {
             println!("| {:<105}|", format!("{label:<13} {}", value.to_string()))
         };
         println!("+{}+", "-".repeat(RULE.len() - 2));
-        line("API:", &"protocol layer");
+        let layout = test.classic_layout().and_then(|layout| layout.to_possible_value());
+        line("API:", &if test.is_classic() { "protocol layer, on one transport" } else { "protocol layer" });
         line("Test:", &shape.title);
-        line("Data layout:", &"(automatic)");
-        line("Send memory:", &"host");
-        line("Recv memory:", &"host");
+        line("Data layout:", &layout.as_ref().map_or("(automatic)", |layout| layout.get_name()));
+        line("Send memory:", &test.memories()[0].name());
+        line("Recv memory:", &test.memories()[1].name());
         line("Message size:", &test.size());
         line("Window size:", &shape.window);
-        if shape.operation == Operation::ActiveMessage {
+        if shape.operation == Operation::ActiveMessage && !test.is_classic() {
             line("AM header size:", &test.header);
         }
     }
@@ -45,7 +47,9 @@ impl Output {
             let figures = "_percentile_lat,avg_lat,overall_lat,avg_bw,overall_bw,avg_mr,overall_mr";
             return println!("{}iterations,{:.1}{figures}", csv_fields(headings), self.rank);
         }
-        let floods = tests.iter().any(|planned| planned.shape.pattern == Pattern::Flood);
+        let floods = tests.iter().any(|Planned { test, shape, .. }| {
+            shape.pattern == Pattern::Flood || test.kind == Some(Kind::GetBw)
+        });
         let time = if floods { "overhead" } else { "latency" };
         let stage = if self.final_only { "Test" } else { "Stage" };
         println!("{WIDE_RULE}");

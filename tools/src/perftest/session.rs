@@ -12,8 +12,8 @@ use ucx_core::raw::{Context, ContextOptions};
 use super::channel::Channel;
 use super::cli::Cli;
 use super::meter::Reading;
-use super::offload;
 use super::plan::Planned;
+use super::{classic, offload};
 use crate::{Doing, Result, bail};
 
 /// Seldom enough to leave the processors to the test.
@@ -86,7 +86,14 @@ pub fn run(
     if !cli.cpus.is_empty() && cli.cpus.len() < threads {
         bail!("-c names {} processors for {threads} threads", cli.cpus.len());
     }
-    let context = Context::new(config, ContextOptions::default())?;
+    let context = match planned.test.is_classic() {
+        true => classic::context(
+            config,
+            &planned.test,
+            cli.test.device.as_deref().filter(|_| role == Role::Server),
+        )?,
+        false => Context::new(config, ContextOptions::default())?,
+    };
     let (mut handles, mut events, mut cards) = (Vec::new(), Vec::new(), Vec::new());
     for index in 0..threads {
         let ((event_sender, event_receiver), (card_sender, card_receiver)) =

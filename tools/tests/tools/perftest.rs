@@ -38,6 +38,7 @@ fn every_test_moves_the_right_bytes() {
         "-t tag_bw -T 2 -M multi -O 3",
         "-t tag_bw -s 300K -B -e",
         "-t ucp_put_lat -B -M multi",
+        "-t ucp_put_bw -s 9,70K -D iov",
         "-t stream_bw -s 70K -r recv_data",
         "-t stream_lat -s 5,6 -D iov,iov",
         "-t ucp_am_bw -H 40 -y -s 100",
@@ -67,6 +68,57 @@ fn every_test_moves_the_right_bytes() {
         check(tool(&tree, &format!("{client} {options}")).env("UCX_TLS", transports).succeed(), used);
         server.finish().success();
     }
+}
+
+#[test]
+fn classic_tests_move_the_right_bytes_on_the_named_transport() {
+    let mut lines = vec!["-t am_lat -D shortiov -s 16,48 -H 16 -A signal".to_owned()];
+    for test in ["am_lat", "am_bw", "put_lat", "put_bw", "get", "get_bw"] {
+        lines.extend(
+            ["short", "bcopy -s 3001", "zcopy -s 300K"].map(|how| format!("-t {test} -W 4 -D {how}")),
+        );
+    }
+    lines.extend(["am_bw", "put_bw", "get"].map(|test| format!("-t {test} -D zcopy -s 1K:3,5 -i 2K")));
+    for test in ["add_lat", "add_mr", "fadd", "swap", "cswap"] {
+        lines.extend([4, 8].map(|size| format!("-t {test} -s {size}")));
+    }
+    let (tree, folder) = (Tree::staged(), scratch());
+    let batch = folder.path().join("batch");
+    fs::write(&batch, lines.iter().map(|line| format!("test {line}\n")).collect::<String>()).unwrap();
+    for (named, used) in [
+        ("self -d memory -l", "self/memory"),
+        ("sysv -d memory -l", "posix/memory"),
+        ("posix -d memory", "posix/memory"),
+        ("cma -d memory", "posix/memory"),
+        ("tcp -d lo", "tcp/lo"),
+    ] {
+        // The server follows the client, whatever its own settings say.
+        let server = (!named.ends_with("-l")).then(|| server(&tree, "self"));
+        let client = server.as_ref().map_or("ucx_perftest", |(_, client)| client);
+        let line = format!("{client} -x {named} -b {} -n 20 --verify --json", batch.display());
+        let results = results(&tool(&tree, &line).succeed());
+        let protocols: Vec<_> = results.iter().map(|result| result["protocol"].as_str().unwrap()).collect();
+        assert!(
+            protocols.len() == lines.len() && protocols.iter().all(|it| it.contains(used)),
+            "{protocols:?}"
+        );
+        if named.starts_with("cma") {
+            assert!(!protocols.iter().any(|protocol| protocol.contains("mapped")), "{protocols:?}");
+        }
+        server.map(|(server, _)| server.finish().success());
+    }
+}
+
+#[test]
+fn a_server_keeps_its_own_device() {
+    let tree = Tree::staged();
+    let mut server = tool(&tree, "ucx_perftest -p 0 -d card7").start();
+    let line = format!(
+        "ucx_perftest 127.0.0.1 -p {} -t am_lat -x tcp -d lo",
+        server.line_after("Listening on port ")
+    );
+    assert_fails_with(tool(&tree, &line).finish(), "cannot use tcp/card7");
+    server.finish().failure();
 }
 
 #[test]
@@ -118,6 +170,11 @@ fn bad_command_lines_get_one_line() {
         ("-l -t tag_late", "'tag_lat'"),
         ("-l -t ucp_fadd -s 3", "-s 4 or -s 8"),
         ("-l -t tag_bw -m cuda", "needs the package ucx-cuda"),
+        ("-l -t am_lat -x pigeon -d loft", "cannot use pigeon/loft"),
+        ("-l -t put_bw -x posix -d mem", "cannot use posix/mem"),
+        ("-l -t put_bw -x knem -d memory -q", "cannot use knem"),
+        ("-l -t put_bw -x cuda_copy -d cuda", "name that with -m"),
+        ("-l -t am_bw -s 8:100000", "'8:100000'"),
         ("-l -t tag_bw -m gpu", "one of host, cuda"),
         ("-l -t tag_bw -c 1000", "processor 1000"),
         ("-l -b batch", "batch:3: invalid value '8Q'"),
