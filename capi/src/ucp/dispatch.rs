@@ -64,10 +64,10 @@ impl Held<'_> {
         }
     }
 
-    /// Runs `cancel`, and then the callbacks of just the requests that it has ended.
-    pub fn cancelling(&self, cancel: impl FnOnce(&mut super::worker::State)) {
+    /// Runs `end`, and then the callbacks of just the requests that it has ended.
+    pub fn reporting_at_once(&self, end: impl FnOnce(&mut super::worker::State)) {
         let earlier = self.with(|state| state.core.finished_count());
-        self.with(cancel);
+        self.with(end);
         self.deliver_finished(earlier);
     }
 

@@ -178,7 +178,7 @@ pub unsafe extern "C" fn ucp_ep_close_nbx(
         let (held, id, options) = (endpoint.worker().hold(), endpoint.id, Options::new(param));
         let is_forced = options.flag(UCP_EP_CLOSE_FLAG_FORCE);
         if is_forced {
-            held.cancelling(|state| state.core.close_by_force(id));
+            held.reporting_at_once(|state| state.core.close_by_force(id));
         }
         held.start_plain(options, |state, completion| {
             state.endpoints.remove(&id);

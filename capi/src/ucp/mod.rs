@@ -21,6 +21,7 @@ mod older;
 mod operation;
 mod request;
 mod rma;
+mod sgl;
 mod stream;
 mod tag;
 mod wakeup;

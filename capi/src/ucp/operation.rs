@@ -81,6 +81,15 @@ impl Options {
         option!(self, UCP_OP_ATTR_FIELD_MEMORY_TYPE, memory_type)
     }
 
+    /// The datatype, the description and the count of the peer's side.
+    pub fn remote(self) -> (Option<ucp_datatype_t>, Option<*const c_void>, Option<usize>) {
+        (
+            option!(self, UCP_OP_ATTR_FIELD_REMOTE_DATATYPE, remote_datatype),
+            option!(self, UCP_OP_ATTR_FIELD_REMOTE, remote),
+            option!(self, UCP_OP_ATTR_FIELD_REMOTE_COUNT, remote_count),
+        )
+    }
+
     /// Whether the caller is going to wait for the operation.
     #[inline(always)]
     pub fn is_prompt(self) -> bool {
@@ -145,7 +154,7 @@ impl Worker {
 
 impl Held<'_> {
     #[inline(always)]
-    fn new_request(&self, options: Options) -> Result<(Request, Completion), Status> {
+    pub fn new_request(&self, options: Options) -> Result<(Request, Completion), Status> {
         match options.own_request()? {
             // SAFETY: the API's contract on requests is the core's.
             None => self.with(|state| unsafe { state.core.new_request() }).ok_or(Status::NO_MEMORY),
@@ -165,18 +174,30 @@ impl Held<'_> {
     ) -> Outcome {
         let (request, completion) = self.new_request(options)?;
         self.with(|state| start(state, completion));
+        Ok(self.hand_out(request, options, callback, at_once))
+    }
+
+    /// What a call returns for an operation that it has started.
+    #[inline(always)]
+    pub fn hand_out(
+        &self,
+        request: Request,
+        options: Options,
+        callback: Callback,
+        at_once: impl FnOnce(Request),
+    ) -> ucs_status_ptr_t {
         let status = request.status();
         if status != Status::IN_PROGRESS && !options.has(UCP_OP_ATTR_FLAG_NO_IMM_CMPL) {
             at_once(request);
             self.with(|state| state.core.release(request));
-            return Ok(status_ptr(status));
+            return status_ptr(status);
         }
         match options.notice(callback) {
             Some(notice) if status == Status::IN_PROGRESS => request.notify(notice),
             Some(notice) => dispatch::call(notice, request, status),
             None => {}
         }
-        Ok(request.extension())
+        request.extension()
     }
 
     /// Starts an operation that has no result but its status.

@@ -36,12 +36,22 @@ unsafe fn test(handle: *mut c_void, ended: impl FnOnce(Request)) -> Status {
     status
 }
 
+/// `handle` is a request, whose worker outlives it.
+#[inline(always)]
+pub unsafe fn worker_of<'a>(handle: *mut c_void) -> &'a Worker {
+    // SAFETY: the caller's contract.
+    unsafe {
+        let request = Request::from_extension(NonNull::new_unchecked(handle));
+        Worker::of(ptr::with_exposed_provenance_mut(request.owner()))
+    }
+}
+
 #[inline(always)]
 pub unsafe fn let_go(handle: *mut c_void, keep_callback: bool) {
     // SAFETY: the API's contract, by which the worker outlives its requests.
     guard((), || unsafe {
         let Some(request) = request_of(handle) else { return };
-        Worker::of(ptr::with_exposed_provenance_mut(request.owner())).hold().with(|state| {
+        worker_of(handle).hold().with(|state| {
             if !keep_callback {
                 request.silence();
             }
@@ -109,7 +119,7 @@ pub unsafe extern "C" fn ucp_request_cancel(worker: ucp_worker_h, request: *mut 
     guard((), || unsafe {
         let held = Worker::of(worker).hold();
         if let Some(request) = request_of(request).filter(|request| request.status() == Status::IN_PROGRESS) {
-            held.cancelling(|state| state.core.cancel(request));
+            held.reporting_at_once(|state| state.core.cancel(request));
         }
     });
 }

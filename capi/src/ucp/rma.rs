@@ -11,8 +11,11 @@ use super::datatype::{Data, Direction};
 use super::endpoint::Endpoint;
 use super::memory::Key;
 use super::operation::{Options, Outcome, Outgoing, issue, operation};
+use super::sgl;
 use super::worker::Worker;
 use crate::ffi::{PANICKED, guard};
+
+const REMOTE_ADDR_INVALID: u64 = u64::MAX;
 
 #[derive(Clone, Copy)]
 struct Remote<'a> {
@@ -77,6 +80,8 @@ unsafe fn transfer<const IS_PUT: bool>(
         // MPIs move no bytes to any address, with or without a key.
         if count == 0 {
             Ok(ptr::null_mut())
+        } else if rkey.is_null() {
+            Ok(transfer_list::<IS_PUT>(ep, buffer, count, address, param))
         } else {
             let way = if IS_PUT { RemoteAccess::Put } else { RemoteAccess::Get };
             access(ep, way, rkey, address, options.data(buffer, count), options)
@@ -84,8 +89,34 @@ unsafe fn transfer<const IS_PUT: bool>(
     })
 }
 
+/// Only a scatter-gather list comes without a key.
+#[cold]
+#[inline(never)]
+unsafe fn transfer_list<const IS_PUT: bool>(
+    ep: ucp_ep_h,
+    buffer: *const c_void,
+    count: usize,
+    address: u64,
+    param: *const ucp_request_param_t,
+) -> ucs_status_ptr_t {
+    // SAFETY: the API's contract, which covers each block of the list.
+    operation(|| unsafe {
+        let options = Options::new(param);
+        if options.datatype() != UCP_DATATYPE_SGL || address != REMOTE_ADDR_INVALID {
+            return Err(Status::INVALID_PARAM);
+        }
+        sgl::issue(Endpoint::of(ep), (buffer, count), options, &|(start, length), (address, key), param| {
+            match IS_PUT {
+                true => ucp_put_nbx(ep, start, length, address, key, param),
+                false => ucp_get_nbx(ep, start.cast_mut(), length, address, key, param),
+            }
+        })
+    })
+}
+
 /// Writes to a peer's mapped memory. It has ended when `buffer` may be reused; a flush tells when the bytes
-/// have arrived.
+/// have arrived. With the datatype `ucp_dt_make_sgl()` it writes `count` elements, each to its own address with its own
+/// key and in no particular order; `remote_addr` and `rkey` are then `UCP_REMOTE_ADDR_INVALID` and `UCP_RKEY_INVALID`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_put_nbx(
     ep: ucp_ep_h,
@@ -99,7 +130,7 @@ pub unsafe extern "C" fn ucp_put_nbx(
     unsafe { transfer::<true>(ep, (buffer, count), (remote_addr, rkey), param) }
 }
 
-/// Reads from a peer's mapped memory.
+/// Reads from a peer's mapped memory. It takes scatter-gather lists as `ucp_put_nbx` does.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_get_nbx(
     ep: ucp_ep_h,

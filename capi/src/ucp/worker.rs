@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use libc::FILE;
+use slab::Slab;
 use ucx_abi::*;
 use ucx_core::raw::{
     self, Address, EndpointId, ListenerId, MAX_ACTIVE_HEADER, RuntimeWatch, StreamData, Wakeup, WorkerOptions,
@@ -18,7 +19,7 @@ use super::context::Context;
 use super::endpoint::Endpoint;
 use super::gpu::MemoryTypes;
 use super::listener::Listener;
-use super::{am, hand_over, packed, present, request, required};
+use super::{am, hand_over, packed, present, request, required, sgl};
 use crate::ffi::{fixed_text, guard, print, report, text};
 use crate::lock::{Guard, Lock};
 use crate::{answer, field};
@@ -44,6 +45,8 @@ pub struct Worker {
 /// Aligned, so that threads which wait for the lock read nothing that its holder writes.
 #[repr(align(128))]
 pub struct State {
+    /// Dropped before the core, whose requests they hold.
+    pub lists: Slab<sgl::Pending>,
     pub core: raw::Worker,
     pub runtime_watch: RuntimeWatch,
     /// These two maps own what the handles point to.
@@ -180,6 +183,7 @@ pub unsafe extern "C" fn ucp_worker_create(
                 String::from,
             ),
             state: UnsafeCell::new(State {
+                lists: Slab::new(),
                 core,
                 runtime_watch: RuntimeWatch::default(),
                 endpoints: HashMap::default(),

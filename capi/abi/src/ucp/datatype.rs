@@ -68,7 +68,7 @@ pub struct ucp_dt_local_sgl_t {
     /// Bits of `ucp_dt_local_sgl_field`.
     pub field_mask: u64,
     /// Required.
-    pub buffers: *const crate::ucs_status_ptr_t,
+    pub buffers: *const *mut c_void,
     /// In bytes. Required.
     pub lengths: *const usize,
     /// Mappings that cover the buffers.

@@ -218,7 +218,7 @@ typedef struct {
     /** Bits of `ucp_dt_local_sgl_field`. */
     uint64_t field_mask;
     /** Required. */
-    const ucs_status_ptr_t *buffers;
+    void *const *buffers;
     /** In bytes. Required. */
     const size_t *lengths;
     /** Mappings that cover the buffers. */
@@ -866,12 +866,13 @@ void *ucp_request_alloc(ucp_worker_h worker);
 
 /**
  * Writes to a peer's mapped memory. It has ended when `buffer` may be reused; a flush tells when the bytes
- * have arrived.
+ * have arrived. With the datatype `ucp_dt_make_sgl()` it writes `count` elements, each to its own address with its own
+ * key and in no particular order; `remote_addr` and `rkey` are then `UCP_REMOTE_ADDR_INVALID` and `UCP_RKEY_INVALID`.
  */
 ucs_status_ptr_t ucp_put_nbx(ucp_ep_h ep, const void *buffer, size_t count, uint64_t remote_addr,
                              ucp_rkey_h rkey, const ucp_request_param_t *param);
 
-/** Reads from a peer's mapped memory. */
+/** Reads from a peer's mapped memory. It takes scatter-gather lists as `ucp_put_nbx` does. */
 ucs_status_ptr_t ucp_get_nbx(ucp_ep_h ep, void *buffer, size_t count, uint64_t remote_addr, ucp_rkey_h rkey,
                              const ucp_request_param_t *param);
 
