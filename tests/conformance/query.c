@@ -44,6 +44,8 @@ CASE(query_settings, .ranks = 1, .bare = true)
     CHECK(strstr(PRINTED(ucp_config_print(config, stream, NULL, UCS_CONFIG_PRINT_CONFIG)), "UCX_MAX_RNDV_RAILS=5\n"));
     OK(ucp_config_modify(config, "TLS", "self"));
     STATUS(ucp_config_modify(config, "MAX_RNDV_RAILS", "plenty"), UCS_ERR_INVALID_PARAM);
+    STATUS(ucp_config_modify(config, "SEG_SIZE", "large"), UCS_ERR_INVALID_PARAM);
+    OK(ucp_config_modify(config, "SEG_SIZE", "3M"));
     PRINTED(ucp_config_print(config, stream, "My title", UCS_CONFIG_PRINT_CONFIG | UCS_CONFIG_PRINT_HEADER));
     CHECK(strstr(printed, "My title") && strstr(printed, "UCX_TLS=self\n"));
 

@@ -130,6 +130,23 @@ CASE(wakeup_by_signal, .features = WAKING, .ranks = 1, .unconnected = true)
     CHECK(pthread_join(thread, NULL) == 0);
 }
 
+/* UCXX's blocking mode goes to sleep after its last request has ended, and counts on this to go on. */
+CASE(wakeup_at_each_keepalive_interval, .bare = true, .apart = true)
+{
+    int fd;
+    setenv("UCX_KEEPALIVE_INTERVAL", "100ms", 1);
+    me->context = new_context(WAKING);
+    me->worker = new_worker(me->context, UCS_THREAD_MODE_SINGLE);
+    EP = connect_worker(me, me->partner, me->worker, counting_failures(&me->failures[me->partner]));
+    exchange(me);
+    barrier(me);
+    OK(ucp_worker_get_efd(me->worker, &fd));
+    for (int beat = 0; beat < 4; beat++) {
+        arm(me->worker);
+        CHECK(readable(fd, 10000));
+    }
+}
+
 CASE(wakeup_through_the_callers_epoll_set, .bare = true, .apart = true)
 {
     struct epoll_event event;

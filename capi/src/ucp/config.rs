@@ -7,9 +7,14 @@ use libc::FILE;
 use ucx_abi::*;
 use ucx_core::config::{Config, Style};
 use ucx_plugin_api::fail;
+use ucx_plugin_api::settings::{Auto, Size, Syntax};
 
 use super::present;
 use crate::ffi::{guard, print, report, text};
+
+/// Sizes that have no effect here. Programs still count on the C original's refusal of a bad one.
+const INERT_SIZES: [&str; 5] =
+    ["SEG_SIZE", "RKEY_PTR_SEG_SIZE", "BCOPY_THRESH", "TM_THRESH", "TM_MAX_BB_SIZE"];
 
 /// Reads the settings from the `ucx.conf` files and the environment. With `env_prefix`, `PREFIX_UCX_X`
 /// overrides `UCX_X`; `filename` overrides the other files. Both may be NULL.
@@ -48,6 +53,11 @@ pub unsafe extern "C" fn ucp_config_modify(
 ) -> Status {
     // SAFETY: the API's contract.
     report(|| match unsafe { (config.cast::<Config>().as_mut(), text(name), text(value)) } {
+        (_, Some(name), Some(value))
+            if INERT_SIZES.contains(&&*name) && Auto::<Size>::parse(value.trim()).is_none() =>
+        {
+            fail!(INVALID_PARAM, "UCX_{name} must be {}, not {value:?}", Auto::<Size>::describe())
+        }
         (Some(config), Some(name), Some(value)) => config.set(&name, &value),
         _ => fail!(INVALID_PARAM, "ucp_config_modify needs settings, a name and a value"),
     })

@@ -156,6 +156,7 @@ pub unsafe extern "C" fn ucp_ep_create(
                 field!(params, UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE, err_mode)
             {
                 state.core.watch(id);
+                state.start_heartbeat();
             }
             let endpoint = state.endpoint(held.worker, id);
             endpoint.configure(params);

@@ -15,6 +15,7 @@ mod device;
 mod dispatch;
 mod endpoint;
 mod gpu;
+mod heartbeat;
 mod listener;
 mod memory;
 mod older;

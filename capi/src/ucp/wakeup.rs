@@ -5,10 +5,11 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 
 use ucx_abi::*;
-use ucx_core::raw::{Sleeper, Wakeup};
+use ucx_core::raw::{self, Sleeper, Wakeup};
 use ucx_core::{Error, Result};
 
-use super::worker::Worker;
+use super::heartbeat::Heartbeat;
+use super::worker::{State, Worker};
 use crate::ffi::{PANICKED, guard};
 use crate::field;
 
@@ -42,12 +43,23 @@ unsafe fn with_wakeup(worker: ucp_worker_h, body: impl FnOnce(&Worker, &Wakeup) 
     })
 }
 
-fn arm(worker: &Worker) -> bool {
-    worker.hold().with(|state| state.core.arm())
+impl State {
+    pub fn start_heartbeat(&mut self) {
+        if let (None, Some(wakeup)) = (&self.heartbeat, self.core.wakeup()) {
+            self.heartbeat = Heartbeat::start(wakeup, self.core.context().config().keepalive_interval);
+        }
+    }
 }
 
-/// Gives a descriptor that becomes readable, after `ucp_worker_arm`, when there is something to progress. The
-/// worker owns it.
+fn prepare_to_sleep<T>(worker: &Worker, prepare: impl FnOnce(&mut raw::Worker) -> T) -> T {
+    worker.hold().with(|state| {
+        state.heartbeat.iter_mut().for_each(Heartbeat::wind_if_due);
+        prepare(&mut state.core)
+    })
+}
+
+/// Gives a descriptor that becomes readable, after `ucp_worker_arm`, when there is something to progress. With
+/// an endpoint that handles errors, it also does once in each `UCX_KEEPALIVE_INTERVAL`. The worker owns it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_worker_get_efd(worker: ucp_worker_h, fd: *mut c_int) -> Status {
     // SAFETY: the API's contract.
@@ -66,14 +78,18 @@ pub unsafe extern "C" fn ucp_worker_get_efd(worker: ucp_worker_h, fd: *mut c_int
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_worker_arm(worker: ucp_worker_h) -> Status {
     // SAFETY: the API's contract.
-    unsafe { with_wakeup(worker, |worker, _| if arm(worker) { Status::OK } else { Status::BUSY }) }
+    unsafe {
+        with_wakeup(worker, |worker, _| {
+            if prepare_to_sleep(worker, raw::Worker::arm) { Status::OK } else { Status::BUSY }
+        })
+    }
 }
 
 /// Sleeps until there may be something to progress. Other threads can use the worker meanwhile.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_worker_wait(worker: ucp_worker_h) -> Status {
     let wait = |worker: &Worker, _: &Wakeup| {
-        let sleeper = worker.hold().with(|state| state.core.lie_down());
+        let sleeper = prepare_to_sleep(worker, raw::Worker::lie_down);
         sleeper.into_iter().for_each(Sleeper::wait);
         Status::OK
     };

@@ -18,6 +18,7 @@ use ucx_plugin_api::{fail, log};
 use super::context::Context;
 use super::endpoint::Endpoint;
 use super::gpu::MemoryTypes;
+use super::heartbeat::Heartbeat;
 use super::listener::Listener;
 use super::{am, hand_over, packed, present, request, required, sgl};
 use crate::ffi::{fixed_text, guard, print, report, text};
@@ -49,6 +50,7 @@ pub struct State {
     pub lists: Slab<sgl::Pending>,
     pub core: raw::Worker,
     pub runtime_watch: RuntimeWatch,
+    pub heartbeat: Option<Heartbeat>,
     /// These two maps own what the handles point to.
     pub endpoints: HashMap<EndpointId, Rc<Endpoint>>,
     pub listeners: HashMap<ListenerId, Rc<Listener>>,
@@ -186,6 +188,7 @@ pub unsafe extern "C" fn ucp_worker_create(
                 lists: Slab::new(),
                 core,
                 runtime_watch: RuntimeWatch::default(),
+                heartbeat: None,
                 endpoints: HashMap::default(),
                 listeners: HashMap::default(),
                 active: am::Inbox::default(),

@@ -952,8 +952,8 @@ ucs_status_ptr_t ucp_tag_msg_recv_nbx(ucp_worker_h worker, void *buffer, size_t 
                                       ucp_tag_message_h message, const ucp_request_param_t *param);
 
 /**
- * Gives a descriptor that becomes readable, after `ucp_worker_arm`, when there is something to progress. The
- * worker owns it.
+ * Gives a descriptor that becomes readable, after `ucp_worker_arm`, when there is something to progress. With
+ * an endpoint that handles errors, it also does once in each `UCX_KEEPALIVE_INTERVAL`. The worker owns it.
  */
 ucs_status_t ucp_worker_get_efd(ucp_worker_h worker, int *fd);
 
