@@ -14,12 +14,14 @@ pub struct Layout {
 impl Layout {
     /// The layout of packages: `/usr`, with settings in `/etc` and state in `/var`.
     pub fn system(name: &str, version: &Version, lib: &str) -> Self {
-        Self::new(name, version, "/usr", lib, "")
+        // pkg-config leaves out the system's folders only if they are spelled plainly. A stray `-L` for one of
+        // them makes a build link the system's libraries in place of its own.
+        Self::new(name, version, "/usr", lib, "").with("pkgconfig_prefix", "/usr".into())
     }
 
     /// A tree that holds everything below `prefix`.
     pub fn tree(name: &str, version: &Version, prefix: &str) -> Self {
-        Self::new(name, version, prefix, "lib", prefix)
+        Self::new(name, version, prefix, "lib", prefix).with("pkgconfig_prefix", "${pcfiledir}/../..".into())
     }
 
     fn new(name: &str, version: &Version, prefix: &str, lib: &str, top: &str) -> Self {

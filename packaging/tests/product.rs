@@ -33,6 +33,12 @@ fn the_default_packages_install_move_data_and_pass_the_linters() {
     };
     assert!(["verbs", "rdma", "mlx5"].iter().all(|library| !needs("ucx").contains(library)));
     assert_has(&needs("ucx-ib"), &["libibverbs.so.1", "libibverbs1 (>= "]);
+
+    // With a `-L` for the system's folder, Open MPI's build links the system's Open MPI in place of itself.
+    let flags = project.sh(
+        "dpkg-deb -x dist/deb/ucx-dev_* dev && pkg-config --cflags --libs dev/usr/lib/*/pkgconfig/ucx.pc; rm -r dev",
+    );
+    assert_eq!(flags.trim(), "-lucp -luct -lucs -lucm");
     project.lint();
 }
 

@@ -239,8 +239,9 @@ impl TryFrom<String> for Destination {
 
     fn try_from(text: String) -> Result<Self, String> {
         let to = Template::try_from(text)?;
-        if let Some(name) =
-            to.variables().find(|name| BUILD_TIME.contains(name) || *name == "libdir_to_prefix")
+        if let Some(name) = to
+            .variables()
+            .find(|name| BUILD_TIME.contains(name) || ["libdir_to_prefix", "pkgconfig_prefix"].contains(name))
         {
             return Err(format!("a destination cannot use {{{name}}}"));
         }

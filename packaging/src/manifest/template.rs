@@ -26,7 +26,7 @@ pub const FOLDERS: [&str; 17] = [
 ];
 /// The variables that have a value only while the build's commands run.
 pub const BUILD_TIME: [&str; 4] = ["destdir", "jobs", "artifacts", "args"];
-const OTHERS: [&str; 4] = ["name", "version", "lib", "libdir_to_prefix"];
+const OTHERS: [&str; 5] = ["name", "version", "lib", "libdir_to_prefix", "pkgconfig_prefix"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Piece {
