@@ -80,7 +80,7 @@ pub(crate) fn is_on() -> bool {
 }
 
 /// Records a call that began at `start` and has just ended.
-pub(crate) fn record(name: &'static str, start: Instant) {
+pub fn record(name: &'static str, start: Instant) {
     thread_local!(static THREAD: std::cell::OnceCell<Arc<Mutex<Thread>>> = Default::default());
     let (time, Some(profile)) = (start.elapsed(), PROFILE.get()) else { return };
     let register = || {

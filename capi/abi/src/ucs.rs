@@ -1,7 +1,7 @@
 //! Services that every layer shares.
 
-flatten!(config, cpu_set, log, memory_type, spinlock, status, thread_mode);
-flatten!(async_context, linear_func, memtype_cache, topology);
+flatten!(async_context, class, config, cpu_set, linear_func, list, log, memory_type, memtype_cache, mpool);
+flatten!(parser, pgtable, profile, rcache, spinlock, status, thread_mode, topology);
 
 pub use declared_in_c::*;
 

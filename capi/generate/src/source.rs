@@ -119,7 +119,7 @@ impl Finder<'_> {
                 _ => {}
             },
             _ if !self.file.starts_with(TYPES) => {}
-            Const(item) => self.push(&item.ident, &item.attrs, Kind::Constant(text(&item.expr))),
+            Const(item) => self.push(&item.ident, &item.attrs, Kind::Constant(constant(&item.expr))),
             Type(item) => self.push(&item.ident, &item.attrs, Kind::Alias(item.ty)),
             Struct(item) => self.record("struct", &item.ident, &item.attrs, item.fields)?,
             Union(item) => self.record("union", &item.ident, &item.attrs, item.fields.named)?,
@@ -192,6 +192,12 @@ impl Finder<'_> {
 
 pub(crate) fn text(tokens: impl ToTokens) -> String {
     tokens.into_token_stream().to_string()
+}
+
+/// A negative number needs parentheses in a macro.
+fn constant(value: &Expr) -> String {
+    let value = text(value);
+    value.strip_prefix("- ").map(|number| format!("(-{number})")).unwrap_or(value)
 }
 
 fn has(attributes: &[Attribute], words: &str) -> bool {

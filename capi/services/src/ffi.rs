@@ -9,6 +9,13 @@ use libc::FILE;
 use ucx_core::{Result, Status};
 use ucx_plugin_api::log;
 
+/// Exported data that points only to other constants.
+#[repr(transparent)]
+pub struct Constant<T>(pub(crate) T);
+
+// SAFETY: only this crate makes one, and nothing changes it or what it points to.
+unsafe impl<T> Sync for Constant<T> {}
+
 /// What an entry point reports when the library has panicked.
 pub const PANICKED: Status = Status::IO_ERROR;
 

@@ -5,24 +5,28 @@
 // All entry points share one contract, the C API's: pointers are valid for what the header says of them.
 #![allow(clippy::missing_safety_doc)]
 
-/// Defines symbols that programs link but that have no function here. They take no notice of their arguments,
-/// which every C calling convention allows.
-macro_rules! not_built {
-    ($($(#[$doc:meta])* [$($name:ident),* $(,)?] -> $result:ty $body:block)*) => {$($(
-        #[unsafe(no_mangle)]
-        pub extern "C" fn $name() -> $result $body
-    )*)*};
+/// Logs a line, although there may be no context yet.
+macro_rules! complain {
+    ($($line:tt)+) => {{
+        ucx_core::logging::ensure();
+        ucx_plugin_api::log!($($line)+);
+    }};
 }
 
 #[macro_use]
 mod variadic;
 
+mod class;
+mod config;
 mod debug;
 pub mod ffi;
 mod global_opts;
-mod internals;
 mod log;
+mod mpool;
 mod names;
+mod pgtable;
+mod profile;
+mod rcache;
 mod spinlock;
 mod status;
 mod system;

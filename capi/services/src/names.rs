@@ -3,18 +3,16 @@
 use std::ffi::{CStr, c_char};
 use std::ptr;
 
-#[repr(transparent)]
-pub struct Name(*const c_char);
+use crate::ffi::Constant;
 
-// SAFETY: it points to a literal, or nowhere.
-unsafe impl Sync for Name {}
+type Name = Constant<*const c_char>;
 
 const fn table<const SIZE: usize>(names: &[&'static CStr]) -> [Name; SIZE] {
     assert!(names.len() + 1 == SIZE);
-    let mut table = [const { Name(ptr::null()) }; SIZE];
+    let mut table = [const { Constant(ptr::null()) }; SIZE];
     let mut index = 0;
     while index < names.len() {
-        table[index] = Name(names[index].as_ptr());
+        table[index] = Constant(names[index].as_ptr());
         index += 1;
     }
     table

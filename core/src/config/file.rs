@@ -46,7 +46,9 @@ pub fn parse(path: &str, text: &str, mut matches: impl FnMut(Property, &str) -> 
             fail!(INVALID_PARAM, "{origin}: the value of {key} must end with the quote that it starts with");
         };
         let name = key.to_ascii_uppercase();
-        if name.contains("UCX_") && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+        // UCC reads its settings through libucs.
+        let is_setting = name.contains("UCX_") || name.contains("UCC_");
+        if is_setting && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
             section.push(Assignment { name, value: value.into(), origin });
         } else if let Some(property) = Property::named(key) {
             is_excluded = is_excluded || !matches(property, value);

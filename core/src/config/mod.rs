@@ -93,6 +93,11 @@ impl Config {
         Ok(Self { options, settings, files: sources.files, file_warnings: sources.warnings, value_warnings })
     }
 
+    /// What the files and the environment assign, weakest first and with every prefix.
+    pub fn written() -> Result<Settings> {
+        Ok(Settings(Sources::gather(None)?.written))
+    }
+
     /// Overrides a setting, named without its `UCX_`. After an error nothing has changed.
     ///
     /// An unknown name is no error: it may be a plugin's, or one that only the C implementation needs.

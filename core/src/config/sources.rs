@@ -21,7 +21,7 @@ const PRIVILEGED: [&str; 3] = ["MODULE_DIR", "LOG_FILE", "PROFILE_FILE"];
 /// The assignments so far, by their names as written.
 #[derive(Default)]
 pub struct Sources {
-    written: Vec<Assignment>,
+    pub written: Vec<Assignment>,
     pub warnings: Vec<String>,
     pub files: Vec<PathBuf>,
 }

@@ -120,4 +120,11 @@ typedef struct ucs_log_component_config {
 
 END_C_DECLS
 
+/** The value of a setting that is an array of `type`. */
+#define UCS_CONFIG_ARRAY_FIELD(type, items) \
+    struct { \
+        type *items; \
+        unsigned count, truncated; \
+    }
+
 #endif

@@ -5,6 +5,7 @@
 
 #include <string.h>
 #include <sys/types.h>
+#include <ucs/sys/math.h>
 #include <ucs/type/status.h>
 
 #define UCS_NUMERIC_INF_STR "inf"
