@@ -74,11 +74,8 @@ fn cgroups(root: &Path, line: &str) -> Vec<Headroom> {
             (number(&text(limit)?, "")?, number(&text(usage)?, "")?, text("memory.stat")?);
         let cache =
             ["active_file ", "inactive_file "].map(|name| number(&counters, &format!("{prefix}{name}")));
-        Some(Headroom::under(
-            "the cgroup's limit",
-            size,
-            used.saturating_sub(cache.into_iter().flatten().sum()),
-        ))
+        let used = used.saturating_sub(cache.into_iter().flatten().sum());
+        Some(Headroom::under("the cgroup's limit", size, used))
     };
     Path::new(path.trim_start_matches('/')).ancestors().filter_map(of_folder).collect()
 }

@@ -14,7 +14,7 @@ pub fn random<const N: usize>() -> Result<[u64; N]> {
 }
 
 /// Tells apart running kernels, and the network namespaces of one kernel.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, borsh::BorshSerialize, borsh::BorshDeserialize)]
 pub struct Place {
     pub kernel: u64,
     pub network: u64,

@@ -105,10 +105,8 @@ impl Mapping {
             let mut status: libc::shmid_ds = std::mem::zeroed();
             libc::shmctl(id, libc::IPC_STAT, &mut status);
             let is_theirs = (status.shm_cpid as u32, status.shm_segsz) == (process, length);
-            let start = is_theirs
-                .then(|| libc::shmat(id, ptr::null(), 0))
-                .filter(|start| start.addr() != usize::MAX)?;
-            Self::own(start.cast(), length).ok()
+            let start = is_theirs.then(|| libc::shmat(id, ptr::null(), 0));
+Self::own(start.filter(|start| start.addr() != usize::MAX)?.cast(), length).ok()
         }
     }
 

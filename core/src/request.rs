@@ -12,6 +12,9 @@ use std::sync::atomic::{AtomicI8, Ordering};
 
 use ucx_plugin_api::Status;
 
+/// For failures that need no words.
+pub type Outcome<T = ()> = Result<T, Status>;
+
 const NOTIFY: u8 = 1;
 const RELEASED: u8 = 2;
 const FOREIGN: u8 = 4;
@@ -146,14 +149,8 @@ impl Completion {
 
 impl Slot {
     fn new(owner: usize, next: Option<NonNull<Slot>>) -> Self {
-        Self {
-            status: AtomicI8::new(Status::IN_PROGRESS.0),
-            flags: Cell::new(0),
-            info: Cell::default(),
-            notice: Cell::default(),
-            owner,
-            next: Cell::new(next),
-        }
+        let (flags, info, notice) = Default::default();
+        Self { status: Status::IN_PROGRESS.0.into(), flags, info, notice, owner, next: Cell::new(next) }
     }
 }
 
@@ -330,9 +327,8 @@ impl Drop for Requests {
             // SAFETY: `grow` made the chunk with this layout, and a request at each stride of it.
             unsafe {
                 for offset in (0..layout.size()).step_by(stride) {
-                    self.extension
-                        .cleanup
-                        .inspect(|cleanup| cleanup(Request(chunk.add(offset).cast()).extension()));
+                    let extension = Request(chunk.add(offset).cast()).extension();
+                    self.extension.cleanup.inspect(|cleanup| cleanup(extension));
                 }
                 alloc::dealloc(chunk.as_ptr(), layout);
             }

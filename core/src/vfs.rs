@@ -13,7 +13,7 @@ use crate::plugins::Plugins;
 static FOLDERS: Mutex<BTreeMap<String, Arc<Files>>> = Mutex::new(BTreeMap::new());
 
 struct Files {
-    facts: Mutex<BTreeMap<&'static str, String>>,
+    devices: Mutex<Option<String>>,
     counters: Vec<(&'static str, AtomicU64)>,
 }
 
@@ -25,10 +25,7 @@ pub struct Folder {
 }
 
 impl Folder {
-    pub fn for_context<'a>(
-        plugins: &Plugins,
-        devices: impl IntoIterator<Item = &'a DeviceInfo>,
-    ) -> Option<Self> {
+    pub fn for_context<'a>(plugins: &Plugins, devices: impl Iterator<Item = &'a DeviceInfo>) -> Option<Self> {
         static CONTEXTS: AtomicU64 = AtomicU64::new(0);
         let new = || Self::new(format!("context/{}", CONTEXTS.fetch_add(1, Ordering::Relaxed)), &[]);
         plugins.publish(snapshot).then(new).inspect(|folder| folder.set_devices(devices))
@@ -36,7 +33,7 @@ impl Folder {
 
     fn new(path: String, counters: &[&'static str]) -> Self {
         let counters = counters.iter().map(|&name| (name, AtomicU64::new(0))).collect();
-        let files = Arc::new(Files { facts: Mutex::default(), counters });
+        let files = Arc::new(Files { devices: Mutex::default(), counters });
         FOLDERS.lock().insert(path.clone(), files.clone());
         Self { path, files, children: AtomicU64::new(0) }
     }
@@ -45,15 +42,11 @@ impl Folder {
         Self::new(format!("{}/{kind}/{}", self.path, self.children.fetch_add(1, Ordering::Relaxed)), counters)
     }
 
-    /// `text` is one line.
-    pub fn set(&self, name: &'static str, text: impl ToString) {
-        self.files.facts.lock().insert(name, text.to_string());
-    }
 
     pub fn set_devices<'a>(&self, devices: impl IntoIterator<Item = &'a DeviceInfo>) {
         let names: Vec<_> =
             devices.into_iter().map(|info| format!("{}/{}", info.transport, info.name)).collect();
-        self.set("devices", names.join(" "));
+        *self.files.devices.lock() = Some(names.join(" "));
     }
 
     /// Adds to the counters, in the order in which they were named. With one writer, that needs no locked
@@ -74,9 +67,7 @@ impl Drop for Folder {
 fn snapshot() -> String {
     let (folders, mut text) = (FOLDERS.lock().clone(), String::new());
     for (path, files) in folders {
-        for (name, value) in files.facts.lock().iter() {
-            _ = writeln!(text, "{path}/{name}\t{value}");
-        }
+        files.devices.lock().iter().for_each(|names| _ = writeln!(text, "{path}/devices\t{names}"));
         for (name, counter) in &files.counters {
             _ = writeln!(text, "{path}/{name}\t{}", counter.load(Ordering::Relaxed));
         }

@@ -1,6 +1,6 @@
 use super::handle::Handle;
 use super::{Destination, Local, Operation, RemoteRegion, Sharing, Source};
-use crate::raw::{ActiveSend, Delivery, EndpointId, EndpointInfo, StreamReceive};
+use crate::raw::{self, ActiveSend, Delivery, EndpointId, EndpointInfo, StreamReceive};
 use crate::{Result, Status};
 
 /// A worker's connection to one peer. Dropping it closes it in the background.
@@ -28,20 +28,14 @@ impl<S: Sharing> Endpoint<S> {
             &self.worker,
             data,
             |raw, bytes| raw.try_tag_send(self.id, tag, bytes),
-            |raw, buffer, completion| raw.tag_send(self.id, tag, false, buffer, completion),
+            |raw, buffer, done| raw.tag_send(self.id, tag, false, buffer, done),
         )
     }
 
     /// Like [`send`](Self::send), but it ends only once a receive has matched the message.
     pub fn send_sync<B: Source>(&self, tag: u64, data: B) -> Operation<B, S> {
-        Operation::send(
-            &self.worker,
-            data,
-            |_, _| false,
-            |raw, buffer, completion| {
-                raw.tag_send(self.id, tag, true, buffer, completion);
-            },
-        )
+        let start = |raw: &mut raw::Worker, buffer, done| raw.tag_send(self.id, tag, true, buffer, done);
+        Operation::send(&self.worker, data, |_, _| false, start)
     }
 
     /// Sends to the peer's [`Inbox`](super::Inbox) for `id`. The header is copied.
@@ -62,7 +56,7 @@ impl<S: Sharing> Endpoint<S> {
             &self.worker,
             data,
             |raw, bytes| raw.try_active_send(self.id, send, bytes),
-            |raw, buffer, completion| raw.active_send(self.id, send, buffer, completion),
+            |raw, buffer, done| raw.active_send(self.id, send, buffer, done),
         )
     }
 
@@ -73,14 +67,14 @@ impl<S: Sharing> Endpoint<S> {
             &self.worker,
             data,
             |raw, bytes| raw.try_stream_send(self.id, bytes),
-            |raw, buffer, completion| raw.stream_send(self.id, buffer, completion),
+            |raw, buffer, done| raw.stream_send(self.id, buffer, done),
         )
     }
 
     /// Fills the whole buffer from the stream.
     pub fn read<B: Destination>(&self, buffer: B) -> Operation<B, S> {
-        Operation::fill(&self.worker, buffer, |raw, buffer, completion| {
-            raw.stream_receive(self.id, StreamReceive::WHOLE_BUFFER, buffer, completion);
+        Operation::fill(&self.worker, buffer, |raw, buffer, done| {
+            raw.stream_receive(self.id, StreamReceive::WHOLE_BUFFER, buffer, done);
         })
     }
 

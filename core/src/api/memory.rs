@@ -114,21 +114,15 @@ impl<S: Sharing> RemoteRegion<S> {
 
     /// Whether the fast path has done it. It leaves errors for the general path to find again.
     #[inline(always)]
-    fn at_once(
-        &self,
-        raw: &mut raw::Worker,
-        access: RemoteAccess,
-        offset: usize,
-        local: *const [u8],
-    ) -> bool {
+    fn at_once(&self, raw: &mut raw::Worker, access: RemoteAccess, at: usize, local: *const [u8]) -> bool {
         // SAFETY: each caller has borrowed the bytes for this call, mutably unless it puts.
         let local = unsafe { Span::new(local.cast(), local.len()) };
-        raw.try_access(self.endpoint, access, &self.key, self.address(offset), local) == Some(Status::OK)
+        raw.try_access(self.endpoint, access, &self.key, self.address(at), local) == Some(Status::OK)
     }
 
     fn fetch(&self, access: RemoteAccess, offset: usize, buffer: Vec<u8>) -> Operation<Vec<u8>, S> {
-        Operation::fill(&self.worker, buffer, |raw, buffer, completion| {
-            raw.access(self.endpoint, access, &self.key, self.address(offset), buffer, completion);
+        Operation::fill(&self.worker, buffer, |raw, buffer, done| {
+            raw.access(self.endpoint, access, &self.key, self.address(offset), buffer, done);
         })
     }
 
@@ -141,9 +135,7 @@ impl<S: Sharing> RemoteRegion<S> {
             &self.worker,
             data,
             |raw, bytes| self.at_once(raw, access, offset, bytes),
-            |raw, buffer, completion| {
-                raw.access(self.endpoint, access, &self.key, address, buffer, completion)
-            },
+            |raw, buffer, done| raw.access(self.endpoint, access, &self.key, address, buffer, done),
         )
     }
 

@@ -31,6 +31,10 @@ impl Received {
     }
 }
 
+/// Starts an operation on a buffer.
+pub(super) trait Start: FnOnce(&mut raw::Worker, Buffer, Completion) {}
+impl<F: FnOnce(&mut raw::Worker, Buffer, Completion)> Start for F {}
+
 /// Gives a result the length and the tag of what has arrived.
 type Finish<T> = fn(&mut T, usize, u64);
 
@@ -72,15 +76,8 @@ impl<T: Send, S: Sharing> Operation<T, S> {
             start(&mut state.raw, completion);
             Some(request)
         });
-        match started {
-            Some(request) => Self {
-                value: Some(value),
-                status: Status::OK,
-                running: Some((worker.clone(), request)),
-                finish,
-            },
-            None => Self::finished(Err(Status::NO_MEMORY)),
-        }
+        let Some(request) = started else { return Self::finished(Err(Status::NO_MEMORY)) };
+        Self { value: Some(value), status: Status::OK, running: Some((worker.clone(), request)), finish }
     }
 
     /// Whether the result is ready. It does not progress the worker.
@@ -135,7 +132,7 @@ impl<B: Source, S: Sharing> Operation<B, S> {
         worker: &Handle<S>,
         source: B,
         at_once: impl FnOnce(&mut raw::Worker, &[u8]) -> bool,
-        start: impl FnOnce(&mut raw::Worker, Buffer, Completion),
+        start: impl Start,
     ) -> Self {
         if whole(&source).is_some_and(|bytes| worker.act(|state| at_once(&mut state.raw, bytes))) {
             return Self::finished(Ok(source));
@@ -155,11 +152,7 @@ unsafe fn lend_room(buffer: &mut impl Destination) -> Buffer {
 }
 
 impl<B: Destination, S: Sharing> Operation<B, S> {
-    pub(super) fn fill(
-        worker: &Handle<S>,
-        mut buffer: B,
-        start: impl FnOnce(&mut raw::Worker, Buffer, Completion),
-    ) -> Self {
+    pub(super) fn fill(worker: &Handle<S>, mut buffer: B, start: impl Start) -> Self {
         // SAFETY: the operation, or after it the worker, keeps the buffer until the request completes.
         let room = unsafe { lend_room(&mut buffer) };
         Self::start(worker, buffer, |_, _, _| {}, |raw, completion| start(raw, room, completion))
@@ -168,11 +161,7 @@ impl<B: Destination, S: Sharing> Operation<B, S> {
 
 impl<B: Destination, S: Sharing> Operation<Received<B>, S> {
     #[inline(always)]
-    pub(super) fn receive(
-        worker: &Handle<S>,
-        mut buffer: B,
-        start: impl FnOnce(&mut raw::Worker, Buffer, Completion),
-    ) -> Self {
+    pub(super) fn receive(worker: &Handle<S>, mut buffer: B, start: impl Start) -> Self {
         // SAFETY: the operation, or after it the worker, keeps the buffer until the request completes.
         let room = unsafe { lend_room(&mut buffer) };
         let finish =

@@ -4,6 +4,8 @@ use std::fmt;
 
 use ucx_plugin_api::settings::{Declaration, Settings};
 
+const HELP_WIDTH: usize = 77;
+
 /// A setting with the value that it has.
 #[derive(Clone, Debug)]
 pub struct Entry {
@@ -46,7 +48,7 @@ impl fmt::Display for Listing {
         for Entry { name, value, origin, declaration } in &self.entries {
             if self.style.help {
                 writeln!(f, "#")?;
-                write_comment(f, &declaration.help)?;
+                writeln!(f, "{}", textwrap::indent(&textwrap::fill(&declaration.help, HELP_WIDTH), "# "))?;
                 writeln!(f, "#\n# syntax:    {}", declaration.syntax)?;
                 for general in declaration.names().skip(1) {
                     writeln!(f, "# inherits:  UCX_{general}")?;
@@ -65,16 +67,4 @@ impl fmt::Display for Listing {
         }
         Ok(())
     }
-}
-
-fn write_comment(f: &mut fmt::Formatter<'_>, text: &str) -> fmt::Result {
-    const WIDTH: usize = 78;
-    let mut line = String::new();
-    for word in text.split_whitespace() {
-        if line.len() + word.len() >= WIDTH {
-            writeln!(f, "#{}", std::mem::take(&mut line))?;
-        }
-        line.extend([" ", word]);
-    }
-    writeln!(f, "#{line}")
 }

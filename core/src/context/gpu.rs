@@ -1,14 +1,13 @@
 //! Finds out what a buffer is. In a process that has loaded no GPU runtime, it is host memory.
 
-use std::ops::Range;
 use std::sync::Arc;
 
-use ucx_plugin_api::{Allocation, Direction, Error, Export, Location, Result, Status};
+use ucx_plugin_api::{Allocation, Error, Location, Result, Status};
 
 use super::Context;
 use crate::memory::buffer::{Buffer, Span};
 use crate::memory::gpu::watch::RuntimeWatch;
-use crate::memory::gpu::{Gpu, GpuBuffer, Way};
+use crate::memory::gpu::{Gpu, GpuBuffer, PeerRange};
 
 /// Past this length, a device copies memory that the processor could touch faster than the processor does.
 const LONGEST_COHERENT: usize = 64 << 10;
@@ -24,16 +23,8 @@ impl Context {
 
     /// Has a GPU start to copy a range of any buffer to or from a peer's exported memory, if one can. A host
     /// buffer becomes one that waits for the GPU.
-    pub(crate) fn copy_with_peer(
-        &self,
-        buffer: &mut Buffer,
-        direction: Direction,
-        peer: (&Export, u64),
-        range: Range<usize>,
-        way: Way,
-    ) -> bool {
-        let start =
-            |buffer: &mut GpuBuffer| buffer.copy_with_peer(direction, peer, range.clone(), way).is_ok();
+    pub(crate) fn copy_with_peer(&self, buffer: &mut Buffer, with: &PeerRange<'_>) -> bool {
+        let start = |buffer: &mut GpuBuffer| buffer.copy_with_peer(with);
         let Some(span) = buffer.contiguous() else { return buffer.gpu_mut().is_some_and(start) };
         // SAFETY: it takes the span's place.
         let wrap = |gpu: &Arc<Gpu>| unsafe {
@@ -58,12 +49,11 @@ impl Context {
         let Some((first, found)) = first else { return Ok(None) };
         let ((gpu, at), mut outcome) = (found?, Ok(()));
         let range = |(index, span): (usize, Span)| {
-            let found = if index == first {
+            match if index == first {
                 Some(Ok((gpu, at)))
             } else {
-                (index > first).then(|| needs_copies(span)).flatten()
-            };
-            match found {
+                (index > first).then_some(span).and_then(needs_copies)
+            } {
                 Some(Ok((same, at))) if Arc::ptr_eq(gpu, same) => return (at, span.len()),
                 Some(Ok(_)) => outcome = Err(Error::new(Status::UNSUPPORTED, TWO_VENDORS)),
                 Some(Err(error)) => outcome = Err(error),

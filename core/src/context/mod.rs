@@ -5,7 +5,7 @@ mod gpu;
 use std::sync::Arc;
 
 use ucx_plugin_api::{
-    Access, Device, DeviceInfo, Location, MemoryKind, Naming, Result, Scope, fail, sparing_stdio,
+    Access, Device, DeviceInfo, Location, MemoryKind, Naming, Result, Scope, sparing_stdio,
 };
 
 use crate::config::Config;
@@ -15,7 +15,7 @@ use crate::iface::{Resource, shm, tcp};
 use crate::logging;
 use crate::memory::buffer::Buffer;
 use crate::memory::gpu::{Gpu, GpuRegion, Permit};
-use crate::memory::{Backing, Domains, MemoryHandle, Region, Regions, RemoteKey, Span};
+use crate::memory::{Backing, Domains, Memh, MemoryHandle, Region, Regions, RemoteKey, Span};
 use crate::plugins::{Copier, Plugins};
 use crate::request::RequestExtension;
 use crate::vfs::Folder;
@@ -61,11 +61,8 @@ impl Context {
 
         let mut domains = Domains::new(config);
         let resource = |device: Arc<dyn Device>| {
-            Arc::new(Resource {
-                info: device.info().clone(),
-                domain: domains.add(&device),
-                device: Some(device),
-            })
+            let (info, domain) = (device.info().clone(), domains.add(&device));
+            Arc::new(Resource { info, domain, device: Some(device) })
         };
         let mut resources: Vec<_> = devices.into_iter().map(resource).collect();
         if config.tls.allows("posix") || config.tls.allows("sysv") {
@@ -78,9 +75,6 @@ impl Context {
             plugins.check_devices(&infos().map(|info| info.name.as_str()).collect::<Vec<_>>());
         }
         plugins.check_selection(&infos().map(|info| info.transport.as_str()).collect::<Vec<_>>())?;
-        if resources.is_empty() {
-            fail!(NO_DEVICE, "UCX_TLS and UCX_NET_DEVICES leave no device; `ucx_info -d` lists what is here");
-        }
         options.expected_endpoints = config.num_eps.unwrap_or(options.expected_endpoints);
         let folder = Folder::for_context(&plugins, infos());
         let (regions, config) = (Regions::default(), config.clone());
@@ -149,13 +143,7 @@ impl Context {
     }
 
     /// A registration of `span`, the start of `buffer`, if there is one already or making one beats copying.
-    pub(crate) fn register(
-        &self,
-        domain: u8,
-        buffer: &Buffer,
-        span: Span,
-        access: Access,
-    ) -> Option<Arc<MemoryHandle>> {
+    pub(crate) fn register(&self, domain: u8, buffer: &Buffer, span: Span, access: Access) -> Option<Memh> {
         let own = self.regions.handle_covering(domain, span, access);
         own.or_else(|| self.domains.register(domain, buffer, span, access))
     }

@@ -35,11 +35,11 @@ impl Collision {
     fn may_move(&self, endpoints: &Endpoints) -> bool {
         let (link, endpoint) = (&endpoints[self.own], &endpoints[endpoints[self.own].endpoint]);
         let is_accessing = endpoint.queue.is_at_access() || endpoint.queue.order.is_confirming();
-        link.is_established && endpoints.is_free(self.own) && endpoint.transfers == 0 && !is_accessing
+        link.role.is_established && endpoints.is_free(self.own) && endpoint.transfers == 0 && !is_accessing
     }
 
     fn move_over(&self, io: &mut Io) -> EndpointId {
-        io.links[self.own].is_abandoned = true;
+        io.links[self.own].role.is_abandoned = true;
         self.send(io, Header::Abandoned {});
         io.set_main(self.theirs);
         io[self.own].endpoint
@@ -55,7 +55,7 @@ impl Collisions {
     /// The peer has dialled `theirs` as its main link.
     pub fn note(&mut self, endpoints: &Endpoints, own: LinkId, theirs: LinkId) {
         if let (Some(link), Some(other)) = (endpoints.link(own), endpoints.link(theirs))
-            && (link.is_dialled && link.attr.id == other.attr.id)
+            && (link.role.is_dialled && link.attr.id == other.attr.id)
             && endpoints.worker_id() > endpoints[link.endpoint].peer
             && endpoints[link.endpoint].supports(Capability::LaneMerge)
         {
@@ -63,13 +63,9 @@ impl Collisions {
         }
     }
 
-    /// Call it on each tick. The peer's memory may show how far it has read, and `has_applied` then says whether all
+    /// Call it on each tick. The peer's memory may show how far it has read, and `applied` then says whether all
     /// writes have been carried out; otherwise the peer is asked. Returns the endpoints that have moved.
-    pub fn resolve(
-        &mut self,
-        io: &mut Io,
-        mut has_applied: impl FnMut(&mut Io, EndpointId) -> bool,
-    ) -> Vec<EndpointId> {
+    pub fn resolve(&mut self, io: &mut Io, applied: impl Fn(&mut Io, EndpointId) -> bool) -> Vec<EndpointId> {
         let mut moved = Vec::new();
         self.0.retain(|collision| collision.lasts(io));
         for collision in &mut self.0 {
@@ -79,7 +75,7 @@ impl Collisions {
             let (id, sent) = (io[collision.own].endpoint, io[collision.own].sent);
             collision.ticks = collision.ticks.wrapping_add(1);
             match io.is_read(collision.own) {
-                Some(true) if has_applied(io, id) => moved.push(collision.move_over(io)),
+                Some(true) if applied(io, id) => moved.push(collision.move_over(io)),
                 None if collision.ticks.is_power_of_two() || collision.ticks.is_multiple_of(MOST_TICKS) => {
                     collision.send(io, Header::Echo { link: to_word(collision.own), sent: sent + 1 });
                 }
@@ -100,7 +96,7 @@ impl Collisions {
 impl Endpoints {
     /// The peer has moved to this side's lane, so its own is closed. If there is no such lane, that is a failure.
     pub fn take_abandoned(&mut self, id: LinkId) {
-        self.links[id].is_abandoned = !self[id].is_rail && self.main(self[id].endpoint) != Some(id);
+        self.links[id].role.is_abandoned = !self[id].role.is_rail && self.main(self[id].endpoint) != Some(id);
         self.report(Change::Ended(id, Status::CONNECTION_RESET));
     }
 }

@@ -7,7 +7,7 @@ use ucx_plugin_api::{Dial, Error, Hello, Lane, Reach, Result, Scope, Status, Tok
 use super::directory::INTRODUCED;
 use super::id::{EndpointId, LinkId, next_key, to_word};
 use super::io::Io;
-use super::link::Link;
+use super::link::{Link, Role};
 use super::route::{Route, routes};
 use super::state::{Endpoint, Owner};
 use super::table::{Change, Endpoints};
@@ -46,21 +46,15 @@ impl Endpoints {
         self.table.get_mut(id).into_iter().for_each(|endpoint| endpoint.is_watched = true);
     }
 
-    fn add_link(
-        &mut self,
-        endpoint: EndpointId,
-        attr: &Arc<IfaceAttr>,
-        lane: Lane,
-        remote_domain: u8,
-        is_rail: bool,
-    ) -> LinkId {
-        let link = self.links.insert(Link::new(endpoint, attr.clone(), lane, remote_domain, is_rail));
-        self.table[endpoint].links.push(link);
-        link
+    fn add_link(&mut self, endpoint: EndpointId, attr: &Arc<IfaceAttr>, lane: Lane, role: Role) -> LinkId {
+        let (id, attr) = (next_key(&mut self.links), attr.clone());
+        let (twin, replay, has_gathered, heard, sent) = Default::default();
+        self.table[endpoint].links.push(id);
+        self.links.insert(Link { id, endpoint, attr, lane, role, twin, replay, has_gathered, heard, sent })
     }
 
     pub(super) fn set_main(&mut self, link: LinkId) {
-        self.table[self.links[link].endpoint].queue.set_main(Some((link, &self.links[link])));
+        self.table[self.links[link].endpoint].queue.set_main(Some(&self.links[link]));
     }
 
     pub fn accept(&mut self, attr: &Arc<IfaceAttr>, lane: Lane, hello: &Hello) -> Result<LinkId, Status> {
@@ -71,7 +65,7 @@ impl Endpoints {
         }
         let key = (greeting.dialler, greeting.channels[0]);
         let known = self.directory.find(key).filter(|&id| self.is_alive(id));
-        let is_theirs = |&link: &LinkId| !self[link].is_dialled && !self[link].is_rail;
+        let is_theirs = |&link: &LinkId| !self[link].role.is_dialled && !self[link].role.is_rail;
         let has_been_here = self.directory.has_failed(key)
             || known.is_some_and(|id| !self.is_healthy(id) || self[id].links.iter().any(is_theirs));
         let id = match known {
@@ -82,8 +76,10 @@ impl Endpoints {
             None => self.add_endpoint(greeting.dialler, greeting.channels),
         };
         self.table[id].capabilities = self.capabilities().shared_with(greeting.capabilities);
-        let link = self.add_link(id, attr, lane, greeting.domain, greeting.is_rail);
-        if let Some(dialled) = self.dialled_twin.take_if(|_| attr.is_loopback()) {
+        let Greeting { domain: remote_domain, is_rail, .. } = greeting;
+        let role = Role { remote_domain, is_rail, is_established: true, ..Role::default() };
+        let link = self.add_link(id, attr, lane, role);
+        if let Some(dialled) = self.twin.take_if(|_| attr.is_loopback()) {
             (self.links[dialled].twin, self.links[link].twin) = (Some(link), Some(dialled));
         }
         self.report(Change::Accepted(attr.id));
@@ -99,7 +95,7 @@ impl Endpoints {
 
     pub fn established(&mut self, link: LinkId) {
         if let Some(link) = self.links.get_mut(link) {
-            (link.is_established, link.replay) = (true, None);
+            (link.role.is_established, link.replay) = (true, None);
         }
     }
 
@@ -236,13 +232,12 @@ impl Io {
             }
             None => transport.connect(&entry.address, &dial),
         }?;
-        let domain = entry.domain;
-        let link = self.add_link(id, &attr, lane, domain, is_rail);
+        let (remote_domain, is_established) = (entry.domain, !attr.is_remote());
+        let role = Role { remote_domain, is_rail, is_dialled: true, is_established, is_abandoned: false };
+        let link = self.add_link(id, &attr, lane, role);
         self.ifaces.opened(attr.id);
-        let made = &mut self.links[link];
-        (made.is_dialled, made.is_established) = (true, !attr.is_remote());
-        made.replay = (has_alternative && attr.is_remote()).then(Default::default);
-        self.dialled_twin = attr.is_loopback().then_some(link);
+        self.links[link].replay = (has_alternative && attr.is_remote()).then(Default::default);
+        self.twin = attr.is_loopback().then_some(link);
         Ok(link)
     }
 
@@ -251,7 +246,7 @@ impl Io {
         let id = self[main].endpoint;
         if std::mem::replace(&mut self.table[id].has_sought_rails, true)
             || !self[main].attr.is_remote()
-            || self[id].links.iter().any(|&link| self[link].is_rail)
+            || self[id].links.iter().any(|&link| self[link].role.is_rail)
         {
             return;
         }
@@ -280,8 +275,9 @@ impl Io {
     /// A link whose device does atomics in the peer's memory domain. It is dialled if need be.
     pub fn link_for_atomics(&mut self, id: EndpointId, domain: u8) -> Option<LinkId> {
         // Any other link may be abandoned at any time.
-        let lasts = |&link: &LinkId| self.main(id) == Some(link) || self[link].is_rail;
-        let fits = |&link: &LinkId| self[link].remote_domain == domain && self[link].attr.info.traits.atomics;
+        let lasts = |&link: &LinkId| self.main(id) == Some(link) || self[link].role.is_rail;
+        let fits =
+            |&link: &LinkId| self[link].role.remote_domain == domain && self[link].attr.info.traits.atomics;
         self[id].links.iter().copied().filter(lasts).find(fits).or_else(|| {
             let (routes, entries) = (self.routes(id, None), &self[id].address.as_ref()?.entries);
             let fits = |route: &Route| {

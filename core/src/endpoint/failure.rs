@@ -104,12 +104,12 @@ impl Io {
     pub fn end_link(&mut self, id: LinkId, status: Status) {
         let endpoint = self[id].endpoint;
         let status = if status.is_error() { status } else { Status::CONNECTION_RESET };
-        if self[id].is_established {
+        if self[id].role.is_established {
             self.settle(endpoint);
         }
         let Some(link) = self.close_link(id) else { return };
         self.wake(endpoint);
-        if link.is_abandoned || (link.is_rail && !link.is_established) {
+        if link.role.is_abandoned || (link.role.is_rail && !link.role.is_established) {
             return self.queue(endpoint).backlog.retain(|&(at, _)| at != id);
         }
         let replay = link.replay.filter(|_| status == Status::UNREACHABLE);

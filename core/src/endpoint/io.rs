@@ -89,7 +89,7 @@ impl Io {
         };
         let (queue, link) = (&mut self.endpoints.table[id].queue, &mut self.endpoints.links[main]);
         let mut send = || self.ifaces.send_short(link.lane(), header.encode().frame(data), prefix);
-        if queue.grant(data.len(), |path| path == ShortPath::Dynamic && link.is_established && send()) {
+        if queue.grant(data.len(), |path| path == ShortPath::Dynamic && link.role.is_established && send()) {
             link.sent += 1;
             return true;
         }
@@ -247,7 +247,7 @@ impl Io {
         }
         // A transport that retransmits holds on to more than it has gathered.
         for &link in &table[id].links {
-            links[link].has_gathered = !links[link].is_rail || links[link].is_established;
+            links[link].has_gathered = !links[link].role.is_rail || links[link].role.is_established;
         }
         self.settle(id)
     }
@@ -267,10 +267,8 @@ impl Io {
     /// How much of `length` bytes to give the link now. One that is written in place gets only what it takes at once.
     pub fn room(&mut self, link: LinkId, length: usize) -> Option<usize> {
         let lane = self[link].lane();
-        self.ifaces
-            .transport(lane.iface)
-            .in_place()
-            .map_or(Some(length), |iface| iface.room(lane.lane, length))
+        let in_place = self.ifaces.transport(lane.iface).in_place();
+        in_place.map_or(Some(length), |iface| iface.room(lane.lane, length))
     }
 
     /// Has `pack` write a message of up to `room` bytes in place, and say its header and length. It is not called
@@ -284,7 +282,10 @@ impl Io {
     ) -> Option<Result<usize, Status>> {
         let (link, mut outcome) = (&mut self.endpoints.links[id], None);
         // What fits beside a head is not worth a second cache line.
-        if room > MAX_HEAD && link.is_established && self.endpoints.table[link.endpoint].queue.is_free(id) {
+        if room > MAX_HEAD
+            && link.role.is_established
+            && self.endpoints.table[link.endpoint].queue.is_free(id)
+        {
             self.ifaces.send_in_place(link.lane(), room, |into| {
                 let packed = pack(into);
                 outcome = Some(packed.map(|(_, length)| length));
@@ -296,13 +297,8 @@ impl Io {
     }
 
     /// Sends the start of `body` as one frame, on a link with access to the peer's memory. Returns its length.
-    pub fn send_part(
-        &mut self,
-        link: LinkId,
-        body: &[u8],
-        header: impl FnOnce(usize) -> Header,
-    ) -> Option<usize> {
-        let lane = self.is_free(link).then(|| self[link].lane())?;
+    pub fn send_part(&mut self, id: LinkId, body: &[u8], header: impl Fn(usize) -> Header) -> Option<usize> {
+        let lane = self.is_free(id).then(|| self[id].lane())?;
         self.ifaces.send_part(lane, body, |length| header(length).encode())
     }
 
@@ -333,7 +329,7 @@ impl Io {
     pub unsafe fn post(&mut self, link: LinkId, transfer: &Transfer) -> Status {
         let Some(link) = self.endpoints.links.get_mut(link) else { return Status::UNREACHABLE };
         // A transfer cannot be done again on another route, so from here on the endpoint depends on this lane.
-        (link.replay, link.is_established) = (None, true);
+        (link.replay, link.role.is_established) = (None, true);
         // SAFETY: the caller's contract.
         unsafe { self.ifaces.transport(link.attr.id).transfer(link.lane, transfer) }
     }

@@ -14,16 +14,11 @@ use crate::wire::header::Header;
 const REPLAY_LIMIT: usize = 256 << 10;
 
 pub struct Link {
+    pub(super) id: LinkId,
     pub(super) endpoint: EndpointId,
     pub(super) attr: Arc<IfaceAttr>,
     pub(super) lane: Lane,
-    /// The peer's number for the lane's memory domain.
-    pub(super) remote_domain: u8,
-    pub(super) is_rail: bool,
-    pub(super) is_dialled: bool,
-    pub(super) is_established: bool,
-    /// Its dialler has moved to the other side's lane, so its end is no failure.
-    pub(super) is_abandoned: bool,
+    pub(super) role: Role,
     /// The other end, if the lane leads back to this worker.
     pub(super) twin: Option<LinkId>,
     /// A copy of all that has been sent, and its size, while another route may yet be needed.
@@ -34,6 +29,17 @@ pub struct Link {
     pub(super) heard: u32,
     /// Counts the frames that have gone, unless the peer's memory shows how far it has read.
     pub(super) sent: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Role {
+    /// The peer's number for the lane's memory domain.
+    pub remote_domain: u8,
+    pub is_rail: bool,
+    pub is_dialled: bool,
+    pub is_established: bool,
+    /// Its dialler has moved to the other side's lane, so its end is no failure.
+    pub is_abandoned: bool,
 }
 
 pub enum Payload {
@@ -94,30 +100,8 @@ impl Outflow {
 }
 
 impl Link {
-    pub(super) fn new(
-        endpoint: EndpointId,
-        attr: Arc<IfaceAttr>,
-        lane: Lane,
-        remote_domain: u8,
-        is_rail: bool,
-    ) -> Self {
-        let (is_dialled, is_abandoned, twin, replay, has_gathered, heard, sent) = Default::default();
-        let is_established = true;
-        Self {
-            endpoint,
-            attr,
-            lane,
-            remote_domain,
-            is_rail,
-            is_dialled,
-            is_established,
-            is_abandoned,
-            twin,
-            replay,
-            has_gathered,
-            heard,
-            sent,
-        }
+    pub fn id(&self) -> LinkId {
+        self.id
     }
 
     pub fn endpoint(&self) -> EndpointId {
@@ -129,7 +113,7 @@ impl Link {
     }
 
     pub fn remote_domain(&self) -> u8 {
-        self.remote_domain
+        self.role.remote_domain
     }
 
     pub(super) fn lane(&self) -> IfaceLane {
@@ -163,13 +147,14 @@ impl Link {
 
     /// Whether this is a rail that can share large messages with `main`. Others only serve atomics.
     pub(super) fn helps(&self, main: &Self) -> bool {
-        self.is_rail && self.is_established && self.attr.info.transport == main.attr.info.transport
+        self.role.is_rail && self.role.is_established && self.attr.info.transport == main.attr.info.transport
     }
 
     /// All that matters of an abandoned link is known to have been read.
     pub(super) fn is_drained(&mut self, ifaces: &mut Ifaces) -> bool {
-        self.has_gathered =
-            self.has_gathered && !self.is_abandoned && !ifaces.transport(self.attr.id).is_drained(self.lane);
+        self.has_gathered = self.has_gathered
+            && !self.role.is_abandoned
+            && !ifaces.transport(self.attr.id).is_drained(self.lane);
         !self.has_gathered
     }
 }

@@ -6,7 +6,7 @@ use super::id::FlushId;
 use super::link::Payload;
 use super::order::Generation;
 use crate::memory::buffer::Buffer;
-use crate::memory::{RemoteAccess, RemoteKey};
+use crate::memory::{RemoteAccess, RemoteKey, RemoteOp};
 use crate::request::Completion;
 use crate::wire::header::Label;
 
@@ -14,8 +14,7 @@ pub enum Operation {
     Message(Envelope, Buffer, Completion),
     Stream(StreamSend),
     Access(RemoteOperation),
-    /// What is left of a put that goes in pieces.
-    PartialPut(PutTarget, Payload, Completion),
+    PartialPut(PartialPut),
     /// Holds back what follows until all that has started has finished.
     Fence,
     /// Holds back what follows until the accesses in flight have ended.
@@ -78,6 +77,19 @@ pub struct RemoteOperation {
     pub buffer: Buffer,
     /// `None` for an atomic with no result.
     pub completion: Option<Completion>,
+}
+
+impl RemoteOperation {
+    pub fn op(&self) -> RemoteOp<'_> {
+        RemoteOp { access: self.access, key: &self.key, address: self.address }
+    }
+}
+
+/// What is left of a put that goes in pieces.
+pub struct PartialPut {
+    pub to: PutTarget,
+    pub payload: Payload,
+    pub completion: Completion,
 }
 
 #[derive(Clone, Copy)]

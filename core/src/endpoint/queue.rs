@@ -10,7 +10,7 @@ use ucx_plugin_api::{MAX_SHORT, Status};
 
 use super::id::{FlushId, LinkId};
 use super::link::{Link, Outflow};
-use super::operation::{Operation, StreamSend};
+use super::operation::{Operation, PartialPut, StreamSend};
 use super::order::Order;
 use crate::iface::ShortPath;
 use crate::request::Completion;
@@ -103,13 +103,13 @@ impl SendQueue {
         self.main.link
     }
 
-    pub fn path(&self) -> ShortPath {
+    pub(super) fn path(&self) -> ShortPath {
         self.main.path
     }
 
-    pub(super) fn set_main(&mut self, main: Option<(LinkId, &Link)>) {
-        self.main = main.map_or_else(Main::default, |(id, Link { attr, lane, .. })| Main {
-            link: Some(id),
+    pub(super) fn set_main(&mut self, main: Option<&Link>) {
+        self.main = main.map_or_else(Main::default, |Link { id, attr, lane, .. }| Main {
+            link: Some(*id),
             path: attr.short_path(*lane),
             has_device: attr.domain != 0,
             has_peer_memory: attr.peer_memory,
@@ -252,7 +252,9 @@ impl SendQueue {
         }
         for operation in paused.into_iter().map(Operation::Stream).chain(operations) {
             match operation {
-                Operation::Message(.., send) | Operation::PartialPut(.., send) => sends.push(send),
+                Operation::Message(.., completion) | Operation::PartialPut(PartialPut { completion, .. }) => {
+                    sends.push(completion)
+                }
                 Operation::Stream(send) => sends.push(send.completion),
                 Operation::Access(access) => sends.extend(access.completion),
                 Operation::Flush(flush) => flushes.push(flush),

@@ -21,15 +21,10 @@ pub struct Route {
 }
 
 /// For a worker on this NUMA node; those from one local device, if it is given. The best comes last.
-pub fn routes(
-    ifaces: &mut Ifaces,
-    (context, node): (&Context, i32),
-    address: &Address,
-    device: Option<&str>,
-) -> Vec<Route> {
-    let mut routes = Vec::new();
+pub fn routes(ifaces: &mut Ifaces, own: (&Context, i32), peer: &Address, device: Option<&str>) -> Vec<Route> {
+    let ((context, node), mut routes) = (own, Vec::new());
     for iface in ifaces.ids() {
-        for (entry, remote) in address.entries.iter().enumerate() {
+        for (entry, remote) in peer.entries.iter().enumerate() {
             let own = &ifaces.attr(iface).info;
             if *remote.transport == own.transport && device.is_none_or(|device| device == own.name) {
                 let reach = ifaces.transport(iface).reach(&remote.address);
@@ -52,7 +47,7 @@ pub fn routes(
         (alike.map(|other| cost(other)).min(), Reverse(route.reach), cost(own))
     });
     // The kernel picks the way out for a routed connection, so one attempt at each entry is enough.
-    let mut tried = vec![false; address.entries.len()];
+    let mut tried = vec![false; peer.entries.len()];
     routes.retain(|route| !std::mem::replace(&mut tried[route.entry], true) || route.reach == Reach::Direct);
     routes.reverse();
     routes

@@ -56,7 +56,7 @@ pub struct Endpoints {
     pub(super) failing: Vec<(EndpointId, u32, Instant)>,
     changes: Vec<Change>,
     /// The link that is being dialled to this very worker.
-    pub(super) dialled_twin: Option<LinkId>,
+    pub(super) twin: Option<LinkId>,
     /// The worker's address, without its entries.
     pub(super) own: Address,
     budget: Budget,
@@ -86,22 +86,9 @@ impl Index<LinkId> for Endpoints {
 
 impl Endpoints {
     pub fn new(context: Arc<Context>, own: Address, requests: Requests) -> Self {
-        let (table, links, directory, lists, failing, changes, dialled_twin, pool) = Default::default();
+        let (table, links, directory, lists, failing, changes, twin, pool) = Default::default();
         let budget = Budget::new(context.config().unexpected_budget);
-        Self {
-            table,
-            links,
-            directory,
-            lists,
-            failing,
-            changes,
-            dialled_twin,
-            own,
-            budget,
-            pool,
-            context,
-            requests,
-        }
+        Self { table, links, directory, lists, failing, changes, twin, own, budget, pool, context, requests }
     }
 
     pub fn context(&self) -> &Arc<Context> {
@@ -300,6 +287,13 @@ impl Endpoints {
     /// Empties the list into `into`.
     pub fn take_list(&mut self, which: List, into: &mut Vec<EndpointId>) {
         into.extend((0..self.listed(which).len()).rev().filter_map(|index| self.unlist(which, index)));
+    }
+
+    pub fn fence(&mut self) {
+        for index in (0..self.listed(List::Unfenced).len()).rev() {
+            let waiting = self.unlist(List::Unfenced, index).filter(|&id| !self.queue(id).fence());
+            waiting.inspect(|&id| self.wake(id));
+        }
     }
 
     pub fn report(&mut self, change: Change) {

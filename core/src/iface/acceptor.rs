@@ -54,7 +54,7 @@ impl<const GREETING: usize> Acceptor<GREETING> {
     pub fn admit(&mut self, poller: &mut Poller) -> Vec<Arrival<GREETING>> {
         let (mut admitted, was_paused) = (Vec::new(), std::mem::take(&mut self.is_paused));
         for arrival in std::mem::take(&mut self.waiting) {
-            self.hear(arrival, poller, &mut admitted);
+            admitted.extend(self.hear(arrival, poller));
         }
         for index in 0..self.listeners.len() {
             // The bound keeps a flood of connections from holding up the worker.
@@ -63,7 +63,7 @@ impl<const GREETING: usize> Acceptor<GREETING> {
                     Ok(socket) => {
                         let (greeting, attachment) = ([0; GREETING], None);
                         let arrival = Arrival { socket, greeting, attachment, heard: 0, slot: None };
-                        self.hear(arrival, poller, &mut admitted);
+                        admitted.extend(self.hear(arrival, poller));
                     }
                     Err(error @ (Errno::MFILE | Errno::NFILE)) => {
                         self.lack_descriptors(error);
@@ -83,12 +83,7 @@ impl<const GREETING: usize> Acceptor<GREETING> {
         admitted
     }
 
-    fn hear(
-        &mut self,
-        mut arrival: Arrival<GREETING>,
-        poller: &Poller,
-        admitted: &mut Vec<Arrival<GREETING>>,
-    ) {
+    fn hear(&mut self, mut arrival: Arrival<GREETING>, poller: &Poller) -> Option<Arrival<GREETING>> {
         let outcome = arrival.listen();
         if outcome == Err(Errno::MFILE) {
             self.lack_descriptors(Errno::MFILE);
@@ -101,7 +96,7 @@ impl<const GREETING: usize> Acceptor<GREETING> {
             arrival.unwatch(poller);
         } else if arrival.heard == GREETING {
             arrival.unwatch(poller);
-            admitted.push(Arrival { socket: descriptors::leave_room(arrival.socket), slot: None, ..arrival });
+            return Some(Arrival { socket: descriptors::leave_room(arrival.socket), slot: None, ..arrival });
         } else if arrival.slot.is_some() || poller.add(&arrival.socket, self.key, EventFlags::IN).is_ok() {
             arrival.slot.get_or_insert_with(Slot::take);
             self.waiting.push_back(arrival);
@@ -109,6 +104,7 @@ impl<const GREETING: usize> Acceptor<GREETING> {
                 self.waiting.pop_front().inspect(|oldest| oldest.unwatch(poller));
             }
         }
+        None
     }
 
     /// The connection waits, and loses nothing.

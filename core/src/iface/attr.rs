@@ -51,12 +51,7 @@ pub struct IfaceAttr {
 impl IfaceAttr {
     /// A rendezvous adds a round trip. Where it saves no copy of an expected message, it starts when that is a
     /// sixteenth of the transfer's time; where a device then moves the data, as soon as the two are equal.
-    pub(super) fn new(
-        id: IfaceId,
-        resource: &Resource,
-        transport: &mut dyn Transport,
-        config: &Config,
-    ) -> Self {
+    pub fn new(id: IfaceId, resource: &Resource, transport: &mut dyn Transport, config: &Config) -> Self {
         let (traits, domain, thresholds) = (resource.info.traits, resource.domain, config.rndv_thresh);
         let chosen = if traits.scope == Scope::Network { thresholds.inter } else { thresholds.intra };
         let round_trip = 2 * u128::from(traits.latency_ns) * u128::from(traits.bandwidth) / 1_000_000_000;

@@ -5,13 +5,15 @@ use std::sync::Arc;
 use ucx_plugin_api::{Frame, Head, ShortSend, Token, Transport};
 
 use super::attr::{IfaceAttr, IfaceId, IfaceLane, Resource, ShortPath};
-use super::shm::{Outlet, PeerMemory, Shm, Taken};
+use super::shm::{Filler, Outlet, PeerMemory, Shm, Taken};
 use crate::config::Config;
+
+type Attr = Arc<IfaceAttr>;
 
 struct Iface {
     /// `None` for shared memory.
     transport: Option<Box<dyn Transport>>,
-    attr: Arc<IfaceAttr>,
+    attr: Attr,
     lanes: usize,
 }
 
@@ -34,7 +36,7 @@ impl BackChannel<'_> {
     #[inline(always)]
     pub fn send(&mut self, frame: Frame<'_>) -> bool {
         let Some(outlet) = &mut self.0 else { return false };
-        outlet.answer(frame).is_some()
+        outlet.answer(frame)
     }
 
     /// Tells a peer that sees its frames being read that this no longer shows that its writes have succeeded.
@@ -58,7 +60,7 @@ impl Ifaces {
         0..self.all.len()
     }
 
-    pub fn attr(&self, id: IfaceId) -> &Arc<IfaceAttr> {
+    pub fn attr(&self, id: IfaceId) -> &Attr {
         &self.all[id].attr
     }
 
@@ -85,12 +87,7 @@ impl Ifaces {
     }
 
     #[inline(always)]
-    pub fn send_in_place(
-        &mut self,
-        at: IfaceLane,
-        length: usize,
-        mut fill: impl FnMut(&mut [u8]) -> Option<(Head, usize)>,
-    ) {
+    pub fn send_in_place(&mut self, at: IfaceLane, length: usize, mut fill: impl Filler) {
         if let Some(shm) = self.shm_at(at.iface) {
             shm.write_in_place(at.lane, length, fill);
         } else if let Some(iface) = self.transport(at.iface).in_place() {
@@ -102,12 +99,7 @@ impl Ifaces {
         Some(self.shm_at(at.iface)?.peer_memory(at.lane))
     }
 
-    pub fn send_part(
-        &mut self,
-        at: IfaceLane,
-        body: &[u8],
-        head: impl FnOnce(usize) -> Head,
-    ) -> Option<usize> {
+    pub fn send_part(&mut self, at: IfaceLane, body: &[u8], head: impl Fn(usize) -> Head) -> Option<usize> {
         self.shm_at(at.iface)?.send_part(at.lane, body, head)
     }
 
@@ -134,16 +126,11 @@ impl Ifaces {
         self.in_use.retain(|&id| self.all[id].lanes > 0);
     }
 
-    /// Delivers what has come without a system call. No answer is expected to frames of the kind `unanswered`.
+    /// Delivers what has come without a system call.
     #[inline(always)]
-    pub fn progress_static(
-        &mut self,
-        unanswered: u8,
-        mut take: impl FnMut(Token, Frame<'_>, BackChannel<'_>) -> Taken,
-    ) -> usize {
+    pub fn progress_static(&mut self, mut take: impl FnMut(Token, Frame, BackChannel) -> Taken) -> usize {
         let Some(shm) = &mut self.shm else { return 0 };
         shm.poll(
-            unanswered,
             #[inline(always)]
             |lane, frame, back| take(lane, frame, BackChannel(Some(back))),
         )
@@ -154,14 +141,11 @@ impl Ifaces {
         self.in_use.len()
     }
 
-    /// Has `progress` call each of them. Returns the sum.
-    pub fn each_in_use(
-        &mut self,
-        mut progress: impl FnMut(&mut dyn Transport, &Arc<IfaceAttr>) -> usize,
-    ) -> usize {
+    /// Has `poll` call each of them. Returns the sum.
+    pub fn each_used(&mut self, mut poll: impl FnMut(&mut dyn Transport, &Attr) -> usize) -> usize {
         let call = |&id: &IfaceId| {
             let Iface { transport, attr, .. } = &mut self.all[id];
-            transport.as_mut().map_or(0, |transport| progress(transport.as_mut(), attr))
+            transport.as_mut().map_or(0, |transport| poll(transport.as_mut(), attr))
         };
         self.in_use.iter().map(call).sum()
     }

@@ -2,8 +2,8 @@
 
 use ucx_plugin_api::Status;
 
-use crate::memory::buffer::Span;
-use crate::memory::{Atomic, RemoteKey, Right};
+use super::region::Touch;
+use super::{Atomic, RemoteKey, Right, Span};
 
 #[derive(Clone, Copy)]
 pub enum RemoteAccess {
@@ -13,51 +13,65 @@ pub enum RemoteAccess {
     Atomic(Atomic),
 }
 
-impl RemoteAccess {
+/// An access, and where it goes.
+#[derive(Clone, Copy)]
+pub(crate) struct RemoteOp<'a> {
+    pub access: RemoteAccess,
+    pub key: &'a RemoteKey,
+    pub address: u64,
+}
+
+impl RemoteOp<'_> {
     #[inline(always)]
-    pub(crate) fn needs(self, buffer_length: usize) -> (usize, Right) {
-        match self {
-            Self::Put => (buffer_length, Right::Write),
-            Self::Get => (buffer_length, Right::Read),
-            Self::Atomic(atomic) => (atomic.width, Right::Write),
+    pub fn is_get(self) -> bool {
+        matches!(self.access, RemoteAccess::Get)
+    }
+
+    #[inline(always)]
+    pub fn touches(self, buffer_length: usize) -> Touch {
+        match self.access {
+            RemoteAccess::Put => Right::Write.on(self.address, buffer_length),
+            RemoteAccess::Get => Right::Read.on(self.address, buffer_length),
+            RemoteAccess::Atomic(atomic) => Right::Write.on(self.address, atomic.width),
         }
     }
 
     #[inline(always)]
-    pub(crate) fn check(self, key: &RemoteKey, address: u64, buffer_length: usize) -> Result<(), Status> {
-        if let Self::Atomic(atomic) = self {
-            atomic.check(address)?;
+    pub fn check(self, buffer_length: usize) -> Result<(), Status> {
+        if let RemoteAccess::Atomic(atomic) = self.access {
+            atomic.check(self.address)?;
         }
-        let (length, right) = self.needs(buffer_length);
-        key.extent.locate(address, length, right).map(drop)
+        self.key.extent.locate(self.touches(buffer_length)).map(drop)
+    }
+
+    /// Whether the region's owner has given this operation to a device.
+    #[inline(always)]
+    pub fn is_device_atomic(self) -> bool {
+        matches!(self.access, RemoteAccess::Atomic(_)) && self.key.atomic_domain != 0
     }
 
     /// Does it with loads and stores, if the region is mapped here.
     #[inline(always)]
-    pub(crate) fn in_place(self, key: &RemoteKey, address: u64, local: Span) -> Option<Status> {
-        let (length, right) = self.needs(local.len());
-        if matches!(self, Self::Atomic(_)) && key.atomic_domain != 0 {
-            return None;
-        }
-        let done = match key.mapped(address, length, right) {
-            Some(remote) => remote.map(|remote| self.touch(remote, local)),
+    pub fn in_place(self, local: Span) -> Option<Status> {
+        let (Self { access, key, .. }, touch) = (self, self.touches(local.len()));
+        let done = match (!self.is_device_atomic()).then(|| key.mapped(touch))? {
+            Some(remote) => remote.map(|remote| access.carry_out(remote, local)),
             None if key.is_out_of_reach() => return None,
-            None => key.with_guarded(address, length, right, move |remote| self.touch(remote, local))?,
+            None => key.guarded(touch, move |remote| access.carry_out(remote, local))?,
         };
         Some(done.flatten().into())
     }
+}
 
+impl RemoteAccess {
     #[inline(always)]
-    fn touch(self, remote: Span, local: Span) -> Result<(), Status> {
+    fn carry_out(self, remote: Span, local: Span) -> Result<(), Status> {
         match self {
             Self::Put => remote.write(local.bytes()),
             Self::Get => local.write(remote.bytes()),
-            Self::Atomic(atomic) => Atomic::narrowed(
-                atomic.apply(remote)?,
-                local.len(),
-                #[inline(always)]
-                |old| local.write(old),
-            ),
+            Self::Atomic(atomic) => {
+                Atomic::narrowed(atomic.apply(remote)?, local.len(), |old| local.write(old))
+            }
         }
         Ok(())
     }

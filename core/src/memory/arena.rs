@@ -16,39 +16,21 @@ const NAME: &str = "ucx-arena";
 const LENGTH: usize = 1 << (usize::BITS - 2);
 
 /// Where a peer finds an allocation.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, borsh::BorshSerialize, borsh::BorshDeserialize)]
 pub enum Whereabouts {
     Private,
-    File {
-        descriptor: i32,
-        offset: u64,
-    },
+    /// A descriptor, and an offset in its file.
+    File(i32, u64),
     /// For a region that is longer than the process's files may be.
     Segment(i32),
 }
 
 impl Whereabouts {
-    pub fn to_words(self) -> [u64; 2] {
-        match self {
-            Self::Private => [0, 0],
-            Self::File { descriptor, offset } => [1 << 32 | u64::from(descriptor as u32), offset],
-            Self::Segment(id) => [2 << 32 | u64::from(id as u32), 0],
-        }
-    }
-
-    pub fn from_words([first, offset]: [u64; 2]) -> Self {
-        match first >> 32 {
-            1 => Self::File { descriptor: first as i32, offset },
-            2 => Self::Segment(first as i32),
-            _ => Self::Private,
-        }
-    }
-
     /// It is the right memory only if the region still lives afterwards.
     pub fn map(self, process: u32, length: usize) -> Option<Mapping> {
         match self {
             Self::Private => None,
-            Self::File { descriptor, offset } => {
+            Self::File(descriptor, offset) => {
                 Mapping::shared(open_shared_file(process, descriptor, NAME)?, offset as usize, length).ok()
             }
             Self::Segment(id) => Mapping::segment(id, process, length),
@@ -103,8 +85,7 @@ impl Allocation {
             None => (Whereabouts::Private, None),
             Some(Ok((file, offset))) => {
                 mapping.share(&file, offset).map_err(failure)?;
-                let descriptor = file.as_raw_fd();
-                (Whereabouts::File { descriptor, offset: offset as u64 }, Some((file, pages)))
+                (Whereabouts::File(file.as_raw_fd(), offset as u64), Some((file, pages)))
             }
             Some(Err(_)) => {
                 let segment = mapping.share_as_segment();
@@ -118,7 +99,7 @@ impl Allocation {
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        if let (Whereabouts::File { offset, .. }, Some((file, length))) = (self.whereabouts, &self.part) {
+        if let (Whereabouts::File(_, offset), Some((file, length))) = (self.whereabouts, &self.part) {
             let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
             let _ = fallocate(file, flags, offset, *length as u64);
         }

@@ -6,6 +6,7 @@ use std::mem::{ManuallyDrop, MaybeUninit};
 use ucx_plugin_api::{Attachment, Direction, SingleCopy, Status, log};
 
 use super::Span;
+use super::region::Touch;
 
 /// Attaching costs only address space, so views are made wide enough for the next buffer too.
 const VIEW_ALIGNMENT: u64 = 32 << 20;
@@ -29,10 +30,8 @@ impl View {
     }
 
     fn offset(&self, address: u64, length: usize) -> Result<usize, Status> {
-        let offset = usize::try_from(address.wrapping_sub(self.address)).map_err(|_| Status::OUT_OF_RANGE)?;
-        (offset <= self.length && length <= self.length - offset)
-            .then_some(offset)
-            .ok_or(Status::OUT_OF_RANGE)
+        let fits = |&offset: &usize| offset <= self.length && length <= self.length - offset;
+        usize::try_from(address.wrapping_sub(self.address)).ok().filter(fits).ok_or(Status::OUT_OF_RANGE)
     }
 
     /// A load or store through this pointer may fault.
@@ -48,12 +47,7 @@ impl View {
     }
 
     /// Runs `access` on a range that the peer has exposed. A fault abandons it, so it must own nothing.
-    pub fn touch<T, F: FnOnce(Span) -> T>(
-        &self,
-        address: u64,
-        length: usize,
-        access: F,
-    ) -> Result<T, Status> {
+    pub fn touch<T, F: FnOnce(Span) -> T>(&self, touch: Touch, access: F) -> Result<T, Status> {
         struct Call<F, T>(ManuallyDrop<F>, Span, MaybeUninit<T>);
         unsafe extern "C" fn run<T, F: FnOnce(Span) -> T>(call: *mut c_void) {
             // SAFETY: `touch` passes its `Call`, and this runs once.
@@ -63,11 +57,12 @@ impl View {
             }
         }
         const { assert!(!std::mem::needs_drop::<F>()) };
-        let start = self.attachment.start().wrapping_add(self.offset(address, length)?);
+        let start = self.attachment.start().wrapping_add(self.offset(touch.address, touch.length)?);
         // SAFETY: the range is within the attachment, whose faults the guard catches. Without one, `run` has
         // written the result.
         unsafe {
-            let mut call = Call(ManuallyDrop::new(access), Span::new(start, length), MaybeUninit::uninit());
+            let span = Span::new(start, touch.length);
+            let mut call = Call(ManuallyDrop::new(access), span, MaybeUninit::uninit());
             self.attachment.guard(run::<T, F>, (&raw mut call).cast()).check()?;
             Ok(call.2.assume_init())
         }
@@ -79,13 +74,8 @@ impl View {
 pub struct Views(Vec<View>);
 
 impl Views {
-    pub fn covering(
-        &mut self,
-        copier: &dyn SingleCopy,
-        cookie: u64,
-        address: u64,
-        length: usize,
-    ) -> Result<&View, Status> {
+    pub fn covering(&mut self, copier: &dyn SingleCopy, cookie: u64, touch: Touch) -> Result<&View, Status> {
+        let Touch { address, length, .. } = touch;
         let view = match self.0.iter().rposition(|view| view.offset(address, length).is_ok()) {
             Some(index) => self.0.remove(index),
             None => {

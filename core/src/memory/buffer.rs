@@ -49,9 +49,8 @@ struct Packed<P: ?Sized> {
 impl Scattered {
     fn parts(&self, offset: usize) -> impl Iterator<Item = Span> {
         let first = self.spans.partition_point(|&(_, end)| end <= offset);
-        self.spans[first..]
-            .iter()
-            .map(move |&(span, end)| span.part(offset.saturating_sub(end - span.len()), !0))
+        let rest = move |&(span, end): &(Span, usize)| span.part(offset.saturating_sub(end - span.len()), !0);
+        self.spans[first..].iter().map(rest)
     }
 }
 

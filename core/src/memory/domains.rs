@@ -8,7 +8,7 @@ use ucx_plugin_api::{Access, Device, Error, log};
 use super::Span;
 use super::buffer::Buffer;
 use super::gpu::GpuRegion;
-use super::handle::{Domain, MemoryHandle, RegistrationCache};
+use super::handle::{Domain, Memh, MemoryHandle, RegistrationCache};
 use crate::config::{AtomicMode, Config};
 
 /// Registering costs about as much as copying this many bytes, so less is not registered for one transfer.
@@ -24,12 +24,9 @@ pub struct Domains {
 
 impl Domains {
     pub fn new(config: &Config) -> Self {
-        Self {
-            cache: RegistrationCache::new(config),
-            all: Vec::new(),
-            reach_gpus: config.gpu_direct_rdma != Attempt::No,
-            do_atomics: config.atomic_mode == AtomicMode::Device,
-        }
+        let reach_gpus = config.gpu_direct_rdma != Attempt::No;
+let do_atomics = config.atomic_mode == AtomicMode::Device;
+Self { cache: RegistrationCache::new(config), all: Vec::new(), reach_gpus, do_atomics }
     }
 
     /// Returns the number of the device's domain, or zero if it has none.
@@ -47,12 +44,7 @@ impl Domains {
     }
 
     /// Registers a region with every domain that will.
-    pub fn register_region(
-        &self,
-        span: Span,
-        gpu: Option<&GpuRegion>,
-        access: Access,
-    ) -> Vec<Arc<MemoryHandle>> {
+    pub fn register_region(&self, span: Span, gpu: Option<&GpuRegion>, access: Access) -> Vec<Memh> {
         let register = |domain: &Domain| match gpu {
             Some(gpu) => self.reach_gpus.then(|| gpu.register(domain, access))?,
             None => domain.register(span, access).inspect_err(warn_of_copying).ok(),
@@ -61,21 +53,13 @@ impl Domains {
     }
 
     /// The domain that does the atomics of a region with these registrations, or zero for the processor.
-    pub fn for_atomics(&self, handles: &[Arc<MemoryHandle>]) -> u8 {
+    pub fn for_atomics(&self, handles: &[Memh]) -> u8 {
         let mut domains = handles.iter().filter_map(|handle| self.get(handle.domain));
-        domains
-            .find(|domain| self.do_atomics && domain.device.info().traits.atomics)
-            .map_or(0, |it| it.number)
+        domains.find(|it| self.do_atomics && it.device.info().traits.atomics).map_or(0, |it| it.number)
     }
 
     /// Registers `span`, the start of `buffer`, if that beats copying.
-    pub fn register(
-        &self,
-        domain: u8,
-        buffer: &Buffer,
-        span: Span,
-        access: Access,
-    ) -> Option<Arc<MemoryHandle>> {
+    pub fn register(&self, domain: u8, buffer: &Buffer, span: Span, access: Access) -> Option<Memh> {
         let domain = self.get(domain)?;
         if let Some(buffer) = buffer.gpu() {
             return self.reach_gpus.then(|| buffer.register(domain, span.len(), access))?;

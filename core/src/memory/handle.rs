@@ -26,7 +26,7 @@ pub struct Domain {
 }
 
 impl Domain {
-    pub fn register(&self, span: Span, access: Access) -> Result<Arc<MemoryHandle>> {
+    pub fn register(&self, span: Span, access: Access) -> Result<Memh> {
         // SAFETY: the device touches the memory only in transfers, each of which has a span or a region for
         // it, and through keys that go to the peers of those.
         let registration = unsafe { self.device.register(span.start(), span.len(), access) }?;
@@ -34,7 +34,7 @@ impl Domain {
     }
 
     /// Takes over what the device has just registered.
-    pub fn adopt(&self, span: Span, access: Access, registration: Registration) -> Arc<MemoryHandle> {
+    pub fn adopt(&self, span: Span, access: Access, registration: Registration) -> Memh {
         let registrar = Registrar::Device(self.device.clone());
         Arc::new(MemoryHandle { domain: self.number, registration, registrar, span, access })
     }
@@ -44,6 +44,8 @@ enum Registrar {
     Device(Arc<dyn Device>),
     Copier(Arc<dyn SingleCopy>, Maker),
 }
+
+pub type Memh = Arc<MemoryHandle>;
 
 /// Memory that stays registered in one domain until this is dropped.
 pub struct MemoryHandle {
@@ -96,7 +98,7 @@ impl Drop for MemoryHandle {
 
 /// Recent registrations, the most recently used last, and how many unmap notices have been applied to them.
 pub struct RegistrationCache {
-    state: Mutex<(Vec<Arc<MemoryHandle>>, u64)>,
+    state: Mutex<(Vec<Memh>, u64)>,
     most_handles: usize,
     most_bytes: usize,
 }
@@ -112,7 +114,7 @@ impl RegistrationCache {
         self.most_handles > 0 && (domain.device.info().traits.on_demand_paging || unmap::are_enabled())
     }
 
-    pub fn register(&self, domain: &Domain, span: Span, access: Access) -> Result<Arc<MemoryHandle>> {
+    pub fn register(&self, domain: &Domain, span: Span, access: Access) -> Result<Memh> {
         let (handles, seen) = &mut *self.state.lock();
         // The kernel unmaps whole pages, whatever length the notice gives.
         let page = rustix::param::page_size() as u64;

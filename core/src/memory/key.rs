@@ -2,18 +2,33 @@
 
 use std::sync::Arc;
 
-use bytes::{Buf, BufMut};
+use borsh::{BorshDeserialize, BorshSerialize};
+use bytes::BufMut;
 use ucx_plugin_api::{Access, Direction, Export, Result, Scope, SingleCopy, Status};
 
 use super::arena::Whereabouts;
 use super::attached::View;
-use super::region::Extent;
+use super::region::{Extent, Touch};
 use super::roster::{Entry, Mark};
-use super::{MemoryHandle, Region, Regions, Right, RosterName, Span};
+use super::{Memh, MemoryHandle, Region, Regions, Right, RosterName, Span};
 use crate::mapping::Mapping;
 use crate::wire::envelope::{self, Envelope};
 
 const ENVELOPE: Envelope = Envelope { magic: *b"\xffRk", noun: "remote key", status: Status::INVALID_PARAM };
+
+/// What a packed key has before its device keys.
+#[derive(BorshSerialize, BorshDeserialize)]
+struct Packed {
+    region: u64,
+    /// The address and the length, and whether peers may read and write.
+    extent: (u64, u64, bool, bool),
+    pid: u32,
+    mark: u64,
+    roster: Option<RosterName>,
+    whereabouts: Whereabouts,
+    atomic_domain: u8,
+    is_on_gpu: bool,
+}
 
 /// The key that each of the owner's memory domains has given to a buffer.
 #[derive(Clone, Debug, Default)]
@@ -23,7 +38,7 @@ impl DeviceKeys {
     /// A domain's number and its key.
     pub const ENTRY: usize = 9;
 
-    pub fn pack(handles: &[Arc<MemoryHandle>], into: &mut Vec<u8>) {
+    pub fn pack(handles: &[Memh], into: &mut Vec<u8>) {
         for handle in handles {
             into.put_u8(handle.domain);
             into.put_u64_le(handle.registration.remote_key);
@@ -65,10 +80,7 @@ impl DeviceKeys {
 /// A region's memory, where this process can load and store.
 enum Window {
     Own(Arc<Region>),
-    Mapped {
-        memory: Mapping,
-        mark: Mark,
-    },
+    Mapped(Mapping, Mark),
     /// The owner revokes its grant when it unmaps the region, and every access then faults.
     Attached(View),
 }
@@ -108,18 +120,14 @@ pub struct RemoteKey {
 impl Region {
     /// The bytes that a peer turns into a [`RemoteKey`].
     pub fn pack_key(&self) -> Vec<u8> {
-        let (Extent { address, length, access }, mut bytes) = (self.extent, Vec::new());
-        let (whereabouts, holdings) = (self.whereabouts(), self.holdings.read());
+        let (Extent { address, length, access }, whereabouts) = (self.extent, self.whereabouts());
+        let (holdings, mark) = (self.holdings.read(), self.mark.as_ptr().expose_provenance() as u64);
         let roster = holdings.as_ref().and_then(|held| held.entry.as_ref()).map(Entry::roster);
-        let (mark, serial) =
-            (self.mark.as_ptr().expose_provenance() as u64, roster.map_or(0, |name| name.serial));
-        for word in [self.id(), address, length, mark, serial].into_iter().chain(whereabouts.to_words()) {
-            bytes.put_u64_le(word);
-        }
-        bytes.put_u32_le(std::process::id());
-        bytes.put_i32_le(roster.map_or(-1, |name| name.descriptor));
-        bytes.extend([access.remote_read, access.remote_write].map(u8::from));
-        bytes.extend([self.atomic_domain, self.gpu_kind.is_some().into()]);
+        let extent = (address, length, access.remote_read, access.remote_write);
+        let (region, pid, atomic_domain, is_on_gpu) =
+            (self.id(), std::process::id(), self.atomic_domain, self.gpu_kind.is_some());
+        let packed = Packed { region, extent, pid, mark, roster, whereabouts, atomic_domain, is_on_gpu };
+        let mut bytes = borsh::to_vec(&packed).unwrap_or_default();
         if let Some(held) = &*holdings {
             DeviceKeys::pack_export(held.gpu.as_ref().and_then(|gpu| gpu.export.as_ref()), &mut bytes);
             DeviceKeys::pack(&held.handles, &mut bytes);
@@ -142,23 +150,21 @@ impl RemoteKey {
         copier: impl FnOnce() -> Option<&'a dyn SingleCopy>,
     ) -> Result<Self> {
         ENVELOPE.open(packed, |mut bytes| {
-            let mut word = || bytes.try_get_u64_le().ok();
-            let (region, address, length, mark) = (word()?, word()?, word()?, word()?);
-            let (serial, whereabouts) = (word()?, Whereabouts::from_words([word()?, word()?]));
-            let (pid, descriptor) = (bytes.try_get_u32_le().ok()?, bytes.try_get_i32_le().ok()?);
-            let roster = (descriptor >= 0).then_some(RosterName { serial, descriptor });
+            let Packed { region, extent, pid, mark, roster, whereabouts, atomic_domain, is_on_gpu } =
+                Packed::deserialize(&mut bytes).ok()?;
+            let (address, length, remote_read, remote_write) = extent;
             let find_mark = || regions.rosters.mark(pid, roster?, region);
             let map = || {
                 let mark = (whereabouts != Whereabouts::Private).then(find_mark)??;
                 let memory = whereabouts.map(pid, length as usize)?;
-                mark.is_live().then_some(Window::Mapped { memory, mark })
+                mark.is_live().then_some(Window::Mapped(memory, mark))
             };
-            let (&[read, write, atomic_domain, is_on_gpu], keys) = bytes.split_first_chunk()?;
-            let access = Access { local_write: false, remote_read: read != 0, remote_write: write != 0 };
-            let (extent, mut device_keys) = (Extent { address, length, access }, DeviceKeys::unpack(keys));
+            let extent =
+                Extent { address, length, access: Access { local_write: false, remote_read, remote_write } };
+            let mut device_keys = DeviceKeys::unpack(bytes);
             let grant = device_keys.take_grant();
             let gpu = match device_keys.take_export() {
-                _ if is_on_gpu == 0 => None,
+                _ if !is_on_gpu => None,
                 Some(export) if let Some(own) = regions.find_own(region) => Some(GpuKey::Own(export, own)),
                 Some(export) if let Some(mark) = find_mark() => Some(GpuKey::SameHost(export, mark)),
                 _ => Some(GpuKey::Far),
@@ -200,9 +206,9 @@ impl RemoteKey {
     pub fn pointer(&self, address: u64) -> Result<*mut u8, Status> {
         let found = match &self.window {
             Some(Window::Attached(view)) => {
-                self.extent.locate(address, 1, Right::Read).and_then(|_| view.pointer(address))
+                self.extent.locate(Right::Read.on(address, 1)).and_then(|_| view.pointer(address))
             }
-            _ => self.with(address, 1, Right::Read, Span::start).ok_or(Status::UNREACHABLE)?,
+            _ => self.with(Right::Read.on(address, 1), Span::start).ok_or(Status::UNREACHABLE)?,
         };
         found.map_err(|_| Status::INVALID_ADDR)
     }
@@ -221,48 +227,36 @@ impl RemoteKey {
 
     /// Runs `access` on a range of the region, if this process can load and store there.
     #[inline(always)]
-    pub(crate) fn with<T>(
-        &self,
-        address: u64,
-        length: usize,
-        right: Right,
-        access: impl FnOnce(Span) -> T,
-    ) -> Option<Result<T, Status>> {
-        match self.mapped(address, length, right) {
+    pub(crate) fn with<T>(&self, touch: Touch, access: impl FnOnce(Span) -> T) -> Option<Result<T, Status>> {
+        match self.mapped(touch) {
             Some(span) => Some(span.map(access)),
-            None => self.with_guarded(address, length, right, access),
+            None => self.guarded(touch, access),
         }
     }
 
     /// A range of the region, if that is mapped here for as long as the key lives.
     #[inline(always)]
-    pub(crate) fn mapped(&self, address: u64, length: usize, right: Right) -> Option<Result<Span, Status>> {
-        let Some(Window::Mapped { memory, mark }) = &self.window else { return None };
+    pub(crate) fn mapped(&self, touch: Touch) -> Option<Result<Span, Status>> {
+        let Some(Window::Mapped(memory, mark)) = &self.window else { return None };
         if !mark.is_live() {
             return Some(Err(Status::INVALID_ADDR));
         }
-        let offset = self.extent.locate(address, length, right);
+        let offset = self.extent.locate(touch);
         // SAFETY: the mapping has the extent's length, and the caller is done with the span before the key is gone.
         // Should the owner unmap the region meanwhile, the mapping stays valid.
-        Some(offset.map(|offset| unsafe { Span::new(memory.start().add(offset), length) }))
+        Some(offset.map(|offset| unsafe { Span::new(memory.start().add(offset), touch.length) }))
     }
 
     /// `with`, for a range that is not `mapped`.
     #[inline(never)]
-    pub(crate) fn with_guarded<T>(
-        &self,
-        address: u64,
-        length: usize,
-        right: Right,
-        access: impl FnOnce(Span) -> T,
-    ) -> Option<Result<T, Status>> {
+    pub(super) fn guarded<T>(&self, touch: Touch, work: impl FnOnce(Span) -> T) -> Option<Result<T, Status>> {
         let view = match self.window.as_ref()? {
-            Window::Own(region) => return Some(region.with(address, length, right, access)),
+            Window::Own(region) => return Some(region.with(touch, work)),
             Window::Attached(view) if view.is_guarded => view,
             _ => return None,
         };
-        match self.extent.locate(address, length, right) {
-            Ok(_) => view.touch(address, length, access).ok().map(Ok),
+        match self.extent.locate(touch) {
+            Ok(_) => view.touch(touch, work).ok().map(Ok),
             Err(status) => Some(Err(status)),
         }
     }

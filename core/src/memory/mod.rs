@@ -18,10 +18,11 @@ pub mod unmap;
 mod words;
 
 pub use self::access::RemoteAccess;
+pub(crate) use self::access::RemoteOp;
 pub use self::atomic::{Atomic, AtomicOp};
 pub(crate) use self::attached::Views;
 pub(crate) use self::domains::Domains;
-pub(crate) use self::handle::{Domain, Grant, MemoryHandle};
+pub(crate) use self::handle::{Domain, Grant, Memh, MemoryHandle};
 pub(crate) use self::key::DeviceKeys;
 pub use self::key::RemoteKey;
 pub(crate) use self::pool::BufferPool;

@@ -19,11 +19,8 @@ impl BufferPool {
         if capacity == 0 {
             return Ok(Vec::new());
         }
-        let mut buffer = self
-            .buffers
-            .pop()
-            .inspect(|buffer| self.bytes -= buffer.capacity() + OVERHEAD)
-            .unwrap_or_default();
+        let kept = self.buffers.pop().inspect(|buffer| self.bytes -= buffer.capacity() + OVERHEAD);
+        let mut buffer = kept.unwrap_or_default();
         // A far larger buffer could be held for long, and no budget would count it.
         if buffer.capacity() < capacity || buffer.capacity() / 4 > capacity.max(1024) {
             buffer = Vec::new();

@@ -1,9 +1,9 @@
 //! Memory that the application has opened to peers.
 
 use std::ptr::NonNull;
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, OnceLock};
 
 use parking_lot::RwLock;
 use ucx_plugin_api::{Access, MemoryKind, Result, Status, fail};
@@ -11,7 +11,7 @@ use ucx_plugin_api::{Access, MemoryKind, Result, Status, fail};
 use super::arena::{Allocation, Arena, Whereabouts};
 use super::gpu::{Gpu, GpuRegion, HostRegistration};
 use super::roster::Entry;
-use super::{Atomic, MemoryHandle, Span, Words};
+use super::{Atomic, Memh, Span, Words};
 use crate::host::{self, Maker};
 
 /// What an operation needs of a region.
@@ -19,6 +19,21 @@ use crate::host::{self, Maker};
 pub(crate) enum Right {
     Read,
     Write,
+}
+
+impl Right {
+    #[inline(always)]
+    pub fn on(self, address: u64, length: usize) -> Touch {
+        Touch { address, length, right: self }
+    }
+}
+
+/// A range that an operation reads or writes.
+#[derive(Clone, Copy)]
+pub(crate) struct Touch {
+    pub address: u64,
+    pub length: usize,
+    right: Right,
 }
 
 /// A range of one process's memory, and what peers may do to it.
@@ -32,7 +47,7 @@ pub(crate) struct Extent {
 impl Extent {
     /// The offset of a range, if it lies inside and the right is granted.
     #[inline]
-    pub fn locate(&self, address: u64, length: usize, right: Right) -> Result<usize, Status> {
+    pub fn locate(&self, Touch { address, length, right }: Touch) -> Result<usize, Status> {
         let offset = address.wrapping_sub(self.address);
         if offset > self.length || length as u64 > self.length - offset {
             return Err(Status::OUT_OF_RANGE);
@@ -45,7 +60,7 @@ impl Extent {
 /// What a region has until it is unmapped, in the order in which it gives that up.
 pub(super) struct Holdings {
     pub entry: Option<Entry>,
-    pub handles: Vec<Arc<MemoryHandle>>,
+    pub handles: Vec<Memh>,
     pinned: OnceLock<Option<HostRegistration>>,
     allocation: Option<Allocation>,
     pub gpu: Option<Box<GpuRegion>>,
@@ -117,7 +132,7 @@ impl Region {
         gpu: Option<GpuRegion>,
         access: Access,
         sharing: Option<(Entry, &Arena)>,
-        register: impl FnOnce(Span, Option<&GpuRegion>) -> (Vec<Arc<MemoryHandle>>, u8),
+        register: impl FnOnce(Span, Option<&GpuRegion>) -> (Vec<Memh>, u8),
     ) -> Result<Self> {
         let (entry, arena) = sharing.unzip();
         let id = entry.as_ref().map_or_else(|| host::random().map(|[id]| id.max(1)), |entry| Ok(entry.id))?;
@@ -171,11 +186,11 @@ impl Region {
     #[cold]
     fn indirectly<T>(
         &self,
-        (status, address, length, right): (Status, u64, usize, Right),
+        (status, touch): (Status, Touch),
         access: impl FnOnce(Indirect<'_>, usize) -> Result<T, Status>,
     ) -> Result<T, Status> {
         (self.gpu_kind.is_some() || self.is_words).then_some(()).ok_or(status)?;
-        let (offset, holdings) = (self.extent.locate(address, length, right)?, self.holdings.read());
+        let (offset, holdings) = (self.extent.locate(touch)?, self.holdings.read());
         match &holdings.as_ref().ok_or(Status::INVALID_ADDR)?.gpu {
             Some(gpu) => access(Indirect::Gpu(gpu), offset),
             // SAFETY: the library has allocated whole pages, which stay while the lock is held.
@@ -186,8 +201,9 @@ impl Region {
     /// Stores part of a peer's put.
     #[inline]
     pub(crate) fn write(&self, address: u64, bytes: &[u8], is_last: bool) -> Result<(), Status> {
-        self.with(address, bytes.len(), Right::Write, |span| span.write(bytes)).or_else(|status| {
-            self.indirectly((status, address, bytes.len(), Right::Write), |way, offset| match way {
+        let touch = Right::Write.on(address, bytes.len());
+        self.with(touch, |span| span.write(bytes)).or_else(|status| {
+            self.indirectly((status, touch), |way, offset| match way {
                 Indirect::Gpu(gpu) => gpu.write(offset, bytes, is_last),
                 Indirect::Words(words) => {
                     words.write(offset, bytes);
@@ -199,7 +215,7 @@ impl Region {
 
     /// Reads for a peer's get, after `with` has failed with `status`.
     pub(crate) fn read_indirectly(&self, status: Status, at: u64, into: &mut [u8]) -> Result<(), Status> {
-        self.indirectly((status, at, into.len(), Right::Read), |way, offset| match way {
+        self.indirectly((status, Right::Read.on(at, into.len())), |way, offset| match way {
             Indirect::Gpu(gpu) => gpu.read(offset, into),
             Indirect::Words(words) => {
                 words.read(offset, into);
@@ -211,8 +227,9 @@ impl Region {
     /// Does a peer's atomic, and returns the old value.
     #[inline(always)]
     pub(crate) fn apply(&self, address: u64, atomic: Atomic) -> Result<u64, Status> {
-        self.with(address, atomic.width, Right::Write, |word| atomic.apply(word)).unwrap_or_else(|status| {
-            self.indirectly((status, address, atomic.width, Right::Write), |way, offset| {
+        let touch = Right::Write.on(address, atomic.width);
+        self.with(touch, |word| atomic.apply(word)).unwrap_or_else(|status| {
+            self.indirectly((status, touch), |way, offset| {
                 atomic.check(address)?;
                 match way {
                     Indirect::Gpu(gpu) => gpu.apply(offset, atomic),
@@ -232,9 +249,8 @@ impl Region {
     }
 
     pub(super) fn whereabouts(&self) -> Whereabouts {
-        let found =
-            self.holdings.read().as_ref().and_then(|held| Some(held.allocation.as_ref()?.whereabouts));
-        found.unwrap_or(Whereabouts::Private)
+        let find = |held: &Holdings| Some(held.allocation.as_ref()?.whereabouts);
+        self.holdings.read().as_ref().and_then(find).unwrap_or(Whereabouts::Private)
     }
 
     pub(crate) fn id(&self) -> u64 {
@@ -243,16 +259,10 @@ impl Region {
 
     /// Runs `access` on a range, if a peer may.
     #[inline]
-    pub(crate) fn with<T>(
-        &self,
-        address: u64,
-        length: usize,
-        right: Right,
-        access: impl FnOnce(Span) -> T,
-    ) -> Result<T, Status> {
-        let offset = self.touchable.locate(address, length, right)?;
+    pub(crate) fn with<T>(&self, touch: Touch, access: impl FnOnce(Span) -> T) -> Result<T, Status> {
+        let offset = self.touchable.locate(touch)?;
         let holdings = self.holdings.read();
-        holdings.as_ref().map(|_| access(self.span.part(offset, length))).ok_or(Status::INVALID_ADDR)
+        holdings.as_ref().map(|_| access(self.span.part(offset, touch.length))).ok_or(Status::INVALID_ADDR)
     }
 
     /// Pins the memory, if the library has allocated it. The application's own is left for the application to pin.

@@ -10,7 +10,7 @@ use ucx_plugin_api::Access;
 use super::arena::Arena;
 use super::gpu::Gpu;
 use super::roster::{Entry, Rosters};
-use super::{MemoryHandle, Region, Span};
+use super::{Memh, Region, Span};
 
 #[derive(Default)]
 pub(crate) struct Regions {
@@ -58,7 +58,7 @@ impl Regions {
     }
 
     /// A registration of the application's that covers `span`, among the few regions that start nearest.
-    pub fn handle_covering(&self, domain: u8, span: Span, access: Access) -> Option<Arc<MemoryHandle>> {
+    pub fn handle_covering(&self, domain: u8, span: Span, access: Access) -> Option<Memh> {
         self.by_address.read().range(..=(span.address(), u64::MAX)).rev().take(4).find_map(|(_, region)| {
             let holdings = region.holdings.read();
             holdings.as_ref()?.handles.iter().find(|handle| handle.covers(domain, span, access)).cloned()

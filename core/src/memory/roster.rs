@@ -31,7 +31,7 @@ const NAP: Duration = Duration::from_micros(50);
 const LONG_WAIT: Duration = Duration::from_secs(2);
 
 /// How a key names its owner's roster.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, borsh::BorshSerialize, borsh::BorshDeserialize)]
 pub struct RosterName {
     pub serial: u64,
     pub descriptor: i32,

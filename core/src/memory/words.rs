@@ -23,12 +23,11 @@ impl Words<'_> {
     /// Each word that a range touches, the bytes of it in the range, and where in the range those start.
     fn parts(&self, offset: usize, length: usize) -> impl Iterator<Item = (&AtomicU64, Range<usize>, usize)> {
         let (first, end) = (offset / WORD, offset + length);
-        self.0[first..end.div_ceil(WORD)].iter().zip((first * WORD..).step_by(WORD)).map(
-            move |(word, start)| {
-                let from = offset.max(start);
-                (word, from - start..WORD.min(end - start), from - offset)
-            },
-        )
+        let words = self.0[first..end.div_ceil(WORD)].iter();
+        words.zip((first * WORD..).step_by(WORD)).map(move |(word, start)| {
+            let from = offset.max(start);
+            (word, from - start..WORD.min(end - start), from - offset)
+        })
     }
 
     /// The range has been checked.
@@ -60,11 +59,8 @@ impl Words<'_> {
 
     /// The range and its alignment have been checked.
     pub(crate) fn apply(self, offset: usize, atomic: Atomic) -> u64 {
-        let address = offset as u64;
-        atomic.operand_in(
-            self.0[offset / WORD].update(SeqCst, SeqCst, |old| atomic.result_in(old, address)),
-            address,
-        )
+        let old = self.0[offset / WORD].update(SeqCst, SeqCst, |old| atomic.result_in(old, offset as u64));
+        atomic.operand_in(old, offset as u64)
     }
 }
 

@@ -1,59 +1,33 @@
 //! What is checked before `dlopen`, which runs a library's constructors and raises SIGBUS on a short file.
 
 use std::fs::File;
-use std::mem::MaybeUninit;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::slice;
 
-use libc::{Elf64_Ehdr, Elf64_Phdr};
+use object::elf::{ET_DYN, FileHeader64};
+use object::read::elf::{FileHeader, ProgramHeader};
+use object::{NativeEndian, ReadCache};
 use ucx_plugin_api::table::{ABI_VERSION, Note};
 use ucx_plugin_api::{Error, Result, fail};
 
-const MAX_NOTES: u64 = 4096;
-
-/// A structure of integers, for which any bytes are a value.
-trait Header {}
-impl Header for Elf64_Ehdr {}
-impl Header for Elf64_Phdr {}
-
-fn read<T: Header>(file: &File, offset: u64) -> Option<T> {
-    let mut header = MaybeUninit::<T>::zeroed();
-    // SAFETY: the slice covers exactly the zeroed header.
-    let bytes = unsafe { slice::from_raw_parts_mut(header.as_mut_ptr().cast(), size_of::<T>()) };
-    file.read_exact_at(bytes, offset).ok()?;
-    // SAFETY: any bytes are a `Header`.
-    Some(unsafe { header.assume_init() })
-}
-
 /// Passes a whole library that was made with `export_plugin!` for this version of the interface.
 pub fn check(path: &Path) -> Result<()> {
-    let length = path.metadata().map_err(|error| Error::os("read it", error))?.len();
+    let (unreadable, order) = (|error| Error::os("read it", error), NativeEndian::default());
+    let length = path.metadata().map_err(unreadable)?.len();
     let file =
-        path.is_file().then(|| File::open(path)).transpose().map_err(|error| Error::os("read it", error))?;
-    let header = file.as_ref().and_then(|file| read::<Elf64_Ehdr>(file, 0));
-    let is_library =
-        |header: &Elf64_Ehdr| header.e_ident.starts_with(b"\x7fELF\x02") && header.e_type == libc::ET_DYN;
-    let (Some(file), Some(header)) = (file, header.filter(is_library)) else {
+        path.is_file().then(|| File::open(path).map(ReadCache::new)).transpose().map_err(unreadable)?;
+    let parsed = file.as_ref().and_then(|file| Some((file, FileHeader64::parse(file).ok()?)));
+    let Some((file, header)) = parsed.filter(|(_, header)| header.e_type(order) == ET_DYN) else {
         fail!(UNSUPPORTED, "it is not a shared library for this machine");
     };
-    let mut version = None;
-    for index in 0..u64::from(header.e_phnum) {
-        let segment =
-            read::<Elf64_Phdr>(&file, header.e_phoff.saturating_add(index * u64::from(header.e_phentsize)));
-        let Some(segment) =
-            segment.filter(|segment| segment.p_offset.saturating_add(segment.p_filesz) <= length)
-        else {
-            fail!(IO_ERROR, "it is cut short, at {length} bytes; install it again");
-        };
-        if segment.p_type == libc::PT_NOTE && version.is_none() {
-            let mut notes = vec![0; segment.p_filesz.min(MAX_NOTES) as usize];
-            file.read_exact_at(&mut notes, segment.p_offset).map_err(|error| Error::os("read it", error))?;
-            let mut values =
-                notes.windows(Note::NAME.len() + 4).filter_map(|note| note.strip_prefix(&Note::NAME));
-            version = values.find_map(|value| value.try_into().ok()).map(u32::from_ne_bytes);
-        }
-    }
+    let is_whole = |(start, size): (u64, u64)| start.saturating_add(size) <= length;
+    let segments = header.program_headers(order, file).ok();
+    let Some(segments) = segments.filter(|all| all.iter().all(|it| is_whole(it.file_range(order)))) else {
+        fail!(IO_ERROR, "it is cut short, at {length} bytes; install it again");
+    };
+    let notes = segments.iter().filter_map(|segment| segment.notes(order, file).ok()?);
+    let mut ours =
+        notes.flat_map(|all| all.map_while(|it| it.ok())).filter(|it| it.name_bytes() == Note::NAME);
+    let version = ours.find_map(|note| note.desc().try_into().ok()).map(u32::from_ne_bytes);
     match version {
         Some(ABI_VERSION) => Ok(()),
         Some(other) => fail!(

@@ -4,12 +4,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use ucx_plugin_api::{Error, MemoryKind, Status};
+use ucx_plugin_api::MemoryKind;
 
-use super::elf;
 use super::known::Part;
 use super::set::Plugins;
-use super::slot::Slot;
+use super::slot::{Slot, no_device};
 use crate::memory::gpu::{Gpu, Permit, watch};
 
 impl Plugins {
@@ -20,13 +19,10 @@ impl Plugins {
                 return slot.known.is_none() && self.open_gpu(slot).is_some();
             };
             let has_device = || runtime.device_files.iter().any(|file| Path::new(file).exists());
-            let checked = if (slot.chosen && slot.path.is_some())
-                || has_device()
-                || watch::is_loaded(runtime.library)
-            {
-                slot.path.as_deref().map_or(Ok(()), elf::check)
-            } else {
-                Err(Error::new(Status::NO_DEVICE, "this machine has no device for it"))
+            let is_chosen = slot.chosen && slot.path.is_some();
+            let checked = match is_chosen || has_device() || watch::is_loaded(runtime.library) {
+                true => slot.check(),
+                false => Err(no_device()),
             };
             checked.map_err(|error| slot.set_idle(error)).is_ok()
         };
@@ -39,10 +35,8 @@ impl Plugins {
     }
 
     fn open_gpu<'a>(&self, slot: &'a Slot) -> Option<&'a Arc<Gpu>> {
-        let (config, level) = (&self.config, self.config.log_level);
         let open = || {
-            let settings = config.for_plugins();
-            let accelerator = slot.ask(level, |plugin| plugin.accelerator(&settings))?;
+            let (config, accelerator) = (&self.config, self.ask(slot, |it, set| it.accelerator(set))?);
             let permit = match accelerator.info() {
                 info if config.tls.allows(&info.ipc_name) => Permit::Sharing,
                 info if config.tls.allows(&info.copy_name) => Permit::Copies,
@@ -50,10 +44,8 @@ impl Plugins {
             };
             // Another vendor's would load that vendor's runtime.
             let is_related = |other: &&Slot| other.known.is_none() || other.name.starts_with(&slot.name);
-            let cpu_copies = self
-                .offering(Part::CpuCopy)
-                .filter(is_related)
-                .filter_map(|slot| slot.ask(level, |plugin| plugin.cpu_copy(&settings)));
+            let related = self.offering(Part::CpuCopy).filter(is_related);
+            let cpu_copies = related.filter_map(|slot| self.ask(slot, |it, set| it.cpu_copy(set)));
             let cpu_copies = cpu_copies.filter(|copier| config.tls.allows(copier.name())).collect();
             Some(Arc::new(Gpu::new(accelerator, cpu_copies, permit)))
         };
@@ -62,11 +54,9 @@ impl Plugins {
 
     /// The candidates whose memory `UCX_TLS` lets the context use.
     fn permitted(&self) -> impl Iterator<Item = &Slot> {
-        self.candidates().filter(|slot| match (slot.gpu.get(), slot.known) {
-            (Some(Some(gpu)), _) => gpu.permit != Permit::Nothing,
-            (_, known) => {
-                known.is_some_and(|known| known.transports.iter().any(|name| self.config.tls.allows(name)))
-            }
+        self.candidates().filter(|slot| match slot.gpu.get() {
+            Some(Some(gpu)) => gpu.permit != Permit::Nothing,
+            _ => slot.known.is_some_and(|it| it.transports.iter().any(|name| self.config.tls.allows(name))),
         })
     }
 
@@ -106,11 +96,8 @@ impl Plugins {
     /// The names in `UCX_TLS` of the ways to copy a GPU's memory that are ready, as far as can be told asleep.
     pub fn gpu_transports(&self) -> impl Iterator<Item = &str> {
         let names = self.candidates().flat_map(|slot| match slot.gpu.get() {
-            Some(gpu) => gpu
-                .iter()
-                .map(|gpu| gpu.accelerator().info())
-                .flat_map(|info| [&*info.copy_name, &*info.ipc_name])
-                .collect(),
+            Some(Some(gpu)) => vec![&*gpu.accelerator().info().copy_name, &gpu.accelerator().info().ipc_name],
+            Some(None) => Vec::new(),
             None => slot.known.map_or(Vec::new(), |known| known.transports.to_vec()),
         });
         names.filter(|name| self.config.tls.allows(name))

@@ -2,11 +2,11 @@
 
 use std::env;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use ucx_plugin_api::{Error, Plugin, Status};
 
-use super::elf;
 use super::slot::Slot;
 use crate::config::Config;
 use crate::config::location::Location;
@@ -17,7 +17,7 @@ static LINKED_IN: Mutex<Vec<(String, Arc<dyn Plugin>)>> = Mutex::new(Vec::new())
 /// Gives a plugin that is linked into the program to every context made from now on. It replaces a file
 /// of the same name, such as `libuct_cma`.
 pub fn register(name: &str, plugin: impl Plugin + 'static) {
-    let mut plugins = LINKED_IN.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut plugins = LINKED_IN.lock();
     plugins.retain(|(other, _)| other != name);
     plugins.push((name.into(), Arc::new(plugin)));
 }
@@ -32,17 +32,14 @@ pub fn installed_folder() -> Option<PathBuf> {
     let layouts = ["lib64/ucx", &format!("lib/{architecture}-linux-gnu/ucx"), "lib/ucx"];
     let under = |prefix: &Path| layouts.map(|layout| prefix.join(layout));
     // A program outside any installed tree uses the system's plugins, unless they are the C implementation's.
-    let is_ours = |folder: &PathBuf| {
-        let slots = Slot::list(folder, false).unwrap_or_default();
-        slots.iter().filter_map(|slot| slot.path.as_deref()).any(|file| elf::check(file).is_ok())
-    };
+    let is_ours = |folder: &PathBuf| Slot::list(folder, false).iter().flatten().any(|it| it.check().is_ok());
     let own = location.prefix().into_iter().flat_map(under).find(|folder| folder.is_dir());
     own.or_else(|| under(Path::new("/usr")).into_iter().find(is_ours))
 }
 
 /// The plugins to use, and the misfits that they stand in for.
 pub fn find(config: &Config) -> (Vec<Slot>, Vec<Slot>) {
-    let linked_in = LINKED_IN.lock().unwrap_or_else(PoisonError::into_inner).clone();
+    let linked_in = LINKED_IN.lock().clone();
     let mut slots: Vec<_> =
         linked_in.into_iter().map(|(name, plugin)| Slot::linked_in(&name, plugin)).collect();
     let chosen = env::split_paths(&config.module_dir).filter(|folder| !folder.as_os_str().is_empty());

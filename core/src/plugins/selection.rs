@@ -88,11 +88,10 @@ impl Plugins {
         let known = KNOWN.iter().find(|known| known.transports.contains(&transport));
         let may_be =
             |part| known.map_or(!every_name().any(|name| name == transport), |known| known.part == part);
-        let (level, settings) = (self.config.log_level, self.config.for_plugins());
         let copies =
-            |plugin: &dyn Plugin| Ok(plugin.cpu_copy(&settings)?.is_some_and(|it| it.name() == transport));
-        let connects = |plugin: &dyn Plugin| {
-            Ok(plugin.connection_manager(&settings)?.is_some_and(|it| it.name() == transport))
+            |plugin: &dyn Plugin, set: &_| Ok(plugin.cpu_copy(set)?.is_some_and(|it| it.name() == transport));
+        let connects = |plugin: &dyn Plugin, set: &_| {
+            Ok(plugin.connection_manager(set)?.is_some_and(|it| it.name() == transport))
         };
         // Of our own plugins, only the one with that name is worth loading.
         let asked = |part| {
@@ -101,8 +100,8 @@ impl Plugins {
         };
         if self.gpu_transports().any(|name| name == transport)
             || may_be(Part::Connections)
-                && (known.is_some() || asked(Part::Connections).any(|slot| slot.ask(level, connects)))
-            || may_be(Part::CpuCopy) && asked(Part::CpuCopy).any(|slot| slot.ask(level, copies))
+                && (known.is_some() || asked(Part::Connections).any(|slot| self.ask(slot, connects)))
+            || may_be(Part::CpuCopy) && asked(Part::CpuCopy).any(|slot| self.ask(slot, copies))
             || may_be(Part::SingleCopy) && self.single_copy().is_some_and(|copier| copier.name() == transport)
         {
             return None;

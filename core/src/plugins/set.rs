@@ -3,11 +3,12 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 
-use ucx_plugin_api::{ConnectionManager, Device, Error, Plugin, Result, SingleCopy, Status, fail};
+use ucx_plugin_api::settings::Settings;
+use ucx_plugin_api::{ConnectionManager, Device, Error, Plugin, Result, SingleCopy, fail};
 
 use super::known::{KNOWN, Part};
 use super::search;
-use super::slot::Slot;
+use super::slot::{Slot, no_device};
 use crate::config::Config;
 
 pub type Copier = Arc<dyn SingleCopy>;
@@ -30,15 +31,8 @@ impl Plugins {
     /// Loads nothing yet.
     pub fn new(config: &Config) -> Self {
         let (slots, misfits) = search::find(config);
-        Self {
-            config: config.clone(),
-            slots,
-            misfits,
-            devices: OnceLock::new(),
-            single_copy: OnceLock::new(),
-            gpu_slots: OnceLock::new(),
-            loads: AtomicU64::new(0),
-        }
+        let (devices, single_copy, gpu_slots, loads) = Default::default();
+        Self { config: config.clone(), slots, misfits, devices, single_copy, gpu_slots, loads }
     }
 
     /// Adds a plugin to this context alone, in place of a file of the same name.
@@ -62,7 +56,7 @@ impl Plugins {
             }
             let named = known.transports.iter().any(|name| config.tls.names(name));
             slot.chosen || named || known.has_hardware() || {
-                slot.set_idle(Error::new(Status::NO_DEVICE, "this machine has no device for it"));
+                slot.set_idle(no_device());
                 false
             }
         })
@@ -72,55 +66,45 @@ impl Plugins {
         self.config.sockaddr_tls_priority.iter().any(|listed| listed == name || listed == "*")
     }
 
+    /// Asks a plugin for a part, with the settings.
+    pub(super) fn ask<T: Default>(&self, of: &Slot, part: impl Fn(&dyn Plugin, &Settings) -> Result<T>) -> T {
+        of.ask(self.config.log_level, |plugin| part(plugin, &self.config.for_plugins()))
+    }
+
     /// The devices that `UCX_TLS` and `UCX_NET_DEVICES` allow.
     pub fn devices(&self) -> Vec<Arc<dyn Device>> {
-        let config = &self.config;
-        let list = |slot: &Slot| slot.ask(config.log_level, |plugin| plugin.devices(&config.for_plugins()));
-        let all = || self.offering(Part::Devices).flat_map(list);
-        self.devices
-            .get_or_init(|| all().filter(|device| config.allows(device.info())).map(Arc::from).collect())
-            .clone()
+        let all = self.offering(Part::Devices).flat_map(|slot| self.ask(slot, |it, set| it.devices(set)));
+        let allowed = all.filter(|device| self.config.allows(device.info()));
+        self.devices.get_or_init(|| allowed.map(Arc::from).collect()).clone()
     }
 
     /// The first that `UCX_TLS` allows: the user's own, then ours in the order of [`KNOWN`].
     pub fn single_copy(&self) -> Option<&Copier> {
-        let config = &self.config;
-        let open =
-            |slot: &Slot| slot.ask(config.log_level, |plugin| plugin.single_copy(&config.for_plugins()));
         let first = || {
             let mut slots: Vec<_> = self.offering(Part::SingleCopy).collect();
             slots.sort_by_key(|slot| KNOWN.iter().position(|known| known.stem == slot.name));
-            slots.into_iter().filter_map(open).find(|copier| config.tls.allows(copier.name())).map(Arc::from)
+            let mut all = slots.into_iter().filter_map(|slot| self.ask(slot, |it, set| it.single_copy(set)));
+            all.find(|copier| self.config.tls.allows(copier.name())).map(Arc::from)
         };
         self.single_copy.get_or_init(first).as_ref()
     }
 
     /// New ones, for one worker: those that `UCX_SOCKADDR_TLS_PRIORITY` lists.
     pub fn connection_managers(&self) -> Vec<Box<dyn ConnectionManager>> {
-        let config = &self.config;
-        let open = |slot: &Slot| {
-            slot.ask(config.log_level, |plugin| plugin.connection_manager(&config.for_plugins()))
-        };
-        self.offering(Part::Connections)
-            .filter_map(open)
-            .filter(|manager| self.wants_manager(manager.name()))
-            .collect()
+        let open = |slot| self.ask(slot, |plugin, settings| plugin.connection_manager(settings));
+        self.offering(Part::Connections).filter_map(open).filter(|it| self.wants_manager(it.name())).collect()
     }
 
     /// Gives `snapshot` to the plugins that show the process's state, and says whether there are any.
     pub fn publish(&self, snapshot: fn() -> String) -> bool {
-        let publish =
-            |slot: &&Slot| slot.ask(self.config.log_level, |plugin| plugin.publish(Box::new(snapshot)));
+        let publish = |slot: &&Slot| self.ask(slot, |plugin, _| plugin.publish(Box::new(snapshot)));
         self.config.vfs_enable && self.offering(Part::Publish).filter(publish).count() > 0
     }
 
     /// Loads one of the [`KNOWN`] plugins, by the name of its package.
     pub fn of_package(&self, package: &str) -> Result<&dyn Plugin> {
-        let Some(slot) =
-            self.slots.iter().find(|slot| slot.known.is_some_and(|known| known.package == package))
-        else {
-            fail!(NO_ELEM, "the package {package} is not installed");
-        };
+        let slot = self.slots.iter().find(|slot| slot.known.is_some_and(|known| known.package == package));
+        let Some(slot) = slot else { fail!(NO_ELEM, "the package {package} is not installed") };
         slot.load(self.config.log_level)
             .map_err(|error| Error::new(error.status, format!("{}: {error}", slot.label())))
     }

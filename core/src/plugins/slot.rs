@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 use std::{fs, mem};
 
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
+use parking_lot::Mutex;
 use ucx_plugin_api::log::Level;
 use ucx_plugin_api::table::{ENTRY_SYMBOL, Entry};
 use ucx_plugin_api::{Error, Plugin, Result, Status, log};
@@ -54,9 +55,12 @@ impl Slot {
     }
 
     /// Whether the file is a whole plugin for this interface.
+    pub fn check(&self) -> Result<()> {
+        self.path.as_deref().map_or(Ok(()), elf::check)
+    }
+
     pub fn fits(&self) -> bool {
-        let checked = self.path.as_deref().map_or(Ok(()), elf::check);
-        checked.inspect_err(|error| log!(Diag, "passing over {}: {error}", self.label())).is_ok()
+        self.check().inspect_err(|error| log!(Diag, "passing over {}: {error}", self.label())).is_ok()
     }
 
     /// Keeps it from ever being loaded.
@@ -68,12 +72,9 @@ impl Slot {
     pub fn list(folder: &Path, chosen: bool) -> std::io::Result<Vec<Self>> {
         let mut slots = BTreeMap::new();
         for entry in fs::read_dir(folder)? {
-            let file = entry?.file_name();
-            let Some(file) =
-                file.to_str().filter(|file| PREFIXES.iter().any(|start| file.starts_with(start)))
-            else {
-                continue;
-            };
+            let (file, is_ours) =
+                (entry?.file_name(), |file: &&str| PREFIXES.iter().any(|it| file.starts_with(it)));
+            let Some(file) = file.to_str().filter(is_ours) else { continue };
             // `.so` is what cargo writes, and a link for developers where `.so.0` is installed.
             if let Some(name) = file.strip_suffix(".so.0") {
                 slots.insert(name.to_owned(), folder.join(file));
@@ -103,16 +104,20 @@ impl Slot {
     }
 
     pub fn set_idle(&self, reason: Error) {
-        *self.idle.lock().unwrap_or_else(PoisonError::into_inner) = Some(reason);
+        *self.idle.lock() = Some(reason);
     }
 
     pub fn idle(&self) -> Option<Error> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.idle.lock().clone()
     }
 
     pub fn label(&self) -> String {
         self.path.as_ref().map_or_else(|| self.name.clone(), |path| path.display().to_string())
     }
+}
+
+pub fn no_device() -> Error {
+    Error::new(Status::NO_DEVICE, "this machine has no device for it")
 }
 
 fn load(path: &Path, log_level: Level) -> Result<Arc<dyn Plugin>> {

@@ -1,16 +1,14 @@
 //! Active messages: they come to the application as events, with no receive posted.
 
 use std::mem;
-use std::ops::{Deref, DerefMut};
 
 use slotmap::{SlotMap, new_key_type};
 use ucx_plugin_api::Status;
 
-use super::transfer::{Rts, Transfer, Transfers};
+use super::transfer::{Receive, Rts, Rx, Transfer};
 use crate::endpoint::{Delivery, EndpointId, Endpoints, Envelope};
 use crate::memory::BufferPool;
-use crate::memory::buffer::Buffer;
-use crate::request::Completion;
+use crate::request::Outcome;
 use crate::wire::header::{Header, Label, MAX_ACTIVE_HEADER, status_word};
 
 /// Headers have this alignment, and data has at least this.
@@ -58,28 +56,12 @@ impl ActiveSend<'_> {
 }
 
 /// The bytes do not move when the message does.
-#[derive(Default)]
-pub struct ActiveMessage(Box<ActiveContent>);
-
-impl Deref for ActiveMessage {
-    type Target = ActiveContent;
-
-    #[inline(always)]
-    fn deref(&self) -> &ActiveContent {
-        &self.0
-    }
-}
-
-impl DerefMut for ActiveMessage {
-    #[inline(always)]
-    fn deref_mut(&mut self) -> &mut ActiveContent {
-        &mut self.0
-    }
-}
+pub type ActiveMessage = Box<ActiveContent>;
 
 #[derive(Default)]
 pub struct ActiveContent {
     pub id: u16,
+    pub(crate) wants_reply: bool,
     pub reply: Option<EndpointId>,
     /// The data's length, whether it is here or not.
     pub length: usize,
@@ -137,13 +119,7 @@ impl ActiveMessages {
 
     /// Makes room for the header and `length` bytes of data, so that the data will be aligned.
     #[inline(always)]
-    pub fn begin(
-        &mut self,
-        pool: &mut BufferPool,
-        sender: EndpointId,
-        label: Label,
-        length: usize,
-    ) -> Result<ActiveMessage, Status> {
+    pub fn begin(&mut self, pool: &mut BufferPool, label: Label, length: usize) -> Outcome<ActiveMessage> {
         let header_length = usize::from(label.header_length);
         let before_data = header_length + ALIGNMENT + self.low_bits;
         let capacity = length.saturating_add(before_data);
@@ -157,36 +133,25 @@ impl ActiveMessages {
         let data_start = ((start + before_data) & !self.low_bits) - start;
         // A message that is reused has the padding already.
         content.bytes.resize(data_start - header_length, 0);
-        (content.id, content.reply) = (label.id, label.wants_reply.then_some(sender));
+        (content.id, content.wants_reply) = (label.id, label.wants_reply);
         (content.length, content.rts) = (length, None);
         (content.header, content.data_start) = (data_start - header_length..data_start, data_start);
         Ok(message)
     }
 
     /// Makes a message that has no data into one whose data is with its sender.
-    pub fn announce(&mut self, message: &mut ActiveMessage, sender: EndpointId, length: usize, rts: Rts) {
+    pub fn announce(&mut self, message: &mut ActiveContent, sender: EndpointId, length: usize, rts: Rts) {
         (message.length, message.rts) = (length, Some(self.announced.insert((sender, length, rts))));
     }
 
     /// Returns the sender's endpoint.
-    pub fn receive(
-        &mut self,
-        endpoints: &mut Endpoints,
-        transfers: &mut Transfers,
-        id: RtsId,
-        buffer: Buffer,
-        completion: Completion,
-    ) -> Option<EndpointId> {
+    pub fn receive(&mut self, rx: Rx, id: RtsId, receive: Receive) -> Option<EndpointId> {
         let Some((sender, length, rts)) = self.announced.remove(id) else {
-            endpoints.complete(completion, Status::INVALID_PARAM);
+            rx.endpoints.complete(receive.completion, Status::INVALID_PARAM);
             return None;
         };
-        completion.set_info(0, length as u64);
-        transfers.add_rendezvous(
-            endpoints,
-            Transfer::of_message(sender, buffer, completion, length, None),
-            rts,
-        );
+        let transfer = Transfer::of_message(sender, receive, (0, length), None);
+        rx.transfers.add_rendezvous(rx.endpoints, transfer, rts);
         Some(sender)
     }
 

@@ -6,7 +6,7 @@ use ucx_plugin_api::{MAX_SHORT, Status};
 use crate::config::Capability;
 use crate::endpoint::{Envelope, Io, LinkId, Outflow, Payload};
 use crate::memory::buffer::Buffer;
-use crate::request::Completion;
+use crate::request::{Completion, Outcome};
 use crate::wire::header::Header;
 
 /// Data that has to be packed goes in pieces that stay in the cache.
@@ -55,13 +55,7 @@ pub fn send(io: &mut Io, main: LinkId, envelope: Envelope, mut buffer: Buffer, c
 
 /// Emits the bytes of `prefix` and then `buffer`, copied together only where that is needed or cheap.
 #[inline(always)]
-pub fn emit(
-    io: &mut Io,
-    main: LinkId,
-    header: Header,
-    prefix: Vec<u8>,
-    buffer: Buffer,
-) -> Result<(), Status> {
+pub fn emit(io: &mut Io, main: LinkId, header: Header, prefix: Vec<u8>, buffer: Buffer) -> Outcome {
     let flow = match buffer.contiguous() {
         Some(span) if !prefix.is_empty() && span.len() > MAX_SHORT => {
             io.emit(main, Outflow::new(header, prefix));

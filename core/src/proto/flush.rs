@@ -6,7 +6,9 @@ use std::mem;
 use slotmap::SlotMap;
 use ucx_plugin_api::Status;
 
-use crate::endpoint::{EndpointId, Endpoints, FlushId, Health, Io, LinkId, List, PerEndpoint, SendQueue};
+use crate::endpoint::{
+    Endpoint, EndpointId, Endpoints, FlushId, Health, Io, LinkId, List, PerEndpoint, SendQueue,
+};
 use crate::request::Completion;
 use crate::wire::header::{Header, status_word};
 
@@ -71,11 +73,7 @@ impl Flushes {
                 && !queue.is_settling()
                 && !queue.has_device()
         };
-        let count = io
-            .get(id)
-            .map(|endpoint| endpoint.queue())
-            .filter(is_simple)
-            .map(|queue| queue.order().written());
+        let count = io.get(id).map(Endpoint::queue).filter(is_simple).map(|queue| queue.order().written());
         let Some(count) = count.filter(|&count| io.send_short(id, Header::Flush { count }, &[], &[])) else {
             return Some(completion);
         };

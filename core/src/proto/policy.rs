@@ -19,14 +19,10 @@ const EAGER_IF_COPIED: usize = 512 << 10;
 pub enum Protocol {
     Eager,
     /// Eager, but it ends only when a receive has matched it.
-    EagerSync {
-        tag: u64,
-    },
+    EagerSync(u64),
     Rendezvous,
     /// It would be eager, but its receiver is short of memory.
-    Held {
-        tag: u64,
-    },
+    Held(u64),
 }
 
 #[inline]
@@ -46,8 +42,8 @@ pub fn choose(io: &mut Io, main: LinkId, envelope: &Envelope, buffer: &Buffer) -
     match *envelope {
         _ if !is_eager => Protocol::Rendezvous,
         Envelope::Tag { mode: SendMode::Synchronous, .. } if is_held => Protocol::Rendezvous,
-        Envelope::Tag { mode: SendMode::Synchronous, tag } => Protocol::EagerSync { tag },
-        Envelope::Tag { tag, .. } if is_held => Protocol::Held { tag },
+        Envelope::Tag { mode: SendMode::Synchronous, tag } => Protocol::EagerSync(tag),
+        Envelope::Tag { tag, .. } if is_held => Protocol::Held(tag),
         _ => Protocol::Eager,
     }
 }

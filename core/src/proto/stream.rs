@@ -4,11 +4,12 @@ use std::collections::VecDeque;
 
 use ucx_plugin_api::Status;
 
+use super::transfer::Receive;
 use crate::endpoint::{
     EndpointId, Endpoints, Io, LinkId, Operation, Outflow, Owner, Payload, PerEndpoint, Started, StreamSend,
 };
 use crate::memory::buffer::Buffer;
-use crate::request::Completion;
+use crate::request::{Completion, Outcome};
 use crate::wire::header::{HOLD_STREAM, Header};
 
 /// Bytes that wait for a receive are kept in chunks of at least this size.
@@ -114,11 +115,7 @@ pub fn send(io: &mut Io, main: LinkId, mut send: StreamSend) -> Started {
     if is_paused { Started::Whole } else { Started::Partly }
 }
 
-fn send_piece(
-    io: &mut Io,
-    main: LinkId,
-    StreamSend { buffer, offset, .. }: &mut StreamSend,
-) -> Result<(), Status> {
+fn send_piece(io: &mut Io, main: LinkId, StreamSend { buffer, offset, .. }: &mut StreamSend) -> Outcome {
     let limit = io[main].attr().piece_length().min(buffer.len() - *offset);
     let payload = match buffer.contiguous() {
         Some(span) => Payload::Lent(span.part(*offset, limit)),
@@ -134,33 +131,26 @@ fn send_piece(
 }
 
 impl Streams {
-    pub fn arrived(
-        &mut self,
-        endpoints: &mut Endpoints,
-        id: EndpointId,
-        mut bytes: &[u8],
-        ends_piece: bool,
-    ) -> Result<(), Status> {
-        let Stream { posted, unread, .. } = self.all.of(id);
+    /// `ends` says that the sender has cut its data at the end of these bytes.
+    pub fn arrived(&mut self, endpoints: &mut Endpoints, id: EndpointId, data: &[u8], ends: bool) -> Outcome {
+        let (Stream { posted, unread, .. }, mut data) = (self.all.of(id), data);
         while let Some(receive) = posted.front_mut() {
-            bytes = &bytes[receive.fill(bytes)..];
-            let has_ended = receive.is_full() || (ends_piece && receive.may_end());
+            data = &data[receive.fill(data)..];
+            let has_ended = receive.is_full() || (ends && receive.may_end());
             let Some(receive) = posted.pop_front_if(|_| has_ended) else { break };
             receive.end(endpoints, Status::OK);
         }
-        if bytes.is_empty() || endpoints[id].owner() == Owner::Closed {
+        if data.is_empty() || endpoints[id].owner() == Owner::Closed {
             return Ok(());
         }
+        let mut new = || endpoints.pool().take(data.len().max(CHUNK));
         let chunk = match unread.back_mut() {
-            Some(last) if last.bytes.capacity() - last.bytes.len() >= bytes.len() => last,
-            _ => unread.push_back_mut(StreamData {
-                bytes: endpoints.pool().take(bytes.len().max(CHUNK))?,
-                start: 0,
-            }),
+            Some(last) if last.bytes.capacity() - last.bytes.len() >= data.len() => last,
+            _ => unread.push_back_mut(StreamData { bytes: new()?, start: 0 }),
         };
-        chunk.bytes.extend_from_slice(bytes);
+        chunk.bytes.extend_from_slice(data);
         self.list(endpoints, id);
-        endpoints.hold(id, bytes.len(), HOLD_STREAM);
+        endpoints.hold(id, data.len(), HOLD_STREAM);
         Ok(())
     }
 
@@ -179,14 +169,8 @@ impl Streams {
     }
 
     /// Bytes that came before the endpoint failed can still be received.
-    pub fn receive(
-        &mut self,
-        endpoints: &mut Endpoints,
-        id: EndpointId,
-        how: StreamReceive,
-        buffer: Buffer,
-        completion: Completion,
-    ) {
+    pub fn receive(&mut self, endpoints: &mut Endpoints, id: EndpointId, how: StreamReceive, into: Receive) {
+        let Receive { buffer, completion } = into;
         let mut receive =
             Posted { buffer, filled: 0, granule: how.granule.max(1), status: Status::OK, completion };
         while !receive.is_full()
@@ -195,10 +179,9 @@ impl Streams {
         {
             let length = receive.fill(data);
             data.start += length;
-            unread
-                .pop_front_if(|data| data.is_empty())
-                .into_iter()
-                .for_each(|data| endpoints.pool().give(data.bytes));
+            if let Some(read) = unread.pop_front_if(|data| data.is_empty()) {
+                endpoints.pool().give(read.bytes);
+            }
             self.note_read(endpoints, id, length);
         }
         match endpoints.check_usable(id) {
@@ -251,10 +234,7 @@ impl Streams {
 
     /// An endpoint that has had bytes arrive since it was last returned, and still has some.
     pub fn next_readable(&mut self) -> Option<EndpointId> {
-        std::iter::from_fn(|| self.readable.pop_front()).find(|&id| {
-            self.all
-                .get_mut(id)
-                .is_some_and(|stream| std::mem::take(&mut stream.is_listed) && !stream.unread.is_empty())
-        })
+        let unlist = |stream: &mut Stream| std::mem::take(&mut stream.is_listed) && !stream.unread.is_empty();
+        std::iter::from_fn(|| self.readable.pop_front()).find(|&id| self.all.get_mut(id).is_some_and(unlist))
     }
 }

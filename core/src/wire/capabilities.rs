@@ -3,7 +3,7 @@
 
 use crate::config::Capability;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, borsh::BorshSerialize, borsh::BorshDeserialize)]
 pub struct Capabilities(pub(super) u16);
 
 impl Capabilities {

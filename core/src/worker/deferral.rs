@@ -119,10 +119,8 @@ impl Deferrals {
             let is_waiting = |held: &Held| held.is_broken || !held.frames.is_empty();
             let is_kept = endpoints.link(link).is_some() && self.held.get(link).is_some_and(is_waiting);
             if !is_kept {
-                self.held
-                    .remove(link)
-                    .and_then(|held| held.end)
-                    .inspect(|&end| endpoints.report(Change::Ended(link, end)));
+                let end = self.held.remove(link).and_then(|held| held.end);
+                end.inspect(|&end| endpoints.report(Change::Ended(link, end)));
                 self.causes -= 1;
             }
             is_kept

@@ -4,7 +4,6 @@ use super::dispatch::Reports;
 use super::protocols::Protocols;
 use crate::endpoint::{Collisions, Io, List, from_word};
 use crate::iface::IfaceId;
-use crate::wire::header::Kind;
 
 pub struct Engine {
     pub(super) protocols: Protocols,
@@ -25,16 +24,14 @@ impl Engine {
     pub fn poll_static(&mut self) -> usize {
         let (ifaces, endpoints) = self.io.split();
         ifaces.progress_static(
-            Kind::Ats as u8,
             #[inline(always)]
-            |lane, frame, back| self.protocols.receive(endpoints, from_word(lane.0), frame, back),
+            |lane, frame, back| self.protocols.receive(endpoints, (from_word(lane.0), back), frame),
         )
     }
 
     pub fn poll_dynamic(&mut self) -> usize {
         let ((ifaces, endpoints), protocols) = (self.io.split(), &mut self.protocols);
-        ifaces
-            .each_in_use(|transport, iface| transport.progress(&mut Reports { protocols, endpoints, iface }))
+        ifaces.each_used(|transport, iface| transport.progress(&mut Reports { protocols, endpoints, iface }))
     }
 
     pub fn tick_iface(&mut self, id: IfaceId) -> usize {

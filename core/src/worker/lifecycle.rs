@@ -56,9 +56,10 @@ impl Engine {
         let (io, protocols) = (&mut self.io, &mut self.protocols);
         let events = protocols.rma.read_overdue(io, &mut protocols.movers)
             + protocols.rma.puts().write_overdue(io)
-            + protocols.tags.review_budget(io, protocols.movers.transfers());
+            + protocols.tags.review_budget(&mut protocols.movers.rx(io));
         self.apply_changes();
-        for id in self.collisions.resolve(&mut self.io, |io, id| self.protocols.rma.puts().catch_up(io, id)) {
+        let puts = self.protocols.rma.puts();
+        for id in self.collisions.resolve(&mut self.io, |io, id| puts.catch_up(io, id)) {
             self.protocols.leave_lane(id);
         }
         let failed = self.io.take_failed(failing);
@@ -80,10 +81,8 @@ impl Engine {
         let best = self.io.iface_of(id).filter(|_| has_output || self.io[id].is_watched())?;
         self.has_unreported_events |= self.tick_iface(best) > 0;
         self.apply_changes();
-        let main = self
-            .io
-            .is_healthy(id)
-            .then(|| self.io.main(id).or_else(|| self.io.dial_next_route(id, false)))??;
+        self.io.is_healthy(id).then_some(())?;
+        let main = self.io.main(id).or_else(|| self.io.dial_next_route(id, false))?;
         if self.io[main].attr().is_loopback() {
             self.tick_iface(self.io[main].attr().id);
         }

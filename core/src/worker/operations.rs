@@ -15,16 +15,19 @@ use super::Worker;
 use super::call::observed;
 use super::engine::Engine;
 use super::observer::Call;
-use crate::endpoint::{EndpointId, Envelope, List, Operation, SendMode, StreamSend};
+use crate::endpoint::{EndpointId, Envelope, List, Operation, RemoteOperation, SendMode, StreamSend};
 use crate::memory::buffer::Buffer;
-use crate::memory::{RemoteAccess, RemoteKey, Span};
+use crate::memory::{RemoteAccess, RemoteKey, RemoteOp, Span};
 use crate::proto::am::{ActiveMessage, ActiveSend, RtsId};
 use crate::proto::rma::Rma;
 use crate::proto::stream::{StreamData, StreamReceive};
 use crate::proto::tag::{MessageId, Probed};
-use crate::proto::transfer::Transfer;
+use crate::proto::transfer::{Receive, Transfer};
 use crate::request::{Completion, Request};
 use crate::wire::header::Header;
+
+/// Where the application has room for a request.
+type Own = Option<NonNull<c_void>>;
 
 impl Worker {
     /// Runs `start` if the endpoint can be used.
@@ -33,12 +36,12 @@ impl Worker {
         &mut self,
         call: Call,
         id: EndpointId,
-        completion: Completion,
+        done: Completion,
         start: impl FnOnce(&mut Engine, Completion),
     ) {
         observed!(self, call, |engine| match engine.io.check_usable(id) {
-            Ok(()) => start(engine, completion),
-            Err(status) => engine.io.complete(completion, status),
+            Ok(()) => start(engine, done),
+            Err(status) => engine.io.complete(done, status),
         })
     }
 
@@ -78,39 +81,19 @@ impl Worker {
     }
 
     /// With `is_sync` the send completes only once a receive has matched it.
-    pub fn tag_send(
-        &mut self,
-        id: EndpointId,
-        tag: u64,
-        is_sync: bool,
-        buffer: Buffer,
-        completion: Completion,
-    ) {
+    pub fn tag_send(&mut self, id: EndpointId, tag: u64, is_sync: bool, buffer: Buffer, done: Completion) {
         let mode = if is_sync { SendMode::Synchronous } else { SendMode::Standard };
-        self.tag_send_as(id, tag, mode, buffer, completion);
+        self.tag_send_as(id, tag, mode, buffer, done);
     }
 
-    pub fn tag_send_as(
-        &mut self,
-        id: EndpointId,
-        tag: u64,
-        mode: SendMode,
-        buffer: Buffer,
-        completion: Completion,
-    ) {
-        self.start(Call::Send("tag_send", id, buffer.len()), id, completion, |engine, completion| {
-            let left = match buffer.contiguous().filter(|_| mode == SendMode::Synchronous) {
-                Some(data) => {
-                    engine.protocols.sends.try_sync(&mut engine.io, id, tag, data.bytes(), completion)
+    pub fn tag_send_as(&mut self, id: EndpointId, tag: u64, mode: SendMode, data: Buffer, done: Completion) {
+        self.start(Call::Send("tag_send", id, data.len()), id, done, |engine, done| {
+            let (Engine { io, protocols, .. }, short) = (&mut *engine, data.contiguous());
+            match short.filter(|_| mode == SendMode::Synchronous) {
+                Some(it) if protocols.sends.try_sync(io, id, tag, it.bytes()) => {
+                    protocols.sends.await_match(io, id, done)
                 }
-                None => Some(completion),
-            };
-            if let Some(completion) = left {
-                engine.submit(
-                    id,
-                    buffer.len(),
-                    Operation::Message(Envelope::Tag { tag, mode }, buffer, completion),
-                );
+                _ => engine.submit(id, Operation::Message(Envelope::Tag { tag, mode }, data, done)),
             }
         })
     }
@@ -120,13 +103,7 @@ impl Worker {
     /// # Safety
     /// As for [`Worker::new_request`], or with `own` for [`Worker::place_request`].
     #[inline(always)]
-    pub unsafe fn try_tag_receive(
-        &mut self,
-        tag: u64,
-        mask: u64,
-        span: Span,
-        own: Option<NonNull<c_void>>,
-    ) -> Option<Request> {
+    pub unsafe fn try_tag_receive(&mut self, tag: u64, mask: u64, span: Span, own: Own) -> Option<Request> {
         let Engine { io, protocols, .. } = &mut *self.engine;
         if !self.carefree.is_current() || protocols.tags.has_unexpected() {
             std::hint::cold_path();
@@ -139,28 +116,27 @@ impl Worker {
                 None => io.requests().take_free()?,
             }
         };
-        protocols.tags.try_post(io, [tag, mask], span, completion).then_some(request)
+        let receive = Receive { buffer: span.into(), completion };
+        protocols.tags.try_post(io, [tag, mask], receive).then_some(request)
     }
 
     /// Receives a message that is waiting, and returns its tag and length.
     #[inline(always)]
     pub fn try_tag_take(&mut self, tag: u64, mask: u64, span: Span) -> Option<(u64, usize)> {
-        observed!(self, Call::Receive("tag_recv"), |engine| engine.protocols.tags.try_take(
-            &mut engine.io,
-            tag,
-            mask,
-            span
-        ))
+        observed!(self, Call::Receive("tag_recv"), |engine| {
+            engine.protocols.tags.try_take(&mut engine.io, tag, mask, span)
+        })
     }
 
     /// Receives the oldest message, from any peer, whose tag equals `tag` in the bits of `mask`.
     #[inline(always)]
     pub fn tag_receive(&mut self, tag: u64, mask: u64, buffer: impl Into<Buffer>, completion: Completion) {
+        let receive = Receive { buffer: buffer.into(), completion };
         self.receive(
             Call::Receive("tag_recv"),
             #[inline(always)]
             |Engine { io, protocols, .. }| {
-                protocols.tags.receive(io, protocols.movers.transfers(), [tag, mask], buffer, completion)
+                protocols.tags.receive(&mut protocols.movers.rx(io), [tag, mask], receive)
             },
         )
     }
@@ -186,9 +162,9 @@ impl Worker {
     }
 
     /// Receives a message that a probe has removed.
-    pub fn receive_message(&mut self, message: MessageId, buffer: Buffer, completion: Completion) {
+    pub fn receive_message(&mut self, id: MessageId, buffer: Buffer, completion: Completion) {
         self.receive(Call::Receive("msg_recv"), |Engine { io, protocols, .. }| {
-            protocols.tags.receive_probed(io, protocols.movers.transfers(), message, buffer, completion)
+            protocols.tags.receive_probed(&mut protocols.movers.rx(io), id, Receive { buffer, completion })
         })
     }
 
@@ -199,29 +175,17 @@ impl Worker {
 
     #[inline(always)]
     pub fn try_active_send(&mut self, id: EndpointId, send: ActiveSend<'_>, data: &[u8]) -> bool {
-        observed!(self, Call::Send("am_send", id, data.len()), |engine| match send.eager(
-            &mut engine.io,
-            id,
-            data.len()
-        ) {
-            Some(header) => engine.send_short(id, header, send.header, data),
-            None => false,
+        observed!(self, Call::Send("am_send", id, data.len()), |engine| {
+            let header = send.eager(&mut engine.io, id, data.len());
+            matches!(header, Some(header) if engine.send_short(id, header, send.header, data))
         })
     }
 
-    pub fn active_send(
-        &mut self,
-        id: EndpointId,
-        send: ActiveSend<'_>,
-        buffer: Buffer,
-        completion: Completion,
-    ) {
-        self.start(Call::Send("am_send", id, buffer.len()), id, completion, |engine, completion| {
+    pub fn active_send(&mut self, id: EndpointId, send: ActiveSend<'_>, buffer: Buffer, done: Completion) {
+        self.start(Call::Send("am_send", id, buffer.len()), id, done, |engine, done| {
             match send.envelope(&mut engine.io, id) {
-                Ok(envelope) => {
-                    engine.submit(id, buffer.len(), Operation::Message(envelope, buffer, completion))
-                }
-                Err(status) => engine.io.complete(completion, status),
+                Ok(envelope) => engine.submit(id, Operation::Message(envelope, buffer, done)),
+                Err(status) => engine.io.complete(done, status),
             }
         })
     }
@@ -229,7 +193,7 @@ impl Worker {
     /// Receives the data of an active message from its sender.
     pub fn receive_active(&mut self, rts: RtsId, buffer: Buffer, completion: Completion) {
         self.receive(Call::Receive("msg_recv"), |Engine { io, protocols, .. }| {
-            protocols.active.receive(io, protocols.movers.transfers(), rts, buffer, completion)
+            protocols.active.receive(protocols.movers.rx(io), rts, Receive { buffer, completion })
         })
     }
 
@@ -252,26 +216,16 @@ impl Worker {
 
     pub fn stream_send(&mut self, id: EndpointId, buffer: Buffer, completion: Completion) {
         self.start(Call::Send("stream_send", id, buffer.len()), id, completion, |engine, completion| {
-            match buffer.len() {
-                0 => engine.io.complete(completion, Status::OK),
-                length => engine.submit(
-                    id,
-                    length,
-                    Operation::Stream(StreamSend { buffer, offset: 0, generation: None, completion }),
-                ),
+            match (StreamSend { buffer, offset: 0, generation: None, completion }) {
+                send if send.buffer.is_empty() => engine.io.complete(send.completion, Status::OK),
+                send => engine.submit(id, Operation::Stream(send)),
             }
         })
     }
 
-    pub fn stream_receive(
-        &mut self,
-        id: EndpointId,
-        how: StreamReceive,
-        buffer: Buffer,
-        completion: Completion,
-    ) {
+    pub fn stream_receive(&mut self, id: EndpointId, how: StreamReceive, buffer: Buffer, done: Completion) {
         observed!(self, Call::Receive("stream_recv"), |engine| {
-            engine.protocols.streams.receive(&mut engine.io, id, how, buffer, completion);
+            engine.protocols.streams.receive(&mut engine.io, id, how, Receive { buffer, completion: done });
         })
     }
 
@@ -300,7 +254,7 @@ impl Worker {
         local: Span,
     ) -> Option<Status> {
         observed!(self, Call::Access(access, id, local.len()), |engine| {
-            engine.protocols.rma.try_access(&mut engine.io, id, access, (key, address), local)
+            engine.protocols.rma.try_access(&mut engine.io, id, RemoteOp { access, key, address }, local)
         })
     }
 
@@ -314,44 +268,35 @@ impl Worker {
         buffer: Buffer,
         completion: Completion,
     ) {
-        self.start(
-            Call::Access(access, id, buffer.len()),
-            id,
-            completion,
-            #[inline(always)]
-            |engine, completion| {
-                let (Engine { io, protocols, .. }, place) = (&mut *engine, (&**key, address));
-                if buffer.is_empty() && !matches!(access, RemoteAccess::Atomic(_)) {
-                    io.complete(completion, Status::OK);
-                } else if let Err(status) = access.check(key, address, buffer.len()) {
-                    io.complete(completion, status);
-                } else if let Some(into) = buffer.contiguous()
-                    && Rma::try_ask(io, &mut protocols.movers, id, access, place, into)
-                {
-                    // It is only a span, which the compiler cannot see.
-                    std::mem::forget(buffer);
-                    let transfer = Transfer::new(id, into.into(), Some(completion));
-                    protocols.rma.asked(io, &mut protocols.movers, access, place, transfer);
-                } else {
-                    let operation = Rma::issue(io, id, access, (key, address), buffer, completion);
-                    engine.submit(id, 0, operation);
-                }
-            },
-        )
+        let (op, length) = (RemoteOp { access, key, address }, buffer.len());
+        observed!(self, Call::Access(access, id, length), |engine| {
+            let Engine { io, protocols, .. } = engine;
+            if let Err(status) = io.check_usable(id) {
+                io.complete(completion, status);
+            } else if length == 0 && !matches!(access, RemoteAccess::Atomic(_)) {
+                io.complete(completion, Status::OK);
+            } else if let Err(status) = op.check(length) {
+                io.complete(completion, status);
+            } else if let Some(into) = buffer.contiguous()
+                && Rma::try_ask(io, &mut protocols.movers, id, op, into)
+            {
+                // It is only a span, which the compiler cannot see.
+                std::mem::forget(buffer);
+                let transfer = Transfer::new(id, into.into(), Some(completion));
+                protocols.rma.asked(io, protocols.movers.transfers(), op, transfer);
+            } else {
+                let (key, completion) = (key.clone(), Some(completion));
+                let operation =
+                    Rma::issue(io, id, RemoteOperation { access, key, address, buffer, completion });
+                engine.submit(id, operation);
+            }
+        })
     }
 
     /// On each endpoint, the operations issued so far take effect before any later one.
     pub fn fence(&mut self) {
         fence(AcqRel);
-        observed!(self, Call::Other, |engine| while let Some(last) =
-            engine.io.listed(List::Unfenced).len().checked_sub(1)
-        {
-            if let Some(id) =
-                engine.io.unlist(List::Unfenced, last).filter(|&id| !engine.io.queue(id).fence())
-            {
-                engine.io.wake(id);
-            }
-        })
+        observed!(self, Call::Other, |engine| engine.io.fence())
     }
 
     /// On an endpoint that has failed, this fails only if the failure cost an operation.

@@ -80,7 +80,7 @@ impl Protocols {
         self.leave_lane(id);
         self.movers.reset(endpoints, id, status);
         self.sends.reset(endpoints, id, status);
-        self.tags.take_stored(endpoints, self.movers.transfers());
+        self.tags.take_stored(&mut self.movers.rx(endpoints));
     }
 
     /// The application may have closed the endpoint to reply on since the message came.

@@ -6,7 +6,7 @@ use std::sync::atomic::fence;
 use ucx_plugin_api::Status;
 
 use super::engine::Engine;
-use crate::endpoint::{EndpointId, LinkId, List, Operation, Started};
+use crate::endpoint::{EndpointId, LinkId, List, Operation, Started, StreamSend};
 use crate::proto::policy::{self, Protocol};
 use crate::proto::{eager, flush, rndv, stream};
 use crate::request::Completion;
@@ -31,18 +31,19 @@ impl Engine {
         true
     }
 
-    /// Starts an operation of `length` bytes if it is the next, and otherwise queues it.
-    pub fn submit(&mut self, id: EndpointId, length: usize, mut operation: Operation) {
+    /// Starts an operation if it is the next, and otherwise queues it.
+    pub fn submit(&mut self, id: EndpointId, mut operation: Operation) {
+        let length = match &operation {
+            Operation::Message(_, buffer, _) | Operation::Stream(StreamSend { buffer, .. }) => buffer.len(),
+            _ => 0,
+        };
         if let Operation::Message(_, buffer, _) = &mut operation
             && let Some((buffer, main)) = buffer.gpu_mut().zip(self.io.main(id))
             && let attr = self.io[main].attr()
             && (buffer.len() <= attr.eager_limit && !policy::is_for_peers_gpu(attr, buffer))
         {
-            self.protocols
-                .movers
-                .transfers()
-                .staging()
-                .prepare_send(buffer, self.io[id].queue().has_operations());
+            let staging = self.protocols.movers.transfers().staging();
+            staging.prepare_send(buffer, self.io[id].queue().has_operations());
         }
         let queue = self.io.queue(id);
         match queue.link_for(&operation).filter(|_| queue.is_clear()) {
@@ -73,18 +74,16 @@ impl Engine {
             Operation::Message(envelope, buffer, completion) => {
                 match policy::choose(io, main, &envelope, &buffer) {
                     Protocol::Eager => eager::send(io, main, envelope, buffer, completion),
-                    Protocol::EagerSync { tag } => {
-                        protocols.sends.send_sync(io, main, tag, buffer, completion)
+                    Protocol::EagerSync(tag) => protocols.sends.send_sync(io, main, tag, buffer, completion),
+                    Protocol::Rendezvous => {
+                        protocols.sends.send_rts(io, main, envelope, (buffer, completion))
                     }
-                    Protocol::Rendezvous => protocols.sends.send_rts(io, main, envelope, buffer, completion),
-                    Protocol::Held { tag } => protocols.sends.send_held(io, main, tag, buffer, completion),
+                    Protocol::Held(tag) => protocols.sends.send_held(io, main, tag, buffer, completion),
                 }
             }
             Operation::Stream(send) => return stream::send(io, main, send),
             Operation::Access(access) => return protocols.rma.start(io, &mut protocols.movers, main, access),
-            Operation::PartialPut(to, payload, send) => {
-                return protocols.rma.puts().send(io, main, to, payload, send);
-            }
+            Operation::PartialPut(put) => return protocols.rma.puts().send(io, main, put),
             Operation::Fence => io.order(id).pass_fence(),
             Operation::AfterGets => {}
             Operation::Flush(flush) => io.order(id).add_waiter(flush),
@@ -105,7 +104,7 @@ impl Engine {
         for &id in ids {
             match flush::outcome_at_once(&mut self.io, id) {
                 Some(status) => self.protocols.flushes.report(&mut self.io, flush, status),
-                None => self.submit(id, 0, Operation::Flush(flush)),
+                None => self.submit(id, Operation::Flush(flush)),
             }
         }
         self.protocols.flushes.report(&mut self.io, flush, Status::OK);
@@ -128,7 +127,7 @@ impl Engine {
                 self.io.unlist(List::Busy, index);
             }
         }
-        count + usize::from(self.protocols.tags.take_stored(&mut self.io, self.protocols.movers.transfers()))
+        count + usize::from(self.protocols.tags.take_stored(&mut self.protocols.movers.rx(&mut self.io)))
     }
 
     pub fn pump_now(&mut self, id: EndpointId) {

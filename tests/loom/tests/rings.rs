@@ -76,7 +76,7 @@ fn sleep(weakness: Option<Weakness>) {
         let (mut taken, mut is_asleep) = (0, false);
         for _ in 0..2 {
             if !is_asleep || take_signals() {
-                taken += lanes[0].deliver(0, |_, _, _| Taken::Wholly);
+                taken += lanes[0].deliver(|_, _, _| Taken::Wholly);
                 is_asleep = polled.sleep(&mut lanes);
             }
         }
@@ -178,7 +178,7 @@ fn take_over(weakness: Option<Weakness>) {
         });
         let mut count = 0;
         let mut poll = || {
-            far.deliver(0, |_, _, _| {
+            far.deliver(|_, _, _| {
                 count += 1;
                 Taken::Wholly
             })

@@ -5,7 +5,7 @@
 
 use std::os::fd::{AsRawFd, OwnedFd};
 
-use bytes::{Buf, BufMut};
+use borsh::{BorshDeserialize, BorshSerialize};
 use rustix::fs::{self, Mode, OFlags};
 use rustix::net::{self, AddressFamily, SocketAddrUnix};
 use ucx_plugin_api::PrivateFd;
@@ -13,6 +13,7 @@ use ucx_plugin_api::PrivateFd;
 use crate::host::Place;
 use crate::iface::socket;
 
+#[derive(BorshSerialize, BorshDeserialize)]
 pub struct ShmAddress {
     pub place: Place,
     pub worker: u64,
@@ -30,6 +31,10 @@ fn name(worker: u64) -> String {
 }
 
 impl ShmAddress {
+    pub fn unpack(mut bytes: &[u8]) -> Option<Self> {
+        Self::deserialize(&mut bytes).ok()
+    }
+
     pub fn listen(place: Place, worker: u64, may_sleep: bool) -> rustix::io::Result<(Self, Listeners)> {
         let listen = |address| socket::listen(socket::stream(AddressFamily::UNIX)?, &address);
         let mut sockets = vec![listen(SocketAddrUnix::new_abstract_name(name(worker).as_bytes())?)?];
@@ -53,34 +58,12 @@ impl ShmAddress {
         let path = format!("/proc/{}/fd/{}", self.pid, self.handle);
         let names_worker =
             || fs::readlink(&path, []).is_ok_and(|to| to.to_string_lossy().contains(&name(self.worker)));
-        (self.place.kernel == here.kernel && names_worker())
-            .then(|| SocketAddrUnix::new(&path).ok())
-            .flatten()
+        SocketAddrUnix::new(&path).ok().filter(|_| self.place.kernel == here.kernel && names_worker())
     }
 
     pub fn connect_from(&self, here: Place) -> rustix::io::Result<PrivateFd> {
         let socket = socket::stream(AddressFamily::UNIX)?;
         net::connect(&socket, &self.socket_from(here).ok_or(rustix::io::Errno::HOSTUNREACH)?)?;
         Ok(socket)
-    }
-
-    pub fn pack(&self) -> Vec<u8> {
-        let mut bytes = Vec::new();
-        [self.place.kernel, self.place.network, self.worker]
-            .into_iter()
-            .for_each(|word| bytes.put_u64_le(word));
-        [self.pid, self.handle as u32].into_iter().for_each(|word| bytes.put_u32_le(word));
-        bytes.put_u8(self.may_sleep.into());
-        bytes
-    }
-
-    pub fn unpack(mut bytes: &[u8]) -> Option<Self> {
-        Some(Self {
-            place: Place { kernel: bytes.try_get_u64_le().ok()?, network: bytes.try_get_u64_le().ok()? },
-            worker: bytes.try_get_u64_le().ok()?,
-            pid: bytes.try_get_u32_le().ok()?,
-            handle: bytes.try_get_i32_le().ok()?,
-            may_sleep: bytes.try_get_u8().ok()? != 0,
-        })
     }
 }

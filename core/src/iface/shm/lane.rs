@@ -32,6 +32,8 @@ const WAKE_UP: u8 = 0x7f;
 const ROOM_WANTED: u8 = 0x7e;
 const ROOM_MADE: u8 = 0x7d;
 
+/// The kind of frame that gets no answer: an ATS.
+pub const UNANSWERED: u8 = 11;
 /// The most frames delivered at a time, so that one busy peer does not starve the others.
 const BATCH: usize = 64;
 /// The receiver of a lone body starts on it after this share has been written.
@@ -122,8 +124,8 @@ impl Outlet {
 
     /// Sends a whole frame if the window has room as it is.
     #[inline(always)]
-    pub fn answer(&mut self, frame: Frame<'_>) -> Option<()> {
-        self.write(frame, &[], &mut Budget(0)).then_some(())
+    pub fn answer(&mut self, frame: Frame<'_>) -> bool {
+        self.write(frame, &[], &mut Budget(0))
     }
 }
 
@@ -177,13 +179,8 @@ impl ShmLane {
         self.has_our_doorbell = self.has_our_doorbell || self.tx.signal(bit as u8, Some(doorbell.as_fd()));
     }
 
-    /// No answer is expected to frames of the kind `unanswered`.
     #[inline(always)]
-    pub fn deliver(
-        &mut self,
-        unanswered: u8,
-        mut take: impl FnMut(Token, Frame<'_>, &mut Outlet) -> Taken,
-    ) -> usize {
+    pub fn deliver(&mut self, mut take: impl FnMut(Token, Frame<'_>, &mut Outlet) -> Taken) -> usize {
         if self.poll_delay.is_due() && self.tx.producer.has_written() {
             self.await_answer();
         }
@@ -192,7 +189,7 @@ impl ShmLane {
             count += 1;
             let (earlier, length) = (self.tx.producer.note_arrival(), frame.head.len() + frame.body.len());
             if earlier == 0 {
-                if length <= IN_SLOT && frame.kind != unanswered {
+                if length <= IN_SLOT && frame.kind != UNANSWERED {
                     self.tx.producer.prefetch_slot(length);
                 } else if length >= FRAGMENT {
                     self.is_exchange = !self.tx.producer.is_empty();
@@ -237,7 +234,7 @@ impl ShmLane {
     }
 
     pub fn deliver_to(&mut self, sink: &mut dyn Sink) -> usize {
-        self.deliver(Frame::CONTINUATION, |token, frame, _| {
+        self.deliver(|token, frame, _| {
             sink.frame(token, frame);
             Taken::Wholly
         })

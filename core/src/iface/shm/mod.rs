@@ -26,11 +26,13 @@ use self::lane::ShmLane;
 pub use self::lane::{Outlet, Taken};
 pub use self::peer_memory::{PROOF_LIFETIME, PeerMemory};
 use self::ring::{Budget, End};
-pub use self::ring::{Claim, TAKEABLE, Unread};
+pub use self::ring::{Claim, Filler, TAKEABLE, Unread};
 use super::acceptor::{Acceptor, Arrival, Magic};
 use super::poller::{ALARM, EventFlags, Poller};
 use super::{descriptors, socket};
 use crate::host::Place;
+
+const _: () = assert!(lane::UNANSWERED == crate::wire::header::Kind::Ats as u8);
 
 const MAGIC: Magic = *b"\xffRs1";
 /// The magic, whether the dialler may sleep, and the core's hello.
@@ -79,38 +81,25 @@ impl Shm {
             blocked_since: None,
             acceptor: Acceptor::new(MAGIC, listeners, &poller, ACCEPTOR)?,
             poller,
-            packed: own.pack(),
+            packed: borsh::to_vec(&own).unwrap_or_default(),
             own,
             _handle: handle,
         })
     }
 
     /// See [`ring::Producer::write_in_place`].
-    pub fn write_in_place(
-        &mut self,
-        lane: Lane,
-        room: usize,
-        fill: impl FnOnce(&mut [u8]) -> Option<(Head, usize)>,
-    ) {
+    pub fn write_in_place(&mut self, lane: Lane, room: usize, fill: impl Filler) {
         let tx = &mut self.lanes[lane.0 as usize].tx;
         tx.producer.write_in_place(room, &mut self.budget, fill).inspect(|()| tx.announce());
     }
 
     /// [`Transport::progress`] without dynamic dispatch, and with a way to answer at once.
     #[inline(always)]
-    pub fn poll(
-        &mut self,
-        unanswered: u8,
-        mut take: impl FnMut(Token, Frame<'_>, &mut Outlet) -> Taken,
-    ) -> usize {
+    pub fn poll(&mut self, mut take: impl FnMut(Token, Frame<'_>, &mut Outlet) -> Taken) -> usize {
         let mut count = 0;
         for &index in self.polled.active(&mut self.lanes) {
             if let Some(lane) = self.lanes.get_mut(index) {
-                count += lane.deliver(
-                    unanswered,
-                    #[inline(always)]
-                    |token, frame, back| take(token, frame, back),
-                );
+                count += lane.deliver(&mut take);
             }
         }
         count

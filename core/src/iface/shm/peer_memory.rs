@@ -1,7 +1,6 @@
 //! The private memory of the process at the other end of a shared-memory lane.
 
 use std::os::fd::AsFd;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::fence;
 use std::time::{Duration, Instant};
@@ -11,11 +10,15 @@ use ucx_plugin_api::{Credentials, Direction, Naming, PeerCopy, Result, Status, l
 use super::ring::{Claims, End, Unread};
 use crate::host;
 use crate::memory::buffer::Span;
-use crate::memory::{Grant, MemoryHandle, Views};
+use crate::memory::{Grant, Memh, MemoryHandle, Right, Views};
 use crate::plugins::Copier;
+use crate::request::Outcome;
 
 /// Far less than it takes for a process to die and its id to come round again.
 pub const PROOF_LIFETIME: Duration = Duration::from_millis(1);
+
+/// An address in the peer, and the grant that covers it.
+type Remote = (u64, Option<Grant>);
 
 pub struct PeerMemory {
     pub(super) end: End,
@@ -25,7 +28,7 @@ pub struct PeerMemory {
     proven_at: Option<Instant>,
     views: Views,
     /// What lets the peer read `proof`, where a process id does not.
-    proof_grant: Option<Arc<MemoryHandle>>,
+    proof_grant: Option<Memh>,
     proof: Box<u64>,
 }
 
@@ -34,16 +37,9 @@ impl PeerMemory {
         let proof = Box::new(host::random::<1>()?[0]);
         end.mine().proof[1].store(*proof, Relaxed);
         end.mine().proof[0].store((&raw const *proof).expose_provenance() as u64, Release);
-        let pid = Credentials::of_peer(socket)?.pid;
-        Ok(Self {
-            end,
-            pid,
-            has_failed: false,
-            proven_at: None,
-            views: Views::default(),
-            proof_grant: None,
-            proof,
-        })
+        let (pid, (has_failed, proven_at, views, proof_grant)) =
+            (Credentials::of_peer(socket)?.pid, Default::default());
+        Ok(Self { end, pid, has_failed, proven_at, views, proof_grant, proof })
     }
 
     /// Lets the peer reach this process with the plugin, and says whether that worked.
@@ -108,19 +104,13 @@ impl PeerMemory {
     }
 
     /// Reads bytes that the peer has exposed.
-    pub fn read(
-        &mut self,
-        copier: &Copier,
-        into: Span,
-        from: u64,
-        grant: Option<Grant>,
-    ) -> Result<(), Status> {
+    pub fn read(&mut self, copier: &Copier, into: Span, from: u64, grant: Option<Grant>) -> Outcome {
         // A peer that has not accepted the lane has published no proof. It can have exposed only a region,
         // whose mark proves as much.
         if self.has_proof() {
             self.prove(copier)?;
         }
-        self.copy(copier, Direction::FromPeer, into, from, grant)?;
+        self.copy(copier, Direction::FromPeer, into, (from, grant))?;
         if copier.naming() == Naming::Buffer {
             // A dead process's cookies may be given to another at once.
             self.proven_at = None;
@@ -131,11 +121,10 @@ impl PeerMemory {
     }
 
     /// Writes to a buffer that the peer has exposed.
-    pub fn write(&mut self, copier: &Copier, from: Span, to: u64) -> Result<(), Status> {
-        self.while_open(|peer| {
-            peer.prove(copier).and_then(|()| peer.copy(copier, Direction::ToPeer, from, to, None))
-        })
-        .inspect_err(|&status| self.give_up_after(copier, status))
+    pub fn write(&mut self, copier: &Copier, from: Span, to: u64) -> Outcome {
+        let copy = |peer: &mut Self| peer.copy(copier, Direction::ToPeer, from, (to, None));
+        self.while_open(|peer| peer.prove(copier).and_then(|()| copy(peer)))
+            .inspect_err(|&status| self.give_up_after(copier, status))
     }
 
     /// Runs `write` if the lane is open, and keeps the peer from closing it meanwhile.
@@ -153,16 +142,16 @@ impl PeerMemory {
         let grant = Grant { cookie: self.their_proof_key(), start: address };
         // The word speaks for what has been read before it, and for what is read after.
         fence(Acquire);
-        let copied = self.copy(copier, Direction::FromPeer, into, address, Some(grant));
+        let copied = self.copy(copier, Direction::FromPeer, into, (address, Some(grant)));
         fence(Acquire);
         copied.map(|()| word == value)
     }
 
-    pub fn check_open(&self) -> Result<(), Status> {
+    pub fn check_open(&self) -> Outcome {
         if self.end.has_stayed_open() { Ok(()) } else { Err(Status::CONNECTION_RESET) }
     }
 
-    fn prove(&mut self, copier: &Copier) -> Result<(), Status> {
+    fn prove(&mut self, copier: &Copier) -> Outcome {
         let now = Instant::now();
         if self.proven_at.is_none_or(|then| now - then > PROOF_LIFETIME) {
             let proof = &self.end.theirs().proof;
@@ -175,24 +164,18 @@ impl PeerMemory {
         Ok(())
     }
 
-    fn copy(
-        &mut self,
-        copier: &Copier,
-        direction: Direction,
-        span: Span,
-        address: u64,
-        grant: Option<Grant>,
-    ) -> Result<(), Status> {
+    fn copy(&mut self, copier: &Copier, direction: Direction, span: Span, at: Remote) -> Outcome {
         if !self.is_visible(copier) {
             return Err(Status::UNREACHABLE);
         }
+        let (address, grant) = at;
         let (cookie, remote) = match (copier.naming(), grant) {
             (Naming::Process, _) => (0, address),
             (Naming::Buffer, Some(Grant { cookie, start })) => (cookie, address.wrapping_sub(start)),
             (Naming::Buffer, None) => return Err(Status::INVALID_ADDR),
             (Naming::AddressSpace, _) => {
                 let key = self.their_proof_key();
-                let view = self.views.covering(copier.as_ref(), key, address, span.len())?;
+                let view = self.views.covering(copier.as_ref(), key, Right::Read.on(address, span.len()))?;
                 return view.copy(direction, span, address);
             }
         };

@@ -20,7 +20,7 @@ pub struct TcpAddress {
 }
 
 /// The connection by which a client has reached the worker's listener. It is a path too.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, borsh::BorshSerialize, borsh::BorshDeserialize)]
 pub struct OpenConnection {
     pub task: TaskId,
     pub local: IpAddr,
@@ -47,14 +47,7 @@ impl TcpAddress {
     /// Each is given by the run of bytes in which it differs from the one before, after a byte that places the
     /// run. A host's addresses are much alike, so most take two or three bytes.
     pub fn encode(&self) -> (Vec<u8>, usize) {
-        let mut bytes = self.host.to_le_bytes().to_vec();
-        bytes.put_slice(&self.key.0);
-        bytes.put_u16_le(self.port);
-        bytes.put_u8(self.connection.is_some().into());
-        if let Some(OpenConnection { task, local, remote }) = self.connection {
-            bytes.put_u64_le(task);
-            bytes.put_slice([octets(local), octets(remote)].as_flattened());
-        }
+        let mut bytes = borsh::to_vec(&(self.host, self.key, self.port, self.connection)).unwrap_or_default();
         let mut previous = ORIGIN;
         for (count, next) in self.ips.iter().copied().map(octets).enumerate() {
             let differs = |&at: &usize| next[at] != previous[at];
@@ -70,19 +63,7 @@ impl TcpAddress {
     }
 
     pub fn decode(mut bytes: &[u8]) -> Option<Self> {
-        fn array(bytes: &mut &[u8]) -> Option<[u8; 16]> {
-            bytes.split_off(..16)?.try_into().ok()
-        }
-        let (host, key, port) =
-            (bytes.try_get_u64_le().ok()?, Key(array(&mut bytes)?), bytes.try_get_u16_le().ok()?);
-        let connection = match bytes.try_get_u8().ok()? {
-            0 => None,
-            _ => Some(OpenConnection {
-                task: bytes.try_get_u64_le().ok()?,
-                local: ip(array(&mut bytes)?),
-                remote: ip(array(&mut bytes)?),
-            }),
-        };
+        let (host, key, port, connection) = borsh::BorshDeserialize::deserialize(&mut bytes).ok()?;
         let (mut ips, mut current) = (Vec::new(), ORIGIN);
         while let Ok(place) = bytes.try_get_u8() {
             let run = current.get_mut(usize::from(place >> 4)..=usize::from(place & 15))?;

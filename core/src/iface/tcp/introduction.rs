@@ -11,27 +11,34 @@ use ucx_plugin_api::{ConnectionEvent, Error, Handle, Introduction, PrivateFd, Re
 
 use super::acceptor::{self, Incoming};
 use super::options::{self, LIVENESS_INTERVAL, SocketOptions, status_of};
-use super::reactor::{Mailbox, Owner, Reactor, Step, Task, TaskId};
+use super::reactor::{Mailbox, Owner, Reactor, ReactorThread, Step, Task, TaskId};
 use crate::iface::acceptor::Magic;
 use crate::iface::poller::{EventFlags, Poller};
 use crate::iface::socket;
 
 const REQUEST: Magic = *b"\xffRc1";
 const ANSWER: Magic = *b"\xffRC1";
+const FOREIGN: &str = "the server is not this library: the C implementation of UCX cannot talk to it";
 /// Fits in an empty socket buffer, so an answer is written in one go.
 pub const MAX_REPLY: usize = 4000;
 
+/// The local address to bind, if any.
+pub type Source = Option<SocketAddr>;
 pub type Events = Arc<Mailbox<ConnectionEvent>>;
 
+/// What a worker's listeners and clients share.
+pub struct Side {
+    pub reactor: Arc<ReactorThread>,
+    pub owner: Owner,
+    pub options: SocketOptions,
+    pub events: Events,
+}
+
 /// Posts the request of each client that connects to `socket`.
-pub fn listen(
-    reactor: &mut Reactor,
-    owner: Owner,
-    socket: PrivateFd,
-    options: SocketOptions,
-    events: Events,
-) -> Result<TaskId> {
+pub fn listen(side: &Side, socket: PrivateFd) -> Result<TaskId> {
     const GREETING: usize = REQUEST.len() + size_of::<Introduction>();
+    let (reactor, owner, options, events) =
+        (&mut side.reactor.lock(), side.owner, side.options, side.events.clone());
     acceptor::spawn::<GREETING>(reactor, owner, (REQUEST, vec![socket]), move |arrival, id, reactor| {
         let ([_, _, _, _, request @ ..], socket) = (arrival.greeting, arrival.socket);
         if let (Ok(local), Ok(client)) = (options::local_address(&socket), options::peer_address(&socket))
@@ -56,10 +63,8 @@ pub fn answer(socket: &PrivateFd, status: Status, reply: &[u8]) -> Result<()> {
 
 enum Stage {
     Connecting(Introduction),
-    Asking {
-        answer: Vec<u8>,
-        asked_at: Instant,
-    },
+    /// The answer so far, and when the question went.
+    Asking(Vec<u8>, Instant),
     /// Nothing more is due. The connection may become a lane; else only its end matters.
     Introduced,
 }
@@ -75,14 +80,15 @@ pub struct Request {
 }
 
 impl Request {
-    pub fn new(
-        socket: PrivateFd,
-        server: SocketAddr,
-        request: Introduction,
-        options: SocketOptions,
-        events: Events,
-    ) -> Self {
-        Self { socket, server, stage: Stage::Connecting(request), began: Instant::now(), options, events }
+    pub fn start(side: &Side, server: SocketAddr, from: Source, request: Introduction) -> Result<TaskId> {
+        let failure = |error| Error::os(format!("connect to {server}"), error);
+        let (socket, mut reactor) =
+            (side.options.connect(server, from).map_err(failure)?, side.reactor.lock());
+        let (id, stage, events) = (reactor.new_id(), Stage::Connecting(request), side.events.clone());
+        reactor.poller.add(&socket, id, EventFlags::OUT)?;
+        let request = Self { socket, server, stage, began: Instant::now(), options: side.options, events };
+        reactor.spawn(id, side.owner, request);
+        Ok(id)
     }
 
     /// Takes over the connection of a client that the server has accepted. To its manager, it has ended.
@@ -99,7 +105,7 @@ impl Request {
             Stage::Connecting(request) => {
                 match socket::send(&self.socket, &[IoSlice::new(&REQUEST), IoSlice::new(request)], None) {
                     Ok(_) => {
-                        self.stage = Stage::Asking { answer: Vec::new(), asked_at: Instant::now() };
+                        self.stage = Stage::Asking(Vec::new(), Instant::now());
                         poller.change(&self.socket, id, EventFlags::IN);
                     }
                     Err(Errno::AGAIN) if self.began.elapsed() < self.options.patience => {
@@ -109,14 +115,11 @@ impl Request {
                     Err(error) => return Err(status_of(error)),
                 }
             }
-            Stage::Asking { answer, asked_at } => {
+            Stage::Asking(answer, asked_at) => {
                 let length = socket::read(&self.socket, &mut bytes).map_err(status_of)?;
                 answer.extend(&bytes[..length]);
                 if !answer.starts_with(&ANSWER) && !ANSWER.starts_with(answer) {
-                    log!(
-                        Error,
-                        "the server is not this library: the C implementation of UCX cannot talk to it"
-                    );
+                    log!(Error, "{FOREIGN}");
                     return Err(Status::UNSUPPORTED);
                 }
                 if let [_, _, _, _, status, low, high, ref reply @ ..] = answer[..]

@@ -29,11 +29,8 @@ pub enum Phase {
     Dialling,
     Open,
     Ended,
-    /// The core has closed the lane, and bytes have yet to leave.
-    Lingering {
-        at_risk: usize,
-        deadline: Instant,
-    },
+    /// The core has closed the lane, and so many bytes have until then to leave.
+    Lingering(usize, Instant),
 }
 
 pub struct TcpLane {
@@ -51,17 +48,8 @@ pub struct TcpLane {
 
 impl TcpLane {
     pub fn new(connection: Connection, token: Token, phase: Phase, path: (usize, IpAddr)) -> Self {
-        let parser = Parser::default();
-        Self {
-            connection,
-            token,
-            phase,
-            parser,
-            path,
-            has_sent: true,
-            awaits_room: false,
-            may_drop_frames: false,
-        }
+        let (parser, awaits_room, may_drop_frames) = Default::default();
+        Self { connection, token, phase, parser, path, has_sent: true, awaits_room, may_drop_frames }
     }
 
     pub fn socket(&self) -> Option<&PrivateFd> {
@@ -102,7 +90,7 @@ impl TcpLane {
                 sink.established(self.token);
                 Ok(true)
             }
-            Phase::Ended | Phase::Lingering { .. } => Ok(false),
+            Phase::Ended | Phase::Lingering(..) => Ok(false),
         }
     }
 
@@ -110,7 +98,7 @@ impl TcpLane {
         // No send completes before the lane is connected.
         self.may_drop_frames |= !is_connected;
         let deadline = Instant::now() + if self.may_drop_frames { BRIEF_LINGER } else { LINGER };
-        self.phase = Phase::Lingering { at_risk: 0, deadline };
+        self.phase = Phase::Lingering(0, deadline);
     }
 
     /// Whether a closed lane must stay: closing a socket that the peer then writes to resets it.
@@ -128,7 +116,7 @@ impl TcpLane {
                 left += options::bytes_at_risk(socket);
             }
         }
-        let Phase::Lingering { at_risk, deadline } = &mut self.phase else { return false };
+        let Phase::Lingering(at_risk, deadline) = &mut self.phase else { return false };
         if left != std::mem::replace(at_risk, left) && !self.may_drop_frames {
             *deadline = Instant::now() + LINGER;
         }

@@ -182,8 +182,8 @@ impl Tcp {
         let (stream, mailbox) = (self.outbound.attachment(index), self.mailbox.clone());
         let patience = self.network.lane_options.patience;
         let patience = if dial.has_alternative { patience.min(BRIEF_PATIENCE) } else { patience };
-        let dialler = Dialler { lane: index, stream, mailbox, is_essential };
-        let race = Race::new(&self.network, (peer.host, peer.key), paths, patience, dialler)?;
+        let dialler = Dialler { lane: index, stream, mailbox, is_essential, patience };
+        let race = Race::new(&self.network, peer, paths, dialler)?;
         let lane = TcpLane::new(Connection::Racing(id), dial.token, Phase::Dialling, likeliest);
         self.insert(lane, dial.hello.into())?;
         self.reactor.lock().spawn(id, self.owner, race);
@@ -255,7 +255,7 @@ impl Tcp {
     fn end(&mut self, index: usize, status: Status, sink: &mut dyn Sink) -> usize {
         let lane = &mut self.lanes[index];
         let timed_out =
-            matches!(lane.phase, Phase::Open) && self.outbound.state(index).failure == Some(Errno::TIMEDOUT);
+            matches!(lane.phase, Phase::Open) && self.outbound.stream(index).failure == Some(Errno::TIMEDOUT);
         lane.phase = Phase::Ended;
         lane.socket().inspect(|socket| self.poller.remove(socket));
         sink.ended(lane.token, if timed_out { Status::ENDPOINT_TIMEOUT } else { status });
@@ -269,14 +269,14 @@ impl Tcp {
         for (index, lane) in self.lanes.iter_mut().filter(|(_, lane)| lane.has_sent) {
             let Some(socket) = lane.socket() else { continue };
             lane.has_sent = match lane.phase {
-                Phase::Ended | Phase::Lingering { .. } => false,
+                Phase::Ended | Phase::Lingering(..) => false,
                 Phase::Dialling | Phase::Open if options::is_silent(socket, timeout) => {
                     let is_open = matches!(lane.phase, Phase::Open);
                     silent
                         .push((index, if is_open { Status::ENDPOINT_TIMEOUT } else { Status::UNREACHABLE }));
                     false
                 }
-                _ => options::bytes_at_risk(socket) > 0 || !self.outbound.state(index).is_drained,
+                _ => options::bytes_at_risk(socket) > 0 || !self.outbound.stream(index).is_drained(),
             };
         }
         silent.into_iter().map(|(index, status)| self.end(index, status, sink)).sum()
@@ -286,7 +286,7 @@ impl Tcp {
     fn linger(&mut self) {
         self.outbound.push();
         for index in std::mem::take(&mut self.lingering) {
-            if self.lanes[index].must_linger(self.outbound.state(index).is_drained, &mut self.scratch) {
+            if self.lanes[index].must_linger(self.outbound.stream(index).is_drained(), &mut self.scratch) {
                 self.lingering.push(index);
             } else {
                 self.remove(index);
@@ -297,9 +297,9 @@ impl Tcp {
     fn start_lingering(&mut self, index: usize) {
         match self.lanes[index].phase {
             Phase::Ended => self.remove(index),
-            Phase::Lingering { .. } => {}
+            Phase::Lingering(..) => {}
             Phase::Dialling | Phase::Open => {
-                self.lanes[index].start_lingering(self.outbound.state(index).is_connected);
+                self.lanes[index].start_lingering(self.outbound.stream(index).is_connected());
                 self.lingering.push(index);
             }
         }
@@ -338,7 +338,7 @@ impl Transport for Tcp {
     }
 
     fn is_drained(&mut self, lane: Lane) -> bool {
-        self.outbound.state(lane.0 as usize).is_drained
+        self.outbound.stream(lane.0 as usize).is_drained()
     }
 
     fn progress(&mut self, sink: &mut dyn Sink) -> usize {
@@ -373,9 +373,9 @@ impl Transport for Tcp {
         let mut is_in_doubt = !self.lingering.is_empty();
         for (index, lane) in self.lanes.iter_mut().filter(|(_, lane)| lane.has_sent || lane.awaits_room) {
             let Connection::Made(socket) = &lane.connection else { continue };
-            let state = self.outbound.state(index);
+            let state = self.outbound.stream(index);
             is_in_doubt |= lane.has_sent;
-            let awaits_room = state.is_full || !state.is_drained;
+            let awaits_room = state.is_full || !state.is_drained();
             if awaits_room != std::mem::replace(&mut lane.awaits_room, awaits_room) {
                 let events = if awaits_room { EventFlags::IN | EventFlags::OUT } else { EventFlags::IN };
                 self.poller.change(socket, index as u64, events);

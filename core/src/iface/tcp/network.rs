@@ -80,15 +80,10 @@ impl Network {
     /// allow its interface: the server offers it with no `handle`, and the client takes that up with its own.
     ///
     /// Without `UCX_CM_USE_ALL_DEVICES`, it is then the only one.
-    pub fn add_connection(
-        &self,
-        address: &mut Address,
-        handle: Option<Handle>,
-        ends: (SocketAddr, SocketAddr),
-    ) {
+    pub fn add_connection(&self, address: &mut Address, handle: Option<Handle>, ends: [SocketAddr; 2]) {
         let Some(entry) = address.entries.iter_mut().find(|entry| &*entry.transport == "tcp") else { return };
         let Some(mut decoded) = TcpAddress::decode(&entry.address) else { return };
-        let [local, remote] = [ends.0, ends.1].map(|end| end.ip().to_canonical());
+        let [local, remote] = ends.map(|end| end.ip().to_canonical());
         let is_path = (handle.is_none() || decoded.connection.is_some()) && self.interfaces.allows(local);
         let task = handle.map_or(0, |handle| handle.0);
         decoded.connection = is_path.then_some(OpenConnection { task, local, remote });

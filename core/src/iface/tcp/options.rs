@@ -46,12 +46,8 @@ impl Keepalive {
         };
         let Self { idle, interval, probes } = keepalive;
         let is_on = idle <= LONGEST_PAUSE && interval <= LONGEST_PAUSE && probes < u32::MAX;
-        let second = Duration::from_secs(1);
-        is_on.then(|| Self {
-            idle: idle.max(second),
-            interval: interval.max(second),
-            probes: probes.min(MOST_PROBES),
-        })
+        let [idle, interval] = [idle, interval].map(|time| time.max(Duration::from_secs(1)));
+        is_on.then_some(Self { idle, interval, probes: probes.min(MOST_PROBES) })
     }
 }
 
@@ -137,9 +133,8 @@ impl SocketOptions {
     /// Returns the address as bound. `is_v6_only` overrides the system's choice for the wildcard address.
     pub fn listen(&self, address: SocketAddr, is_v6_only: Option<bool>) -> Result<(PrivateFd, SocketAddr)> {
         let socket = self.socket_for(address)?;
-        is_v6_only
-            .filter(|_| address.is_ipv6())
-            .map_or(Ok(()), |only| sockopt::set_ipv6_v6only(&socket, only))?;
+        let is_v6_only = is_v6_only.filter(|_| address.is_ipv6());
+        is_v6_only.map_or(Ok(()), |only| sockopt::set_ipv6_v6only(&socket, only))?;
         let socket = socket::listen(socket, &address)?;
         self.backlog.map_or(Ok(()), |backlog| net::listen(&socket, backlog.into()))?;
         local_address(&socket).map(|bound| (socket, bound))

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::thread::{self, JoinHandle, Thread};
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use rustix::io::Errno;
 use slab::Slab;
 use ucx_plugin_api::{Frame, MAX_HEAD, PrivateFd, Sent, log, spawn_service};
@@ -33,7 +33,7 @@ const SERVICE_PERIOD: Duration = Duration::from_micros(400);
 const SERVICE_IDLE_PERIODS: u32 = 50;
 
 #[derive(Default)]
-struct Stream {
+pub struct Stream {
     /// `None` until the lane is connected.
     socket: Option<Arc<PrivateFd>>,
     gathered: Vec<u8>,
@@ -47,11 +47,20 @@ struct Stream {
     burst: u32,
     last_burst: u32,
     /// Whether the kernel has refused bytes that are still here.
-    full: bool,
-    failure: Option<Errno>,
+    pub is_full: bool,
+    /// A write takes the socket's error with it, so the reading side has to ask here.
+    pub failure: Option<Errno>,
 }
 
 impl Stream {
+    pub fn is_connected(&self) -> bool {
+        self.socket.is_some()
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.gathered.is_empty()
+    }
+
     /// Writes what is gathered, then `parts`. Returns how much of `parts` went.
     fn write(&mut self, parts: [&[u8]; 2]) -> usize {
         let waiting = &self.gathered[self.written..];
@@ -69,7 +78,7 @@ impl Stream {
             }
         };
         let beyond = length.checked_sub(waiting.len());
-        self.full = length < waiting.len() + parts[0].len() + parts[1].len();
+        self.is_full = length < waiting.len() + parts[0].len() + parts[1].len();
         self.written += length;
         if beyond.is_some() {
             self.gathered.clear();
@@ -87,7 +96,7 @@ impl Stream {
     }
 
     fn is_in_burst(&self) -> bool {
-        (!self.gathered.is_empty() && (self.burst > 0 || self.full))
+        (!self.gathered.is_empty() && (self.burst > 0 || self.is_full))
             || self.last_burst >= LONG_BURST
             || self.wrote_at.is_some_and(|then| then.elapsed() < BURST_GAP)
     }
@@ -235,23 +244,9 @@ impl Outbound {
         }
     }
 
-    pub fn state(&self, index: usize) -> State {
-        let stream = &self.shared.streams.lock().all[index];
-        State {
-            is_connected: stream.socket.is_some(),
-            is_drained: stream.gathered.is_empty(),
-            is_full: stream.full,
-            failure: stream.failure,
-        }
+    pub fn stream(&self, index: usize) -> MappedMutexGuard<'_, Stream> {
+        MutexGuard::map(self.shared.streams.lock(), |streams| &mut streams.all[index])
     }
-}
-
-pub struct State {
-    pub is_connected: bool,
-    pub is_drained: bool,
-    pub is_full: bool,
-    /// A write takes the socket's error with it, so the reading side has to ask here.
-    pub failure: Option<Errno>,
 }
 
 fn serve(shared: &Shared) {

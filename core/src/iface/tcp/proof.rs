@@ -16,7 +16,7 @@ pub type Challenge = [u8; 36];
 /// Another keyed hash of that number.
 pub type Proof = [u8; 16];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, borsh::BorshSerialize, borsh::BorshDeserialize)]
 pub struct Key(pub [u8; 16]);
 
 impl Key {

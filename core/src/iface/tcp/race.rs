@@ -6,14 +6,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
-use ucx_plugin_api::{Error, PrivateFd, Status, log};
+use ucx_plugin_api::{Error, PrivateFd, Result, Status, log};
 
+use super::address::TcpAddress;
 use super::introduction::Request;
 use super::network::{Mail, Network};
 use super::options::{self, LIVENESS_INTERVAL, SocketOptions, status_of};
 use super::outbound::Attachment;
 use super::paths::Path;
-use super::proof::{Challenge, Key, Proof};
+use super::proof::{Challenge, Proof};
 use super::reactor::{Mailbox, Reactor, Step, Task, TaskId};
 use crate::iface::poller::{EventFlags, Poller};
 use crate::iface::socket;
@@ -60,54 +61,50 @@ pub struct Dialler {
     pub mailbox: Arc<Mailbox<Mail>>,
     /// Whether the application goes without the peer if this fails.
     pub is_essential: bool,
+    /// How long silence is borne.
+    pub patience: Duration,
+}
+
+struct Asking {
+    challenge: Challenge,
+    proof: Proof,
+    options: SocketOptions,
 }
 
 pub struct Race {
     network: Arc<Network>,
-    options: SocketOptions,
+    asking: Asking,
     dialler: Dialler,
     /// Names the peer's host.
     host: u64,
-    challenge: Challenge,
-    proof: Proof,
 
     waiting: VecDeque<Candidate>,
     retrying: VecDeque<(Instant, Candidate)>,
     attempts: Vec<Attempt>,
     /// When the next round starts, and with how many paths.
     round: (Instant, usize),
-    /// When the latest path was started, and how long silence is borne from then.
+    /// When the latest path was started.
     last_start: Instant,
-    patience: Duration,
 
     failures: Vec<String>,
     was_refused: bool,
 }
 
 impl Race {
-    pub fn new(
-        network: &Arc<Network>,
-        (host, key): (u64, Key),
-        paths: Vec<Path>,
-        patience: Duration,
-        dialler: Dialler,
-    ) -> Result<Self, Error> {
-        let ((challenge, proof), now) = (key.challenge()?, Instant::now());
+    pub fn new(network: &Arc<Network>, to: &TcpAddress, paths: Vec<Path>, dialler: Dialler) -> Result<Self> {
+        let ((challenge, proof), now) = (to.key.challenge()?, Instant::now());
         let candidates =
             paths.into_iter().enumerate().map(|(rank, path)| Candidate { path, rank, retries: RETRIES });
         Ok(Self {
             network: network.clone(),
-            options: network.lane_options,
+            asking: Asking { challenge, proof, options: network.lane_options },
             dialler,
-            host,
-            challenge,
-            proof,
+            host: to.host,
             waiting: candidates.collect(),
             retrying: VecDeque::new(),
             attempts: Vec::new(),
             round: (now, 1),
             last_start: now,
-            patience,
             failures: Vec::new(),
             was_refused: false,
         })
@@ -124,7 +121,7 @@ impl Race {
         loop {
             while let Some(attempt) = self.attempts.get_mut(next) {
                 let was_connected = attempt.answer.is_some();
-                match attempt.advance(id, &reactor.poller, (&self.challenge, &self.proof), &self.options) {
+                match attempt.advance(id, &reactor.poller, &self.asking) {
                     Ok(false) => {
                         if attempt.answer.is_some() && !was_connected {
                             self.round.0 = now + PROOF_DELAY;
@@ -151,9 +148,8 @@ impl Race {
             if let Some(connection) = candidate.path.connection {
                 // The server closes it only if it has given up its side.
                 let socket = Request::take_connection(reactor, connection).ok_or(Status::CONNECTION_RESET)?;
-                options::local_address(&socket)
-                    .and_then(|own| self.options.apply(&socket, own))
-                    .map_err(status_of)?;
+                let own = options::local_address(&socket).map_err(status_of)?;
+                self.asking.options.apply(&socket, own).map_err(status_of)?;
                 return Ok(Some((candidate, socket)));
             }
             match self.start(id, &reactor.poller, &candidate.path) {
@@ -178,7 +174,7 @@ impl Race {
     }
 
     fn start(&self, id: TaskId, poller: &Poller, path: &Path) -> Result<PrivateFd, Errno> {
-        let socket = self.options.connect(path.to, path.from.map(|ip| (ip, 0).into()))?;
+        let socket = self.asking.options.connect(path.to, path.from.map(|ip| (ip, 0).into()))?;
         poller.add(&socket, id, EventFlags::OUT).map_err(|_| Errno::NOMEM)?;
         Ok(socket)
     }
@@ -200,7 +196,7 @@ impl Race {
             Failure::NotThePeer => "another program answered".into(),
         };
         if matches!(failure, Failure::Os(Errno::CONNREFUSED)) && candidate.rank == 0 {
-            (self.was_refused, self.patience) = (true, self.patience.min(BRIEF_PATIENCE));
+            (self.was_refused, self.dialler.patience) = (true, self.dialler.patience.min(BRIEF_PATIENCE));
         }
         self.failures.push(format!("{}: {cause}", candidate.path.to));
     }
@@ -211,11 +207,11 @@ impl Race {
             self.attempts.iter().filter_map(|attempt| Some((attempt, attempt.answer.as_ref()?)));
         if let Some((attempt, answer)) = connected.next() {
             if self.dialler.is_essential {
-                self.options.warn_if_overdue(attempt.candidate.path.to, answer.asked_at);
+                self.asking.options.warn_if_overdue(attempt.candidate.path.to, answer.asked_at);
             }
             return Ok(());
         }
-        let is_awaited = !self.attempts.is_empty() && now - self.last_start < self.patience;
+        let is_awaited = !self.attempts.is_empty() && now - self.last_start < self.dialler.patience;
         if is_awaited || !self.waiting.is_empty() || !self.retrying.is_empty() {
             return Ok(());
         }
@@ -227,10 +223,9 @@ impl Race {
         }
         let line = format!("cannot reach a peer over tcp ({})", causes.join("; "));
         // That a peer has died is for the error handler to report.
-        if self.dialler.is_essential && !self.was_refused {
-            log!(Warn, "{line}")
-        } else {
-            log!(Diag, "{line}")
+        match self.dialler.is_essential && !self.was_refused {
+            true => log!(Warn, "{line}"),
+            false => log!(Diag, "{line}"),
         }
         Err(Status::UNREACHABLE)
     }
@@ -238,13 +233,8 @@ impl Race {
 
 impl Attempt {
     /// Returns whether the proof has come.
-    fn advance(
-        &mut self,
-        id: TaskId,
-        poller: &Poller,
-        (challenge, proof): (&Challenge, &Proof),
-        options: &SocketOptions,
-    ) -> Result<bool, Failure> {
+    fn advance(&mut self, id: TaskId, poller: &Poller, asking: &Asking) -> Result<bool, Failure> {
+        let Asking { challenge, proof, options } = asking;
         let Some(Answer { heard: answer, .. }) = &mut self.answer else {
             // An empty socket takes all of it.
             match socket::write(&self.socket, challenge) {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use ucx_plugin_api::{Access, Copies, Direction, Export, Location, Relay, Staged, Status};
 
 use super::{Gpu, Permit};
-use crate::memory::{Domain, MemoryHandle, Span};
+use crate::memory::{Domain, Memh, Span};
 
 /// How far reading runs ahead: enough for the device to copy while the transport sends.
 const AHEAD_BYTES: usize = 1 << 20;
@@ -30,6 +30,14 @@ pub(crate) enum Way {
     /// Only through a mapping, so that the copy ends whatever the peer does.
     Mapped,
     Any,
+}
+
+/// A copy between a range of a buffer and a peer's exported memory, where that range starts at the address given.
+pub(crate) struct PeerRange<'a> {
+    pub direction: Direction,
+    pub peer: (&'a Export, u64),
+    pub range: Range<usize>,
+    pub way: Way,
 }
 
 /// Dropping it waits for its copies, so no copy outlasts an operation.
@@ -97,7 +105,7 @@ impl GpuBuffer {
     }
 
     /// Registers the first `length` bytes with an RDMA device.
-    pub fn register(&self, domain: &Domain, length: usize, access: Access) -> Option<Arc<MemoryHandle>> {
+    pub fn register(&self, domain: &Domain, length: usize, access: Access) -> Option<Memh> {
         self.gpu.registrations.cached(domain, self.whole()?, length, access)
     }
 
@@ -204,32 +212,25 @@ impl GpuBuffer {
         Ok(())
     }
 
-    /// Starts to copy a range to or from a peer's exported memory, where the range starts at `remote`. After
-    /// an error no copy is under way.
-    pub fn copy_with_peer(
-        &mut self,
-        direction: Direction,
-        (export, remote): (&Export, u64),
-        range: Range<usize>,
-        way: Way,
-    ) -> Result<(), Status> {
-        let accelerator = (self.gpu.permit == Permit::Sharing)
-            .then_some(&self.gpu.accelerator)
-            .ok_or(Status::UNSUPPORTED)?;
-        let started =
-            Self::runs(&self.parts, range.start, range.len()).try_for_each(|(local, done, length)| {
-                let remote = remote.wrapping_add(done as u64);
-                // SAFETY: the run is within the buffer, `self` waits for the copy, and the export came from the peer.
-                unsafe {
-                    match accelerator.copy_with_peer(direction, &local, export, remote, length) {
-                        Err(_) if way == Way::Any => accelerator
-                            .relay(direction, &local, export, remote, length)
-                            .map(|relay| self.relays.push(relay)),
-                        started => started.map(|ticket| self.copies.add(ticket)),
+    /// Starts the copy. If it cannot, no copy is under way.
+    pub fn copy_with_peer(&mut self, with: &PeerRange<'_>) -> bool {
+        let (&PeerRange { direction, peer: (export, remote), ref range, way }, gpu) =
+            (with, &self.gpu.accelerator);
+        let start = |(local, done, length): (Location, usize, usize)| {
+            let remote = remote.wrapping_add(done as u64);
+            // SAFETY: the run is within the buffer, `self` waits for the copy, and the export came from the peer.
+            unsafe {
+                match gpu.copy_with_peer(direction, &local, export, remote, length) {
+                    Err(_) if way == Way::Any => {
+                        gpu.relay(direction, &local, export, remote, length).map(|it| self.relays.push(it))
                     }
+                    started => started.map(|ticket| self.copies.add(ticket)),
                 }
-            });
-        started.inspect_err(|_| _ = self.settle())
+            }
+        };
+        let runs = || Self::runs(&self.parts, range.start, range.len()).try_for_each(start);
+        let started = (self.gpu.permit == Permit::Sharing).then(runs);
+        started.is_some_and(|started| started.inspect_err(|_| _ = self.settle()).is_ok())
     }
 
     fn forget_ahead(&mut self) {

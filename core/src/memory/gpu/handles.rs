@@ -8,7 +8,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use ucx_plugin_api::{Accelerator, Access, Allocation, Location, Periodic, Status, log};
 
-use crate::memory::{Domain, MemoryHandle, Span};
+use crate::memory::{Domain, Memh, Span};
 
 const CACHED: usize = 128;
 const SWEEP_INTERVAL: Duration = Duration::from_millis(100);
@@ -47,7 +47,7 @@ struct Entry {
     allocation: Allocation,
     domain: u8,
     /// `None` if the adapter has refused.
-    handle: Option<Arc<MemoryHandle>>,
+    handle: Option<Memh>,
 }
 
 /// An allocation's id proves that a registration is still of the same pages.
@@ -64,13 +64,7 @@ impl GpuRegistrations {
         Self { sweeper: OnceLock::new(), entries: Arc::default(), accelerator }
     }
 
-    pub fn register(
-        &self,
-        domain: &Domain,
-        at: &Location,
-        length: usize,
-        access: Access,
-    ) -> Option<Arc<MemoryHandle>> {
+    pub fn register(&self, domain: &Domain, at: &Location, length: usize, access: Access) -> Option<Memh> {
         // Managed pages move, so they cannot be pinned.
         if at.allocation.kind != self.accelerator.info().kinds[0] {
             return None;
@@ -101,13 +95,7 @@ impl GpuRegistrations {
     }
 
     /// Registers the whole allocation, and keeps that while the allocation lives.
-    pub fn cached(
-        &self,
-        domain: &Domain,
-        at: &Location,
-        length: usize,
-        access: Access,
-    ) -> Option<Arc<MemoryHandle>> {
+    pub fn cached(&self, domain: &Domain, at: &Location, length: usize, access: Access) -> Option<Memh> {
         let (allocation, register) = (at.allocation, || self.register(domain, at, length, access));
         if allocation.id == 0 {
             return (length >= WORTH_REGISTERING_ONCE).then(register)?;

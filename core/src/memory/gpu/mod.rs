@@ -6,7 +6,7 @@ mod region;
 mod vendor;
 pub(crate) mod watch;
 
-pub(crate) use self::buffer::{GpuBuffer, Receipt, Way};
+pub(crate) use self::buffer::{GpuBuffer, PeerRange, Receipt, Way};
 pub(super) use self::handles::HostRegistration;
 pub(crate) use self::region::GpuRegion;
 pub(crate) use self::vendor::{Gpu, Permit};

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use ucx_plugin_api::{Access, Allocation, Export, Location, MemoryKind, Result, Status};
 
 use super::{Gpu, GpuBuffer};
-use crate::memory::{Atomic, Domain, MemoryHandle, Span};
+use crate::memory::{Atomic, Domain, Memh, Span};
 
 /// Memory that the library has allocated.
 struct Owned(Arc<Gpu>, Allocation);
@@ -52,7 +52,7 @@ impl GpuRegion {
         self.buffer.lock().addresses().unwrap_or(Span::EMPTY)
     }
 
-    pub fn register(&self, domain: &Domain, access: Access) -> Option<Arc<MemoryHandle>> {
+    pub fn register(&self, domain: &Domain, access: Access) -> Option<Memh> {
         let buffer = self.buffer.lock();
         buffer.gpu.registrations.register(domain, &self.at, buffer.len(), access)
     }

@@ -67,12 +67,7 @@ impl Gpu {
     ///
     /// # Safety
     /// As for [`Accelerator::copy`].
-    pub(super) unsafe fn copy(
-        &self,
-        to: &Location,
-        from: &Location,
-        length: usize,
-    ) -> Result<Ticket, Status> {
+    pub unsafe fn copy(&self, to: &Location, from: &Location, length: usize) -> Result<Ticket, Status> {
         // SAFETY: the caller's contract.
         unsafe {
             if to.is_host() && from.is_host() {

@@ -6,20 +6,17 @@ mod takeover;
 mod target;
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 
-use ucx_plugin_api::{Direction, Operation as DeviceOperation, Status};
+use ucx_plugin_api::{Direction, Status};
 
 use self::put::Puts;
 pub use self::target::Target;
 use super::eager;
-use super::transfer::{Movers, Origin, Source, Transfer, TransferId, Transfers, can_read, read_directly};
+use super::transfer::{Job, Movers, Source, Transfer, TransferId, Transfers, can_read, read_directly};
 use crate::endpoint::{
-    EndpointId, Io, LinkId, Operation, Outflow, RemoteOperation, Started, from_word, to_word,
+    EndpointId, Io, LinkId, Operation, Outflow, PartialPut, RemoteOperation, Started, from_word, to_word,
 };
-use crate::memory::buffer::Buffer;
-use crate::memory::{Atomic, RemoteAccess, RemoteKey, Span};
-use crate::request::Completion;
+use crate::memory::{Atomic, RemoteAccess, RemoteOp, Span};
 use crate::wire::header::Header;
 
 /// Up to this length, sharing the copy with a peer that is at work gains less than agreeing on it costs.
@@ -35,18 +32,10 @@ struct ShortGet {
     has_seen_a_tick: bool,
 }
 
-/// A key, and an address in its region.
-type Place<'a> = (&'a RemoteKey, u64);
-
 #[inline(always)]
-fn atomic_header(atomic: Atomic, (key, address): Place<'_>, transfer: u64) -> Header {
+fn atomic_header(atomic: Atomic, RemoteOp { key, address, .. }: RemoteOp, transfer: u64) -> Header {
     let Atomic { operand, compare, .. } = atomic;
     Header::Atomic { region: key.region, address, code: atomic.code(), operand, compare, transfer }
-}
-
-#[inline(always)]
-fn source((key, address): Place<'_>) -> Source {
-    Source { origin: Origin::Region(key.region, key.mark), address }
 }
 
 /// The initiator's side.
@@ -63,22 +52,15 @@ impl Rma {
 
     /// The short path: does the access now and returns its status, or does nothing.
     #[inline(always)]
-    pub fn try_access(
-        &mut self,
-        io: &mut Io,
-        id: EndpointId,
-        access: RemoteAccess,
-        (key, address): Place<'_>,
-        local: Span,
-    ) -> Option<Status> {
-        let length = access.needs(local.len()).0;
+    pub fn try_access(&mut self, io: &mut Io, id: EndpointId, op: RemoteOp, local: Span) -> Option<Status> {
+        let (RemoteOp { access, key, address }, length) = (op, op.touches(local.len()).length);
         io.check_usable(id).ok().filter(|()| length > 0)?;
         let (queue, order) = (io[id].queue(), io[id].queue().order());
-        if !matches!(access, RemoteAccess::Get) && order.would_overtake_get(address, length) {
+        if !op.is_get() && order.would_overtake_get(address, length) {
             return None;
         }
         if !order.is_barred()
-            && let Some(status) = access.in_place(key, address, local)
+            && let Some(status) = op.in_place(local)
         {
             return Some(status);
         }
@@ -87,20 +69,17 @@ impl Rma {
         match access {
             // A device's write needs no call by the peer.
             RemoteAccess::Put if is_sent && queue.is_next() && (!queue.has_device() || io.is_insisting()) => {
-                access.check(key, address, length).ok()?;
+                op.check(length).ok()?;
                 let to = self.puts.target(io, id, key, address);
                 self.puts.try_put(io, id, to, local.bytes())
             }
             RemoteAccess::Put if key.is_unguarded() && queue.is_next() => {
-                access
-                    .check(key, address, length)
-                    .ok()
-                    .filter(|()| self.may_bypass(io, id, address, length))?;
+                op.check(length).ok().filter(|()| self.may_bypass(io, id, address, length))?;
                 key.copy_attached(Direction::ToPeer, local, address)
             }
             RemoteAccess::Atomic(atomic) if local.is_empty() && key.atomic_domain == 0 => {
-                access.check(key, address, 0).ok().filter(|()| is_sent || key.is_unguarded())?;
-                io.send_short(id, atomic_header(atomic, (key, address), 0), &[], &[]).then(|| {
+                op.check(0).ok().filter(|()| is_sent || key.is_unguarded())?;
+                io.send_short(id, atomic_header(atomic, op, 0), &[], &[]).then(|| {
                     io.order(id).note_write(address, length);
                     io.note_outstanding(id);
                     Status::OK
@@ -112,24 +91,17 @@ impl Rma {
 
     /// Sends the question, if this is a short get or an atomic that only needs asking for. `asked` must follow.
     #[inline(always)]
-    pub fn try_ask(
-        io: &mut Io,
-        movers: &mut Movers,
-        id: EndpointId,
-        access: RemoteAccess,
-        place: Place<'_>,
-        into: Span,
-    ) -> bool {
-        let ((key, address), queue, transfer) = (place, io[id].queue(), movers.transfers.next_word());
+    pub fn try_ask(io: &mut Io, movers: &mut Movers, id: EndpointId, op: RemoteOp, into: Span) -> bool {
+        let (key, queue, transfer) = (op.key, io[id].queue(), movers.transfers.next_word());
         let is_short = queue.has_peer_memory() && (1..=SHORT_GET).contains(&into.len());
-        match access {
+        match op.access {
             RemoteAccess::Get if is_short && key.is_out_of_reach() && !movers.shared.is_away(id) => {
-                io.send_short(id, source(place).request(transfer, 0..into.len(), None, 0), &[], &[])
+                io.send_short(id, Source::from(op).request(transfer, 0..into.len(), None, 0), &[], &[])
             }
             RemoteAccess::Atomic(atomic) if is_short && key.atomic_domain == 0 => {
                 (key.is_out_of_reach() || key.is_unguarded())
-                    && !queue.order().would_overtake_get(address, into.len())
-                    && io.send_short(id, atomic_header(atomic, place, transfer), &[], &[])
+                    && !queue.order().would_overtake_get(op.address, into.len())
+                    && io.send_short(id, atomic_header(atomic, op, transfer), &[], &[])
             }
             _ => false,
         }
@@ -137,113 +109,76 @@ impl Rma {
 
     /// Keeps the books while the question travels.
     #[inline(always)]
-    pub fn asked(
-        &mut self,
-        io: &mut Io,
-        movers: &mut Movers,
-        access: RemoteAccess,
-        place: Place<'_>,
-        transfer: Transfer,
-    ) {
-        let (id, length, asked) =
-            (transfer.endpoint(), transfer.len(), from_word(movers.transfers.next_word()));
-        if matches!(access, RemoteAccess::Get) {
-            io.order(id).note_get(place.1, length);
-            self.watch_get(
-                &movers.transfers,
-                asked,
-                source(place),
-                io.order(id).writes_before(place.1, length),
-            );
+    pub fn asked(&mut self, io: &mut Io, transfers: &mut Transfers, op: RemoteOp, transfer: Transfer) {
+        let (id, length, asked) = (transfer.endpoint(), transfer.len(), from_word(transfers.next_word()));
+        if op.is_get() {
+            io.order(id).note_get(op.address, length);
+            self.watch_get(transfers, asked, op.into(), io.order(id).writes_before(op.address, length));
         }
-        movers.transfers.add_access(io, transfer);
+        transfers.add_access(io, transfer);
         io.note_outstanding(id);
     }
 
     /// Counts an access that goes to the send queue.
-    pub fn issue(
-        io: &mut Io,
-        id: EndpointId,
-        access: RemoteAccess,
-        (key, address): (&Arc<RemoteKey>, u64),
-        buffer: Buffer,
-        completion: Completion,
-    ) -> Operation {
-        let order = io.order(id);
-        if matches!(access, RemoteAccess::Get) {
-            order.note_get(address, buffer.len());
-        } else if order.would_overtake_get(address, access.needs(buffer.len()).0) {
+    pub fn issue(io: &mut Io, id: EndpointId, mut operation: RemoteOperation) -> Operation {
+        let (order, op, length) = (io.order(id), operation.op(), operation.buffer.len());
+        if op.is_get() {
+            order.note_get(op.address, length);
+        } else if order.would_overtake_get(op.address, op.touches(length).length) {
             order.forget_gets();
             io.queue(id).push(Operation::AfterGets);
         }
         io.order(id).queue_access();
         io.note_outstanding(id);
-        let mut completion = Some(completion);
-        completion
-            .take_if(|_| buffer.is_empty())
-            .into_iter()
-            .for_each(|completion| io.complete(completion, Status::OK));
-        Operation::Access(RemoteOperation { access, key: key.clone(), address, buffer, completion })
+        operation.completion.take_if(|_| length == 0).into_iter().for_each(|it| io.complete(it, Status::OK));
+        Operation::Access(operation)
     }
 
-    pub fn start(
-        &mut self,
-        io: &mut Io,
-        movers: &mut Movers,
-        main: LinkId,
-        operation: RemoteOperation,
-    ) -> Started {
-        let (id, &RemoteOperation { access, ref key, address, ref buffer, .. }) =
-            (io[main].endpoint(), &operation);
+    pub fn start(&mut self, io: &mut Io, movers: &mut Movers, main: LinkId, it: RemoteOperation) -> Started {
+        let (id, op @ RemoteOp { access, key, address }) = (io[main].endpoint(), it.op());
         // Only another message is sure to come after writes that have gone as messages. A put to the heap of a peer on
         // this host follows them as one, or sees to them itself.
         let is_put_to_heap =
             matches!(access, RemoteAccess::Put) && key.is_out_of_reach() && key.device_keys.is_empty();
-        let may_bypass = !is_put_to_heap && self.may_bypass(io, id, address, access.needs(buffer.len()).0);
+        let may_bypass =
+            !is_put_to_heap && self.may_bypass(io, id, address, op.touches(it.buffer.len()).length);
         // A device's atomic cannot go as a message, so it has to wait for those before it.
-        if matches!(access, RemoteAccess::Atomic(_)) && key.atomic_domain != 0 && !may_bypass {
+        if op.is_device_atomic() && !may_bypass {
             io.ask_for_receipt(main, io[id].queue().order().written());
-            io.queue(id).put_back(Operation::Access(operation));
+            io.queue(id).put_back(Operation::Access(it));
             return Started::NotYet;
         }
         io.order(id).dequeue_access();
-        let RemoteOperation { key, buffer, completion, .. } = operation;
-        let (place, local) =
-            ((&*key, address), buffer.contiguous().filter(|_| may_bypass && key.gpu.is_none()));
-        let transfer = Transfer::new(id, buffer, completion);
-        if let Some(status) = local.and_then(|local| access_alone(io, movers, main, access, place, local)) {
+        let op = RemoteOp { access, key: &it.key, address };
+        let local = it.buffer.contiguous().filter(|_| may_bypass && op.key.gpu.is_none());
+        let transfer = Transfer::new(id, it.buffer, it.completion);
+        if let Some(status) = local.and_then(|local| access_alone(io, movers, main, op, local)) {
             movers.transfers.finish(io, transfer, status);
             return Started::Whole;
         }
-        let (length, transfer) = (transfer.len(), movers.transfers.add_access(io, transfer));
-        if may_bypass && start_on_device(io, movers, main, transfer, access, place) {
-            return Started::Whole;
-        }
-        let transfers = &mut movers.transfers;
+        let (Movers { transfers, zcopy, shared, gpu }, length) = (movers, transfer.len());
+        let job = &mut Job { id: transfers.add_access(io, transfer), io, transfers, main };
+        let has_gpu = op.key.gpu.is_some() || job.transfer().buffer().gpu().is_some();
         match access {
-            RemoteAccess::Put => return self.send_put(io, transfers, main, transfer, place),
-            RemoteAccess::Get if transfers[transfer].buffer().is_sequential() => {
-                transfers.end(io, transfer, Status::UNSUPPORTED)
-            }
-            RemoteAccess::Get => {
-                let from = source(place);
-                if local.is_some() && length <= SHORT_GET && can_read(io, main, Some(from)) {
-                    self.watch_get(transfers, transfer, from, 0);
-                }
-                if local.is_none()
-                    || length <= SHORT_GET
-                    || !movers.shared.start(io, transfers, main, transfer, from, 0)
-                {
-                    io.emit(main, from.request(to_word(transfer), 0..length, None, 0).into());
-                }
-            }
+            RemoteAccess::Atomic(atomic) if op.is_device_atomic() => zcopy.atomic(job, op, atomic),
             RemoteAccess::Atomic(atomic) if length > 0 => {
-                io.emit(main, atomic_header(atomic, place, to_word(transfer)).into())
+                job.send(atomic_header(atomic, op, to_word(job.id)))
             }
             RemoteAccess::Atomic(atomic) => {
-                transfers.withdraw(io, transfer);
-                io.order(id).note_write(address, atomic.width);
-                io.emit(main, atomic_header(atomic, place, 0).into());
+                job.transfers.withdraw(job.io, job.id);
+                job.io.order(id).note_write(address, atomic.width);
+                job.send(atomic_header(atomic, op, 0));
+            }
+            _ if may_bypass && ((has_gpu && gpu.access(job, op)) || zcopy.access(job, op)) => {}
+            RemoteAccess::Put => return self.send_put(job, op),
+            RemoteAccess::Get if job.transfer().buffer().is_sequential() => job.end(Status::UNSUPPORTED),
+            RemoteAccess::Get => {
+                if local.is_some() && length <= SHORT_GET && can_read(job.io, main, Some(op.into())) {
+                    self.watch_get(job.transfers, job.id, op.into(), 0);
+                }
+                if local.is_none() || length <= SHORT_GET || !shared.start(job, op.into(), 0) {
+                    job.send(job.request(op.into(), None, 0));
+                }
             }
         }
         Started::Whole
@@ -256,29 +191,23 @@ impl Rma {
     }
 
     /// Sends a put as a message. It is no longer in flight: the next flush confirms it.
-    fn send_put(
-        &mut self,
-        io: &mut Io,
-        transfers: &mut Transfers,
-        main: LinkId,
-        transfer: TransferId,
-        (key, address): Place<'_>,
-    ) -> Started {
-        let Some((buffer, completion)) = transfers.withdraw(io, transfer) else { return Started::Whole };
-        let (id, length) = (io[main].endpoint(), buffer.len());
+    fn send_put(&mut self, job: &mut Job, RemoteOp { key, address, .. }: RemoteOp) -> Started {
+        let Some((buffer, completion)) = job.transfers.withdraw(job.io, job.id) else {
+            return Started::Whole;
+        };
+        let (id, length, main, io) = (job.endpoint(), buffer.len(), job.main, &mut *job.io);
         match eager::payload(io, Vec::new(), buffer) {
             Ok(payload) if io[main].attr().peer_memory => {
                 let to = self.puts.target(io, id, key, address);
                 // Even with no piece gone, it has changed its form.
-                let is_whole = self.puts.send(io, main, to, payload, completion) == Started::Whole;
+                let is_whole =
+                    self.puts.send(io, main, PartialPut { to, payload, completion }) == Started::Whole;
                 return if is_whole { Started::Whole } else { Started::Partly };
             }
             Ok(payload) => {
                 io.order(id).note_write(address, length);
-                io.emit(
-                    main,
-                    Outflow::new(Header::Put { region: key.region, address, length: length as u64 }, payload),
-                );
+                let header = Header::Put { region: key.region, address, length: length as u64 };
+                io.emit(main, Outflow::new(header, payload));
                 io.end_send(main, completion);
             }
             Err(status) => io.lose_send(main, completion, status),
@@ -321,53 +250,15 @@ impl Rma {
 }
 
 /// Does an access with no word to the peer, if this side can. A get takes a system call only while the peer is away.
-fn access_alone(
-    io: &mut Io,
-    movers: &mut Movers,
-    main: LinkId,
-    access: RemoteAccess,
-    (key, address): Place<'_>,
-    local: Span,
-) -> Option<Status> {
-    access.in_place(key, address, local).or_else(|| match access {
-        RemoteAccess::Put => key.copy_attached(Direction::ToPeer, local, address),
-        RemoteAccess::Get => key.copy_attached(Direction::FromPeer, local, address).or_else(|| {
+fn access_alone(io: &mut Io, movers: &mut Movers, main: LinkId, op: RemoteOp, local: Span) -> Option<Status> {
+    op.in_place(local).or_else(|| match op.access {
+        RemoteAccess::Put => op.key.copy_attached(Direction::ToPeer, local, op.address),
+        RemoteAccess::Get => op.key.copy_attached(Direction::FromPeer, local, op.address).or_else(|| {
             let id = Some(io[main].endpoint()).filter(|&id| movers.shared.is_away(id))?;
             let is_away = !io.is_read(main)?;
             movers.shared.set_away(id, is_away);
-            is_away.then(|| read_directly(io, main, source((key, address)), local))?
+            is_away.then(|| read_directly(io, main, op.into(), local))?
         }),
         RemoteAccess::Atomic(_) => None,
     })
-}
-
-/// Has a GPU or a network device do an access, if one can.
-fn start_on_device(
-    io: &mut Io,
-    movers: &mut Movers,
-    main: LinkId,
-    id: TransferId,
-    access: RemoteAccess,
-    place: Place<'_>,
-) -> bool {
-    let (Movers { transfers, zcopy, gpu, .. }, key) = (movers, place.0);
-    let (direction, operation) = match access {
-        RemoteAccess::Put => (Direction::ToPeer, DeviceOperation::Write),
-        RemoteAccess::Get => (Direction::FromPeer, DeviceOperation::Read),
-        RemoteAccess::Atomic(atomic) => {
-            return (key.atomic_domain != 0)
-                .then(|| zcopy.atomic(io, transfers, id, atomic, place))
-                .is_some();
-        }
-    };
-    if (key.gpu.is_some() || transfers[id].buffer().gpu().is_some())
-        && gpu.access(io, transfers, main, id, direction, place)
-    {
-        return true;
-    } else if key.device_keys.is_empty() {
-        return false;
-    } else if transfers[id].len() > io[main].attr().eager_limit {
-        io.seek_rails(main);
-    }
-    zcopy.access(io, transfers, id, operation, place)
 }

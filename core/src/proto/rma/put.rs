@@ -9,10 +9,9 @@ use ucx_plugin_api::Status;
 use super::takeover::{Service, Writer, needs_peer};
 use crate::config::Capability;
 use crate::endpoint::{
-    EndpointId, Endpoints, Io, LinkId, List, Operation, Payload, PerEndpoint, PutTarget, Started,
+    EndpointId, Endpoints, Io, LinkId, List, Operation, PartialPut, PerEndpoint, PutTarget, Started,
 };
 use crate::memory::RemoteKey;
-use crate::request::Completion;
 use crate::wire::header::Header;
 
 /// How long puts go directly after the peer has let this side wait for a tick or two.
@@ -48,11 +47,8 @@ impl Puts {
         if key.roster.is_some() && self.writers.get(id).is_none() {
             self.seek_writer(io, id, key);
         }
-        PutTarget {
-            region: key.region,
-            address,
-            is_shared: key.roster.is_some() && self.writer(id).is_some(),
-        }
+        let is_shared = key.roster.is_some() && self.writer(id).is_some();
+        PutTarget { region: key.region, address, is_shared }
     }
 
     #[cold]
@@ -66,13 +62,7 @@ impl Puts {
 
     /// The short path: sends a put as one frame, or writes it directly. It is the endpoint's next operation.
     #[inline(always)]
-    pub(super) fn try_put(
-        &mut self,
-        io: &mut Io,
-        id: EndpointId,
-        to: PutTarget,
-        bytes: &[u8],
-    ) -> Option<Status> {
+    pub fn try_put(&mut self, io: &mut Io, id: EndpointId, to: PutTarget, bytes: &[u8]) -> Option<Status> {
         if let Some(status) = self.write_directly(io, id, to, bytes) {
             return Some(status);
         }
@@ -100,14 +90,8 @@ impl Puts {
     }
 
     /// Each piece is a put of its own, so that either side can carry it out.
-    pub fn send(
-        &mut self,
-        io: &mut Io,
-        main: LinkId,
-        mut to: PutTarget,
-        mut payload: Payload,
-        completion: Completion,
-    ) -> Started {
+    pub fn send(&mut self, io: &mut Io, main: LinkId, put: PartialPut) -> Started {
+        let PartialPut { mut to, mut payload, completion } = put;
         let (id, start, mut status) = (io[main].endpoint(), to.address, Status::OK);
         while let rest @ [_, ..] = payload.bytes() {
             if let Some(outcome) = self.write_directly(io, id, to, rest) {
@@ -115,7 +99,7 @@ impl Puts {
                 break;
             }
             let Some(length) = io.send_part(main, rest, |length| header(to, length)) else {
-                io.queue(id).put_back(Operation::PartialPut(to, payload, completion));
+                io.queue(id).put_back(Operation::PartialPut(PartialPut { to, payload, completion }));
                 io.list(List::Unread, id);
                 return if to.address == start { Started::NotYet } else { Started::Partly };
             };
@@ -136,7 +120,7 @@ impl Puts {
         let main = io.main(id).filter(|&main| io.is_free(main));
         let Some(peer) = main.and_then(|main| io.peer_memory(main)) else { return false };
         let is_clear = match self.writer(id) {
-            Some(writer) => writer.take_over(),
+            Some(writer) => writer.take_over().0,
             None => peer.unread().take_over(needs_peer, |_| false),
         };
         let is_clear = is_clear && !peer.has_refused();

@@ -69,23 +69,15 @@ impl DirectWriter {
             let mut found = !serial;
             copy(Direction::FromPeer, (&raw mut found).cast(), home, size_of_val(&found));
             if found != serial {
-                log!(
-                    Diag,
-                    "{} cannot write to process {}; puts need its calls",
-                    self.copier.name(),
-                    self.process
-                );
+                let (name, process) = (self.copier.name(), self.process);
+                log!(Diag, "{name} cannot write to process {process}; puts need its calls");
                 (self.seat, self.has_failed) = (None, true);
                 return None;
             }
             self.proven_at = Some(now);
         }
-        match seat
-            .claiming(region, || copy(Direction::ToPeer, bytes.as_ptr().cast_mut(), address, bytes.len()))
-        {
-            Some(status) => (status == Status::OK).then_some(status),
-            None => Some(Status::INVALID_ADDR),
-        }
+        let write = || copy(Direction::ToPeer, bytes.as_ptr().cast_mut(), address, bytes.len());
+        seat.claiming(region, write).map_or(Some(Status::INVALID_ADDR), |it| (it == Status::OK).then_some(it))
     }
 }
 
@@ -93,31 +85,14 @@ impl Writer {
     pub fn new(peer: &PeerMemory, copier: &Copier, roster: RosterName) -> Option<Arc<Self>> {
         let process = peer.process().filter(|_| copier.naming() == Naming::Process)?;
         let (copier, direct_until) = (copier.clone(), Instant::now());
-        let direct = DirectWriter {
-            copier,
-            process,
-            roster,
-            seat: None,
-            has_failed: false,
-            proven_at: None,
-            direct_until,
-        };
-        let (is_direct, is_watched, error) = Default::default();
-        Some(Arc::new(Self {
-            unread: peer.unread(),
-            direct: Mutex::new(direct),
-            is_direct,
-            is_watched,
-            error,
-        }))
+        let (seat, has_failed, proven_at, is_direct, is_watched, error) = Default::default();
+        let direct =
+            Mutex::new(DirectWriter { copier, process, roster, seat, has_failed, proven_at, direct_until });
+        Some(Arc::new(Self { unread: peer.unread(), direct, is_direct, is_watched, error }))
     }
 
-    /// Returns whether every write in the lane has now been carried out.
-    pub fn take_over(&self) -> bool {
-        self.take_over_counting().0
-    }
-
-    fn take_over_counting(&self) -> (bool, usize) {
+    /// Returns whether every write in the lane has now been carried out, and how many by this call.
+    pub fn take_over(&self) -> (bool, usize) {
         let (mut direct, mut count) = (self.direct.lock(), 0);
         let carry = |frame: Frame<'_>| {
             let Some(Header::SharedPut { region, address, .. }) = Header::decode(frame) else { return false };
@@ -206,7 +181,7 @@ impl Watched {
         if std::mem::replace(&mut self.position, position) != position {
             return true;
         }
-        let (is_clear, count) = writer.take_over_counting();
+        let (is_clear, count) = writer.take_over();
         if count > 0 {
             writer.go_direct(DIRECT_AFTER_SERVICE);
         }

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use ucx_plugin_api::{Direction, Export, Status};
 
 use super::sends::{SendId, Sends};
-use crate::endpoint::{EndpointId, Endpoints, Io, LinkId, Outflow, Payload, PerEndpoint};
+use crate::endpoint::{EndpointId, Endpoints, Io, Link, LinkId, Outflow, Payload, PerEndpoint};
 use crate::iface::Claim;
-use crate::memory::gpu::Way;
+use crate::memory::gpu::{PeerRange, Way};
 use crate::memory::{DeviceKeys, Region, Right, Span};
 use crate::proto::eager::PACKED_PIECE;
 use crate::proto::transfer::{can_read, direct_piece};
@@ -21,16 +21,8 @@ const WORTH_LENDING: usize = 8 << 10;
 /// Long enough to make the start of a GPU's copy negligible, and over in well under a millisecond on the bus.
 const INVITED_PIECE: usize = 16 << 20;
 
-/// The receiver's GPU memory, to which the sender may copy.
-pub struct Invitation(Box<Export>);
-
-impl Invitation {
-    pub const PAYLOAD: u64 = (size_of::<Export>() / 8 * DeviceKeys::ENTRY) as u64;
-
-    pub fn unpack(payload: &[u8]) -> Result<Self, Status> {
-        DeviceKeys::unpack(payload).take_export().map(|export| Self(Box::new(export))).ok_or(VIOLATION)
-    }
-}
+/// The payload of an RTR with the export of its receiver's GPU memory, to which the sender may copy.
+pub const INVITATION: u64 = (size_of::<Export>() / 8 * DeviceKeys::ENTRY) as u64;
 
 enum Source {
     Send(SendId),
@@ -38,7 +30,7 @@ enum Source {
     Region(Option<Arc<Region>>, u64),
 }
 
-struct Response {
+pub struct Response {
     source: Source,
     transfer: u64,
     /// The offsets that are left, unless the two sides claim them.
@@ -48,8 +40,18 @@ struct Response {
     shared: Option<(LinkId, u64)>,
     /// Where offset zero is in the peer's memory, if this side may write there.
     destination: u64,
-    may_stripe: bool,
-    invitation: Option<Invitation>,
+    /// Those of an RTR.
+    flags: u64,
+    invitation: Option<Box<Export>>,
+}
+
+/// The next piece that is this side's to send.
+#[derive(Clone, Copy)]
+struct Claimed {
+    link: LinkId,
+    limit: usize,
+    /// Whether it is written to the peer's memory.
+    is_direct: bool,
 }
 
 #[derive(Default)]
@@ -64,49 +66,11 @@ impl Responder {
         self.0.take(id);
     }
 
-    pub fn take_rtr(
-        &mut self,
-        endpoints: &mut Endpoints,
-        sends: &mut Sends,
-        link: LinkId,
-        header: Header,
-        invitation: Option<Invitation>,
-    ) -> Result<(), Status> {
-        let Header::Rtr { send, transfer, length, flags, .. } = header else { return Err(VIOLATION) };
-        let (id, send) = (endpoints[link].endpoint(), sends.check(endpoints[link].endpoint(), send)?);
-        let response = Response::new(endpoints, link, header, Source::Send(send))?;
-        let found = &mut sends.table[send];
-        if response.end > found.buffer.len()
-            || (response.shared.is_some() && found.buffer.contiguous().is_none())
-        {
-            return Err(VIOLATION);
+    pub fn queue(&mut self, endpoints: &mut Endpoints, id: EndpointId, response: Response) {
+        if response.flags & COPIED != 0 {
+            let (transfer, length) = (response.transfer, (response.end - response.next) as u64);
+            return endpoints.reply(id, Header::Atp { transfer, length, status: 0 });
         }
-        found.unsent = (flags & CONFIRMED == 0).then_some(length as usize);
-        match flags & COPIED {
-            0 => self.queue(
-                endpoints,
-                id,
-                Response { may_stripe: flags & ANY_ORDER != 0, invitation, ..response },
-            ),
-            _ => endpoints.reply(id, Header::Atp { transfer, length, status: 0 }),
-        }
-        Ok(())
-    }
-
-    pub fn take_get(
-        &mut self,
-        endpoints: &mut Endpoints,
-        link: LinkId,
-        header: Header,
-        region: Option<Arc<Region>>,
-    ) -> Result<(), Status> {
-        let Header::Get { address, .. } = header else { return Err(VIOLATION) };
-        let response = Response::new(endpoints, link, header, Source::Region(region, address))?;
-        self.queue(endpoints, endpoints[link].endpoint(), response);
-        Ok(())
-    }
-
-    fn queue(&mut self, endpoints: &mut Endpoints, id: EndpointId, response: Response) {
         self.0.of(id).push_back(response);
         endpoints.wake(id);
     }
@@ -129,39 +93,47 @@ impl Responder {
 }
 
 impl Response {
-    fn new(endpoints: &Endpoints, link: LinkId, header: Header, source: Source) -> Result<Self, Status> {
+    pub fn to_rtr(link: &Link, header: Header, payload: &[u8], sends: &mut Sends) -> Result<Self, Status> {
+        let Header::Rtr { send, length, flags, .. } = header else { return Err(VIOLATION) };
+        let send = sends.check(link.endpoint(), send)?;
+        let (response, found) = (Self::new(link, header, Source::Send(send))?, &mut sends.table[send]);
+        let invitation = DeviceKeys::unpack(payload).take_export().map(Box::new);
+        let can_share = response.shared.is_none() || found.buffer.contiguous().is_some();
+        if response.end > found.buffer.len() || !can_share || invitation.is_none() != payload.is_empty() {
+            return Err(VIOLATION);
+        }
+        found.unsent = (flags & CONFIRMED == 0).then_some(length as usize);
+        Ok(Self { flags, invitation, ..response })
+    }
+
+    pub fn to_get(link: &Link, header: Header, region: Option<Arc<Region>>) -> Result<Self, Status> {
+        let Header::Get { address, .. } = header else { return Err(VIOLATION) };
+        Self::new(link, header, Source::Region(region, address))
+    }
+
+    fn new(link: &Link, header: Header, source: Source) -> Result<Self, Status> {
         let (Header::Rtr { transfer, offset, length, base, destination, .. }
         | Header::Get { transfer, offset, length, base, destination, .. }) = header
         else {
             return Err(VIOLATION);
         };
         let end = offset.checked_add(length).filter(|_| length > 0).ok_or(VIOLATION)? as usize;
-        let may_share =
-            endpoints[link].attr().peer_memory && offset == 0 && base.checked_add(length).is_some();
-        let shared =
-            (base != UNSHARED).then(|| may_share.then_some((link, base)).ok_or(VIOLATION)).transpose()?;
-        Ok(Self {
-            source,
-            transfer,
-            next: offset as usize,
-            end,
-            shared,
-            destination,
-            may_stripe: true,
-            invitation: None,
-        })
+        let may_share = link.attr().peer_memory && offset == 0 && base.checked_add(length).is_some();
+        (may_share || base == UNSHARED).then_some(()).ok_or(VIOLATION)?;
+        let (next, shared) = (offset as usize, (base != UNSHARED).then_some((link.id(), base)));
+        Ok(Self { source, transfer, next, end, shared, destination, flags: ANY_ORDER, invitation: None })
     }
 
     /// Returns the length of the piece, which is zero if none can go now.
     fn send_piece(&mut self, io: &mut Io, sends: &mut Sends, main: LinkId) -> usize {
-        let Some(link) = io.free_link(main, self.may_stripe) else { return 0 };
+        let Some(link) = io.free_link(main, self.flags & ANY_ORDER != 0) else { return 0 };
         let sent = match self.write_to_gpu(io, sends, main) {
             Some(length) => Ok(self.acknowledge(io, link, length, Status::OK)),
             None => {
                 let Some((limit, is_direct)) = self.claim(io, link) else { return 0 };
                 // What cannot be had of a shared range may yet be read by the receiver.
                 let lost = if self.shared.is_some() { limit } else { self.end - self.next };
-                self.send_data(io, sends, link, limit, is_direct).map_err(|status| (lost, status))
+                self.send_data(io, sends, Claimed { link, limit, is_direct }).map_err(|status| (lost, status))
             }
         };
         let length = sent.unwrap_or_else(|(length, status)| self.acknowledge(io, main, length, status));
@@ -194,25 +166,18 @@ impl Response {
         length
     }
 
-    fn send_data(
-        &self,
-        io: &mut Io,
-        sends: &mut Sends,
-        link: LinkId,
-        limit: usize,
-        is_direct: bool,
-    ) -> Result<usize, Status> {
-        let (offset, left) = (self.next, self.end - self.next);
+    fn send_data(&self, io: &mut Io, sends: &mut Sends, piece: Claimed) -> Result<usize, Status> {
+        let (Claimed { link, limit, .. }, offset, left) = (piece, self.next, self.end - self.next);
         let bytes = match &self.source {
             Source::Region(region, address) => {
                 let (region, address) =
                     (region.as_ref().ok_or(Status::INVALID_ADDR)?, address.wrapping_add(offset as u64));
                 // A region may be unmapped at any time, so what the transport leaves of a piece is copied.
                 let lend = |span| {
-                    self.send_span(io, link, span, is_direct);
+                    self.send_span(io, piece, span);
                     io.copy_unsent(link);
                 };
-                let Err(status) = region.with(address, limit, Right::Read, lend) else { return Ok(limit) };
+                let Err(status) = region.with(Right::Read.on(address, limit), lend) else { return Ok(limit) };
                 let mut bytes = io.pool().take(limit)?;
                 bytes.resize(limit, 0);
                 region.read_indirectly(status, address, &mut bytes).map(|()| bytes)?
@@ -220,16 +185,15 @@ impl Response {
             Source::Send(id) => {
                 let buffer = &mut sends.table.get_mut(*id).ok_or(Status::CANCELED)?.buffer;
                 if let Some(run) = buffer.run_at(offset).filter(|run| run.len() >= limit.min(WORTH_LENDING)) {
-                    return Ok(self.send_span(io, link, run.part(0, limit), is_direct));
+                    return Ok(self.send_span(io, piece, run.part(0, limit)));
                 }
                 // A packer may refuse to stop inside an element, so the end of a truncated message is cut afterwards.
                 let room =
                     if buffer.gpu().is_some() { limit } else { PACKED_PIECE.min(buffer.len() - offset) };
                 if let Some(mut pieces) = buffer.pieces()
                     && let Some(packed) = io.pack_in_place(link, room, |into| {
-                        pieces
-                            .read(offset, into)
-                            .map(|length| (self.data(length.min(left)), length.min(left)))
+                        let length = pieces.read(offset, into)?.min(left);
+                        Ok((self.data(length), length))
                     })
                 {
                     return packed;
@@ -245,7 +209,7 @@ impl Response {
         Ok(length)
     }
 
-    fn send_span(&self, io: &mut Io, link: LinkId, span: Span, is_direct: bool) -> usize {
+    fn send_span(&self, io: &mut Io, Claimed { link, is_direct, .. }: Claimed, span: Span) -> usize {
         let (id, to) = (io[link].endpoint(), self.destination.wrapping_add(self.next as u64));
         let direct = self.shared.filter(|_| is_direct).and_then(|(shared, _)| io.single_copy(shared));
         if direct.is_some_and(|(peer, copier)| peer.write(copier, span, to).is_ok()) {
@@ -259,27 +223,17 @@ impl Response {
     /// Writes the next piece to the receiver's GPU, if it has invited that. The receiver cannot close the lane meanwhile,
     /// so this waits for the copy. Returns its length, or `None` if the rest has to go as messages.
     fn write_to_gpu(&mut self, io: &mut Io, sends: &mut Sends, main: LinkId) -> Option<usize> {
-        let (Invitation(export), &Source::Send(id)) = (self.invitation.take()?, &self.source) else {
-            return None;
-        };
-        let (piece, context) = (self.next..self.end.min(self.next + INVITED_PIECE), io.context().clone());
-        let (to, buffer) = (
-            (&*export, self.destination.wrapping_add(self.next as u64)),
-            &mut sends.table.get_mut(id)?.buffer,
-        );
-        let write = |_: &mut _| match context.copy_with_peer(
-            buffer,
-            Direction::ToPeer,
-            to,
-            piece.clone(),
-            Way::Mapped,
-        ) {
-            true => buffer.settle(),
-            false => Err(Status::UNREACHABLE),
+        let (export, &Source::Send(id)) = (self.invitation.take()?, &self.source) else { return None };
+        let (range, context) = (self.next..self.end.min(self.next + INVITED_PIECE), io.context().clone());
+        let (peer, length) = ((&*export, self.destination.wrapping_add(self.next as u64)), range.len());
+        let with = PeerRange { direction: Direction::ToPeer, peer, range, way: Way::Mapped };
+        let buffer = &mut sends.table.get_mut(id)?.buffer;
+        let write = |_: &mut _| {
+            if context.copy_with_peer(buffer, &with) { buffer.settle() } else { Err(Status::UNREACHABLE) }
         };
         io.peer_memory(main)?.while_open(write).ok()?;
-        self.invitation = Some(Invitation(export));
-        Some(piece.len())
+        self.invitation = Some(export);
+        Some(length)
     }
 
     fn data(&self, length: usize) -> Header {
@@ -288,11 +242,8 @@ impl Response {
 
     /// Says that no `Data` comes for so many bytes, and returns their number.
     fn acknowledge(&self, io: &mut Io, link: LinkId, length: usize, status: Status) -> usize {
-        io.emit(
-            link,
-            Header::Atp { transfer: self.transfer, length: length as u64, status: status_word(status) }
-                .into(),
-        );
+        let (transfer, status) = (self.transfer, status_word(status));
+        io.emit(link, Header::Atp { transfer, length: length as u64, status }.into());
         length
     }
 }

@@ -1,7 +1,5 @@
 //! Sends that wait for their receiver.
 
-use std::sync::Arc;
-
 use slotmap::{SlotMap, new_key_type};
 use ucx_plugin_api::{Access, Naming, Status};
 
@@ -10,18 +8,20 @@ use crate::endpoint::{
     to_word,
 };
 use crate::memory::buffer::Buffer;
-use crate::memory::{DeviceKeys, MemoryHandle, Span};
+use crate::memory::{DeviceKeys, Memh, MemoryHandle, Span};
 use crate::proto::eager;
 use crate::request::Completion;
 use crate::wire::header::{Header, VIOLATION};
 
 new_key_type! { pub struct SendId; }
 
+type Outgoing = (Buffer, Completion);
+
 pub(super) struct Send {
     pub endpoint: EndpointId,
     pub buffer: Buffer,
     completion: Completion,
-    _handles: Vec<Arc<MemoryHandle>>,
+    _handles: Vec<Memh>,
     /// Set if fences and flushes wait for it.
     generation: Option<Generation>,
     /// How much has yet to be handed over, if that is what ends it rather than `Ats`.
@@ -41,25 +41,13 @@ impl Sends {
     }
 
     #[inline(always)]
-    fn add(
-        &mut self,
-        endpoints: &mut Endpoints,
-        endpoint: EndpointId,
-        buffer: Buffer,
-        completion: Completion,
-    ) -> SendId {
-        endpoints.begin_transfer(endpoint);
+    fn add(&mut self, endpoints: &mut Endpoints, id: EndpointId, (buffer, completion): Outgoing) -> SendId {
+        endpoints.begin_transfer(id);
         if !buffer.is_empty() {
-            *self.bytes.of(endpoint) = self.outgoing(endpoint).wrapping_add(buffer.len());
+            *self.bytes.of(id) = self.outgoing(id).wrapping_add(buffer.len());
         }
-        self.table.insert(Send {
-            endpoint,
-            buffer,
-            completion,
-            _handles: Vec::new(),
-            generation: None,
-            unsent: None,
-        })
+        let (_handles, generation, unsent) = Default::default();
+        self.table.insert(Send { endpoint: id, buffer, completion, _handles, generation, unsent })
     }
 
     #[inline(always)]
@@ -74,54 +62,39 @@ impl Sends {
     }
 
     #[inline]
-    pub(super) fn end(&mut self, endpoints: &mut Endpoints, id: SendId, status: Status) {
+    pub fn end(&mut self, endpoints: &mut Endpoints, id: SendId, status: Status) {
         if let Some(completion) = self.remove(endpoints, id) {
             endpoints.complete(completion, status);
         }
     }
 
     /// The send that the peer names, if it is this endpoint's and waits for a word.
-    pub(super) fn check(&self, endpoint: EndpointId, word: u64) -> Result<SendId, Status> {
+    pub fn check(&self, endpoint: EndpointId, word: u64) -> Result<SendId, Status> {
         let send =
             self.table.get(from_word(word)).filter(|send| send.endpoint == endpoint && send.unsent.is_none());
         send.map(|_| from_word(word)).ok_or(VIOLATION)
     }
 
-    pub fn take_ats(
-        &mut self,
-        endpoints: &mut Endpoints,
-        endpoint: EndpointId,
-        send: u64,
-        status: Status,
-    ) -> Result<(), Status> {
-        self.check(endpoint, send).map(|id| self.end(endpoints, id, status))
+    /// The short path of a synchronous send. If it has gone, `await_match` must follow.
+    #[inline(always)]
+    pub fn try_sync(&mut self, io: &mut Io, id: EndpointId, tag: u64, data: &[u8]) -> bool {
+        io.send_short(id, self.sync_header(tag, data.len()), &[], data)
     }
 
-    /// The short path of a synchronous send. It gives the completion back if it does nothing.
     #[inline(always)]
-    pub fn try_sync(
-        &mut self,
-        io: &mut Io,
-        id: EndpointId,
-        tag: u64,
-        data: &[u8],
-        completion: Completion,
-    ) -> Option<Completion> {
-        let header =
-            Header::EagerSync { tag, length: data.len() as u64, send: to_word(next_key(&mut self.table)) };
-        if !io.send_short(id, header, &[], data) {
-            return Some(completion);
-        }
-        self.add(io, id, Span::EMPTY.into(), completion);
-        None
+    fn sync_header(&mut self, tag: u64, length: usize) -> Header {
+        Header::EagerSync { tag, length: length as u64, send: to_word(next_key(&mut self.table)) }
+    }
+
+    #[inline(always)]
+    pub fn await_match(&mut self, endpoints: &mut Endpoints, id: EndpointId, completion: Completion) {
+        self.add(endpoints, id, (Span::EMPTY.into(), completion));
     }
 
     pub fn send_sync(&mut self, io: &mut Io, main: LinkId, tag: u64, buffer: Buffer, completion: Completion) {
-        let header =
-            Header::EagerSync { tag, length: buffer.len() as u64, send: to_word(next_key(&mut self.table)) };
         let id = io[main].endpoint();
-        match eager::emit(io, main, header, Vec::new(), buffer) {
-            Ok(()) => _ = self.add(io, id, Span::EMPTY.into(), completion),
+        match eager::emit(io, main, self.sync_header(tag, buffer.len()), Vec::new(), buffer) {
+            Ok(()) => self.await_match(io, id, completion),
             Err(status) => io.lose_send(main, completion, status),
         }
     }
@@ -129,21 +102,14 @@ impl Sends {
     /// For what would have gone eagerly. Fences and flushes wait for it, as they would have.
     pub fn send_held(&mut self, io: &mut Io, main: LinkId, tag: u64, buffer: Buffer, completion: Completion) {
         let (id, length) = (io[main].endpoint(), buffer.len() as u64);
-        let send = self.add(io, id, buffer, completion);
+        let send = self.add(io, id, (buffer, completion));
         self.table[send].generation = Some(io.order(id).begin());
         io.note_outstanding(id);
         io.emit(main, Header::HeldRts { tag, length, send: to_word(send) }.into());
     }
 
-    pub fn send_rts(
-        &mut self,
-        io: &mut Io,
-        main: LinkId,
-        envelope: Envelope,
-        mut buffer: Buffer,
-        completion: Completion,
-    ) {
-        let (id, length) = (io[main].endpoint(), buffer.len() as u64);
+    pub fn send_rts(&mut self, io: &mut Io, main: LinkId, envelope: Envelope, send: Outgoing) {
+        let (length, id, (mut buffer, completion)) = (send.0.len() as u64, io[main].endpoint(), send);
         io.seek_rails(main);
         let mut handles = register(io, id, &buffer);
         let readable =
@@ -152,7 +118,7 @@ impl Sends {
         let on_gpu = || buffer.gpu()?.addresses().filter(|_| export.is_some() || !handles.is_empty());
         let address = readable.or_else(on_gpu).map_or(0, |span| span.address());
         let keys = ((handles.len() + export.map_or(0, |export| export.len())) * DeviceKeys::ENTRY) as u64;
-        let added = self.add(io, id, buffer, completion);
+        let added = self.add(io, id, (buffer, completion));
         let send = to_word(added);
         let (header, mut payload) = match envelope {
             Envelope::Tag { tag, .. } => (Header::TagRts { tag, length, send, address, keys }, Vec::new()),
@@ -175,9 +141,9 @@ impl Sends {
 }
 
 /// Registers a buffer so that the peer's devices can read it.
-fn register(endpoints: &Endpoints, id: EndpointId, buffer: &Buffer) -> Vec<Arc<MemoryHandle>> {
+fn register(endpoints: &Endpoints, id: EndpointId, buffer: &Buffer) -> Vec<Memh> {
     let (span, access) = (buffer.for_adapter(usize::MAX), Access { remote_read: true, ..Access::default() });
-    let mut handles = Vec::<Arc<MemoryHandle>>::new();
+    let mut handles = Vec::<Memh>::new();
     for domain in endpoints[id].links().iter().map(|&link| endpoints[link].attr().domain) {
         let is_wanted = domain != 0 && handles.iter().all(|handle| handle.domain != domain);
         let span = span.filter(|span| is_wanted && !span.is_empty());
@@ -187,7 +153,7 @@ fn register(endpoints: &Endpoints, id: EndpointId, buffer: &Buffer) -> Vec<Arc<M
 }
 
 /// Lets the peer's process read the data, if it can. Any grant that this takes is added to `handles`.
-fn expose(io: &mut Io, link: LinkId, span: Span, handles: &mut Vec<Arc<MemoryHandle>>) -> bool {
+fn expose(io: &mut Io, link: LinkId, span: Span, handles: &mut Vec<Memh>) -> bool {
     io.single_copy(link).is_some_and(|(peer, copier)| {
         let mut grant = || MemoryHandle::grant(copier, span).map(|handle| handles.push(handle)).is_some();
         peer.admit(copier) && (copier.naming() != Naming::Buffer || grant())

@@ -8,8 +8,7 @@ use ucx_plugin_api::Status;
 
 use crate::endpoint::{EndpointId, Endpoints, LinkId, to_word};
 use crate::memory::Span;
-use crate::memory::buffer::Buffer;
-use crate::proto::transfer::{Rts, Transfer, TransferId, Transfers};
+use crate::proto::transfer::{Info, Receive, Rts, Rx, Transfer, TransferId};
 use crate::request::Completion;
 
 /// What the allocator adds to a message's data.
@@ -20,11 +19,6 @@ pub const SHORT: usize = 48;
 new_key_type! {
     /// A message that has arrived and that only the holder of this can receive.
     pub struct MessageId;
-}
-
-pub struct Receive {
-    pub buffer: Buffer,
-    pub completion: Completion,
 }
 
 pub struct Message {
@@ -58,6 +52,12 @@ impl Message {
             _ => None,
         }
     }
+}
+
+#[inline(always)]
+pub fn complete(endpoints: &mut Endpoints, completion: Completion, (tag, length): Info) {
+    completion.set_info(tag, length as u64);
+    endpoints.complete(completion, Status::OK);
 }
 
 #[derive(Default)]
@@ -101,12 +101,7 @@ impl Messages {
 
     /// Receives a message if all of it is here and fits, and nobody waits to hear of that. Returns its tag and length.
     #[inline(always)]
-    pub fn take_whole(
-        &mut self,
-        endpoints: &mut Endpoints,
-        id: MessageId,
-        span: Span,
-    ) -> Option<(u64, usize)> {
+    pub fn take_whole(&mut self, endpoints: &mut Endpoints, id: MessageId, span: Span) -> Option<Info> {
         let message = self.table.get_mut(id)?;
         span.write(message.whole().filter(|bytes| bytes.len() <= span.len())?);
         let (tag, length) = (message.tag, message.length);
@@ -120,45 +115,26 @@ impl Messages {
     }
 
     /// Returns the sender's endpoint, if there may be something to tell it.
-    pub fn receive(
-        &mut self,
-        endpoints: &mut Endpoints,
-        transfers: &mut Transfers,
-        id: MessageId,
-        receive: Receive,
-    ) -> Option<EndpointId> {
-        if let Some((tag, length)) =
-            receive.buffer.contiguous().and_then(|span| self.take_whole(endpoints, id, span))
+    pub fn receive(&mut self, rx: &mut Rx, id: MessageId, receive: Receive) -> Option<EndpointId> {
+        if let Some(info) =
+            receive.buffer.contiguous().and_then(|span| self.take_whole(rx.endpoints, id, span))
         {
-            receive.completion.set_info(tag, length as u64);
-            endpoints.complete(receive.completion, Status::OK);
+            complete(rx.endpoints, receive.completion, info);
             return None;
         }
         match self.table.get_mut(id).map(|message| &mut message.body) {
             Some(Body::Coming(_, waiting @ None)) => *waiting = Some(Box::new(receive)),
-            Some(Body::Coming(..)) | None => endpoints.complete(receive.completion, Status::INVALID_PARAM),
-            Some(_) => {
-                return self
-                    .table
-                    .remove(id)
-                    .map(|message| self.matched(endpoints, transfers, message, receive));
-            }
+            Some(Body::Coming(..)) | None => rx.endpoints.complete(receive.completion, Status::INVALID_PARAM),
+            Some(_) => return self.table.remove(id).map(|message| self.matched(rx, message, receive)),
         }
         None
     }
 
     /// Returns the sender's endpoint.
-    pub fn matched(
-        &mut self,
-        endpoints: &mut Endpoints,
-        transfers: &mut Transfers,
-        message: Message,
-        receive: Receive,
-    ) -> EndpointId {
-        let (Message { endpoint, tag, length, body }, Receive { buffer, completion }) = (message, receive);
-        completion.set_info(tag, length as u64);
+    pub fn matched(&mut self, rx: &mut Rx, message: Message, receive: Receive) -> EndpointId {
+        let (Message { endpoint, tag, length, body }, Rx { endpoints, transfers }) = (message, rx);
         let ats = if let Body::Eager { sync, .. } = body { sync } else { None };
-        let mut transfer = Transfer::of_message(endpoint, buffer, completion, length, ats);
+        let mut transfer = Transfer::of_message(endpoint, receive, (tag, length), ats);
         match body {
             Body::Rendezvous(rts) => transfers.add_rendezvous(endpoints, transfer, rts),
             Body::Lost(status) => transfers.finish(endpoints, transfer, status),
@@ -193,7 +169,7 @@ impl Messages {
 
     /// While there is memory, asks for the data of messages that still wait, so that their sends can end. Returns of
     /// how many.
-    pub fn store_withheld(&mut self, endpoints: &mut Endpoints, transfers: &mut Transfers) -> usize {
+    pub fn store_withheld(&mut self, Rx { endpoints, transfers }: &mut Rx) -> usize {
         let mut count = 0;
         while !endpoints.budget().is_throttling()
             && let Some(id) = self.withheld.pop_front()
@@ -217,21 +193,15 @@ impl Messages {
     }
 
     /// The transfer that `store_withheld` has made is over.
-    pub fn stored(
-        &mut self,
-        endpoints: &mut Endpoints,
-        transfers: &mut Transfers,
-        id: MessageId,
-        status: Status,
-    ) {
+    pub fn stored(&mut self, rx: &mut Rx, id: MessageId, status: Status) {
         let Some(message) = self.table.get_mut(id) else { return };
         let Body::Coming(bytes, receive) = mem::replace(&mut message.body, Body::Lost(status)) else {
             return;
         };
         match status {
             Status::OK => message.body = Body::Eager { bytes, link: LinkId::null(), sync: None },
-            _ => endpoints.release(bytes.len()),
+            _ => rx.endpoints.release(bytes.len()),
         }
-        receive.map(|receive| self.receive(endpoints, transfers, id, *receive));
+        receive.map(|receive| self.receive(rx, id, *receive));
     }
 }

@@ -8,12 +8,12 @@ use ucx_plugin_api::Status;
 
 use self::matching::{Posted, Unexpected};
 pub use self::message::MessageId;
-use self::message::{Body, Message, Messages, Receive, SHORT};
-use super::transfer::{Rts, Transfer, TransferId, Transfers};
+use self::message::{Body, Message, Messages, SHORT, complete};
+use super::transfer::{Info, Receive, Rts, Rx, Transfer, TransferId};
 use crate::endpoint::{EndpointId, Endpoints, LinkId, from_word};
 use crate::memory::Span;
-use crate::memory::buffer::{Buffer, fill};
-use crate::request::{Completion, Request};
+use crate::memory::buffer::fill;
+use crate::request::{Outcome, Request};
 
 /// An entry of the queue of unexpected messages.
 #[derive(Clone, Copy)]
@@ -30,6 +30,14 @@ pub struct Probed {
     pub length: usize,
 }
 
+/// The envelope of an eager message.
+pub struct Eager {
+    pub link: LinkId,
+    pub info: Info,
+    /// A send that waits to hear of the match.
+    pub sync: Option<u64>,
+}
+
 /// Where the data of an eager message goes.
 #[derive(Clone, Copy)]
 pub enum Landing {
@@ -42,12 +50,6 @@ pub struct Tags {
     posted: Posted<Receive>,
     unexpected: Unexpected<Waiting>,
     messages: Messages,
-}
-
-#[inline(always)]
-fn complete(endpoints: &mut Endpoints, completion: Completion, (tag, length): (u64, usize)) {
-    completion.set_info(tag, length as u64);
-    endpoints.complete(completion, Status::OK);
 }
 
 /// For a receive into `span`, which holds the data.
@@ -72,41 +74,20 @@ impl Tags {
 
     /// Returns the sender's endpoint, if a message was waiting and there may be something to tell it.
     #[inline(always)]
-    pub fn receive(
-        &mut self,
-        endpoints: &mut Endpoints,
-        transfers: &mut Transfers,
-        [tag, mask]: [u64; 2],
-        buffer: impl Into<Buffer>,
-        completion: Completion,
-    ) -> Option<EndpointId> {
+    pub fn receive(&mut self, rx: &mut Rx, [tag, mask]: [u64; 2], receive: Receive) -> Option<EndpointId> {
         if let Some(position) = self.unexpected.locate(tag, mask) {
-            return self.receive_waiting(
-                endpoints,
-                transfers,
-                position,
-                Receive { buffer: buffer.into(), completion },
-            );
+            return self.receive_waiting(rx, position, receive);
         }
-        completion.set_info(tag, mask);
-        self.posted.push(tag, mask, Receive { buffer: buffer.into(), completion });
+        receive.completion.set_info(tag, mask);
+        self.posted.push(tag, mask, receive);
         None
     }
 
-    /// The short path, while no message is waiting. If it fails, the request is gone.
+    /// The short path, for a span while no message is waiting. If it fails, the request is gone.
     #[inline(always)]
-    pub fn try_post(
-        &mut self,
-        endpoints: &mut Endpoints,
-        [tag, mask]: [u64; 2],
-        span: Span,
-        completion: Completion,
-    ) -> bool {
-        completion.set_info(tag, mask);
-        let Err(refused) = self.posted.try_push(tag, mask, Receive { buffer: span.into(), completion })
-        else {
-            return true;
-        };
+    pub fn try_post(&mut self, endpoints: &mut Endpoints, [tag, mask]: [u64; 2], receive: Receive) -> bool {
+        receive.completion.set_info(tag, mask);
+        let Err(refused) = self.posted.try_push(tag, mask, receive) else { return true };
         std::mem::forget(refused.buffer);
         endpoints.requests().withdraw(refused.completion);
         false
@@ -114,24 +95,13 @@ impl Tags {
 
     /// The short path, if the message wanted is waiting, whole. Returns its tag and length.
     #[inline(always)]
-    pub fn try_take(
-        &mut self,
-        endpoints: &mut Endpoints,
-        tag: u64,
-        mask: u64,
-        span: Span,
-    ) -> Option<(u64, usize)> {
+    pub fn try_take(&mut self, endpoints: &mut Endpoints, tag: u64, mask: u64, span: Span) -> Option<Info> {
         let position = self.unexpected.locate(tag, mask)?;
         self.take_waiting(endpoints, position, span)
     }
 
     #[inline(always)]
-    fn take_waiting(
-        &mut self,
-        endpoints: &mut Endpoints,
-        position: usize,
-        span: Span,
-    ) -> Option<(u64, usize)> {
+    fn take_waiting(&mut self, endpoints: &mut Endpoints, position: usize, span: Span) -> Option<Info> {
         let taken = match self.unexpected.get(position)? {
             (tag, Waiting::Short(length, bytes)) => {
                 span.write(bytes.get(..*length as usize).filter(|bytes| bytes.len() <= span.len())?);
@@ -144,33 +114,19 @@ impl Tags {
     }
 
     #[inline(never)]
-    fn receive_waiting(
-        &mut self,
-        endpoints: &mut Endpoints,
-        transfers: &mut Transfers,
-        position: usize,
-        receive: Receive,
-    ) -> Option<EndpointId> {
-        if let Some(taken) =
-            receive.buffer.contiguous().and_then(|span| self.take_waiting(endpoints, position, span))
-        {
-            complete(endpoints, receive.completion, taken);
+    fn receive_waiting(&mut self, rx: &mut Rx, position: usize, receive: Receive) -> Option<EndpointId> {
+        let span = receive.buffer.contiguous();
+        if let Some(taken) = span.and_then(|span| self.take_waiting(rx.endpoints, position, span)) {
+            complete(rx.endpoints, receive.completion, taken);
             return None;
         }
         let id = self.set_aside(position);
-        self.messages.receive(endpoints, transfers, id, receive)
+        self.messages.receive(rx, id, receive)
     }
 
     /// Like `receive`, for a message that a probe has removed.
-    pub fn receive_probed(
-        &mut self,
-        endpoints: &mut Endpoints,
-        transfers: &mut Transfers,
-        id: MessageId,
-        buffer: Buffer,
-        completion: Completion,
-    ) -> Option<EndpointId> {
-        self.messages.receive(endpoints, transfers, id, Receive { buffer, completion })
+    pub fn receive_probed(&mut self, rx: &mut Rx, id: MessageId, receive: Receive) -> Option<EndpointId> {
+        self.messages.receive(rx, id, receive)
     }
 
     pub fn probe(&mut self, tag: u64, mask: u64, remove: bool) -> Option<Probed> {
@@ -244,14 +200,8 @@ impl Tags {
 
     /// Takes an eager message that has come in one frame.
     #[inline(always)]
-    pub fn deliver(
-        &mut self,
-        endpoints: &mut Endpoints,
-        transfers: &mut Transfers,
-        link: LinkId,
-        tag: u64,
-        data: &[u8],
-    ) -> Result<(), Status> {
+    pub fn deliver(&mut self, rx: Rx, link: LinkId, tag: u64, data: &[u8]) -> Result<(), Status> {
+        let Rx { endpoints, transfers } = rx;
         let Some(receive) = self.posted.take(tag) else { return self.keep_whole(endpoints, link, tag, data) };
         if let Some(span) = receive.buffer.contiguous().filter(|span| data.len() <= span.len()) {
             fill_span(endpoints, receive, span, tag, data);
@@ -272,13 +222,7 @@ impl Tags {
     }
 
     #[inline(always)]
-    fn keep_whole(
-        &mut self,
-        endpoints: &mut Endpoints,
-        link: LinkId,
-        tag: u64,
-        data: &[u8],
-    ) -> Result<(), Status> {
+    fn keep_whole(&mut self, endpoints: &mut Endpoints, link: LinkId, tag: u64, data: &[u8]) -> Outcome {
         if data.len() <= SHORT {
             // It is filled where it will lie: a copy would wait for the stores that have filled it.
             match self.unexpected.push(tag, Waiting::Short(data.len() as u32, [0; SHORT])) {
@@ -286,21 +230,15 @@ impl Tags {
                 _ => return Err(Status::NO_MEMORY),
             }
         } else if endpoints.link(link).is_some() {
-            let id = self.keep(endpoints, link, tag, data.len(), None)?;
+            let id = self.keep(endpoints, Eager { link, info: (tag, data.len()), sync: None })?;
             self.messages.append(id, link, data);
         }
         Ok(())
     }
 
     #[inline(always)]
-    fn keep(
-        &mut self,
-        endpoints: &mut Endpoints,
-        link: LinkId,
-        tag: u64,
-        length: usize,
-        sync: Option<u64>,
-    ) -> Result<MessageId, Status> {
+    fn keep(&mut self, endpoints: &mut Endpoints, eager: Eager) -> Outcome<MessageId> {
+        let Eager { link, info: (tag, length), sync } = eager;
         let (endpoint, bytes) = (endpoints[link].endpoint(), endpoints.pool().take(length)?);
         let id = self.enqueue(Message { endpoint, tag, length, body: Body::Eager { bytes, link, sync } })?;
         self.count_envelopes(endpoints);
@@ -320,20 +258,12 @@ impl Tags {
         endpoints.budget().note_envelopes(self.unexpected.bytes() + self.messages.envelope_bytes());
     }
 
-    /// Takes the envelope of an eager message whose data follows. `sync` is a send that waits to hear of the match.
-    pub fn begin_eager(
-        &mut self,
-        endpoints: &mut Endpoints,
-        transfers: &mut Transfers,
-        link: LinkId,
-        (tag, length): (u64, usize),
-        sync: Option<u64>,
-    ) -> Result<Landing, Status> {
-        let Some(Receive { buffer, completion }) = self.posted.take(tag) else {
-            return self.keep(endpoints, link, tag, length, sync).map(Landing::Unexpected);
+    pub fn begin_eager(&mut self, Rx { endpoints, transfers }: Rx, eager: Eager) -> Outcome<Landing> {
+        let Some(receive) = self.posted.take(eager.info.0) else {
+            return self.keep(endpoints, eager).map(Landing::Unexpected);
         };
-        completion.set_info(tag, length as u64);
-        let transfer = Transfer::of_message(endpoints[link].endpoint(), buffer, completion, length, sync);
+        let transfer =
+            Transfer::of_message(endpoints[eager.link].endpoint(), receive, eager.info, eager.sync);
         Ok(Landing::Expected(transfers.add_receive(endpoints, transfer)))
     }
 
@@ -342,18 +272,11 @@ impl Tags {
         self.messages.append(id, link, bytes)
     }
 
-    /// With `is_held`, it would have come eagerly, and its data is asked for once there is memory.
-    pub fn take_rts(
-        &mut self,
-        endpoints: &mut Endpoints,
-        transfers: &mut Transfers,
-        (tag, length): (u64, usize),
-        rts: Rts,
-        (endpoint, is_held): (EndpointId, bool),
-    ) -> Result<(), Status> {
-        let message = Message { endpoint, tag, length, body: Body::Rendezvous(rts) };
+    pub fn take_rts(&mut self, rx: &mut Rx, from: EndpointId, (tag, length): Info, rts: Rts) -> Outcome {
+        let (is_held, message) =
+            (rts.is_held, Message { endpoint: from, tag, length, body: Body::Rendezvous(rts) });
         if let Some(receive) = self.posted.take(tag) {
-            self.messages.matched(endpoints, transfers, message, receive);
+            self.messages.matched(rx, message, receive);
         } else if let id = self.enqueue(message)?
             && is_held
         {
@@ -363,22 +286,20 @@ impl Tags {
     }
 
     /// Call it on each tick. Returns the number of events.
-    pub fn review_budget(&mut self, endpoints: &mut Endpoints, transfers: &mut Transfers) -> usize {
-        self.count_envelopes(endpoints);
-        if endpoints.budget().review() {
-            endpoints.lift_throttles();
+    pub fn review_budget(&mut self, rx: &mut Rx) -> usize {
+        self.count_envelopes(rx.endpoints);
+        if rx.endpoints.budget().review() {
+            rx.endpoints.lift_throttles();
             return 1;
         }
-        self.messages.store_withheld(endpoints, transfers)
+        self.messages.store_withheld(rx)
     }
 
     /// Acts on the transfers that have brought in withheld data, or have failed to. Returns whether there were any.
     #[inline]
-    pub fn take_stored(&mut self, endpoints: &mut Endpoints, transfers: &mut Transfers) -> bool {
-        let ended = transfers.take_ended();
-        ended
-            .iter()
-            .for_each(|&(word, status)| self.messages.stored(endpoints, transfers, from_word(word), status));
+    pub fn take_stored(&mut self, rx: &mut Rx) -> bool {
+        let ended = rx.transfers.take_ended();
+        ended.iter().for_each(|&(word, status)| self.messages.stored(rx, from_word(word), status));
         !ended.is_empty()
     }
 }

@@ -32,10 +32,8 @@ impl DeviceAtomic {
     /// The device's next step, and the word that takes its result.
     pub fn step(&mut self) -> (Operation, *mut u8) {
         let replacement = self.atomic.result_in(self.guess, self.address);
-        (
-            self.native().unwrap_or(Operation::CompareSwap(self.guess, replacement)),
-            (&raw mut self.found).cast(),
-        )
+        let operation = self.native().unwrap_or(Operation::CompareSwap(self.guess, replacement));
+        (operation, (&raw mut self.found).cast())
     }
 
     /// The old value, unless another step is needed.

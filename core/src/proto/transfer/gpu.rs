@@ -6,11 +6,11 @@ use std::collections::VecDeque;
 use ucx_plugin_api::{Direction, Export, Status};
 
 use super::source::{Origin, Source};
-use super::table::{TransferId, Transfers};
+use super::table::{Job, TransferId, Transfers};
 use crate::config::Capability;
 use crate::endpoint::{Io, LinkId, Outflow, to_word};
-use crate::memory::gpu::Way;
-use crate::memory::{DeviceKeys, RemoteKey, Right};
+use crate::memory::gpu::{PeerRange, Way};
+use crate::memory::{DeviceKeys, RemoteOp};
 use crate::wire::header::{ANY_ORDER, CONFIRMED, COPIED, INVITED, UNSHARED};
 
 /// A shorter message crosses in about the time that a copy takes to start.
@@ -36,9 +36,7 @@ impl GpuCopies {
     pub(super) fn progress(&mut self, io: &mut Io, transfers: &mut Transfers) -> bool {
         let mut has_moved = false;
         for (relay, queue) in &mut self.0 {
-            while let Some(copy) = queue.pop_front_if(|copy| {
-                transfers.get(copy.transfer).is_none_or(|transfer| !transfer.buffer.is_copying())
-            }) {
+            while let Some(copy) = queue.pop_front_if(|copy| copy.has_ended(transfers)) {
                 has_moved = true;
                 copy.end(io, transfers, relay.is_some());
             }
@@ -48,23 +46,17 @@ impl GpuCopies {
     }
 
     /// Has a GPU do a transfer, if it can reach the peer's memory.
-    fn start(
-        &mut self,
-        io: &Io,
-        transfers: &mut Transfers,
-        copy: Copying,
-        peer: (&Export, u64),
-        way: Way,
-    ) -> bool {
-        let transfer = &mut transfers.table[copy.transfer];
-        let direction = if copy.from.is_some() { Direction::FromPeer } else { Direction::ToPeer };
-        let is_started =
-            io.context().copy_with_peer(&mut transfer.buffer, direction, peer, 0..transfer.expected, way);
+    fn start(&mut self, job: &mut Job, from: Option<Source>, peer: (&Export, u64), way: Way) -> bool {
+        let (transfer, copy) =
+            (&mut job.transfers.table[job.id], Copying { transfer: job.id, link: job.main, from });
+        let direction = if from.is_some() { Direction::FromPeer } else { Direction::ToPeer };
+        let with = PeerRange { direction, peer, range: 0..transfer.expected, way };
+        let is_started = job.io.context().copy_with_peer(&mut transfer.buffer, &with);
         // The sender of an RTS may yet be asked to confirm it.
-        transfer.is_device_work = is_started && direction == Direction::ToPeer;
+        transfer.is_device_work = is_started && from.is_none();
         let Some(buffer) = transfer.buffer.gpu().filter(|_| is_started) else { return false };
-        transfers.staging.poll_soon(&buffer.gpu);
-        let relay = buffer.is_relayed().then_some(copy.link);
+        job.transfers.staging.poll_soon(&buffer.gpu);
+        let relay = buffer.is_relayed().then_some(job.main);
         match self.0.iter_mut().find(|queue| queue.0 == relay) {
             Some((_, queue)) => queue.push_back(copy),
             None => self.0.push((relay, [copy].into())),
@@ -74,33 +66,17 @@ impl GpuCopies {
 
     /// Has this side's GPU copy the data of an RTS, if it can. `export` is that of the sender's memory.
     #[cold]
-    pub fn read(
-        &mut self,
-        io: &mut Io,
-        transfers: &mut Transfers,
-        link: LinkId,
-        id: TransferId,
-        from: Source,
-        export: &Export,
-    ) -> bool {
+    pub fn read(&mut self, job: &mut Job, from: Source, export: &Export) -> bool {
         // For host memory, messages are quicker than the help of the sender's process.
-        let way = if transfers[id].buffer.gpu().is_some() { Way::Any } else { Way::Mapped };
-        let copy = Copying { transfer: id, link, from: Some(from) };
-        io[io[link].endpoint()].supports(Capability::GpuCopy)
-            && self.start(io, transfers, copy, (export, from.address), way)
+        let way = if job.transfer().buffer.gpu().is_some() { Way::Any } else { Way::Mapped };
+        job.io[job.endpoint()].supports(Capability::GpuCopy)
+            && self.start(job, Some(from), (export, from.address), way)
     }
 
     /// Asks for data that this side's GPU cannot read, and lets the sender's GPU write it.
     #[cold]
-    pub fn invite(
-        &mut self,
-        io: &mut Io,
-        transfers: &mut Transfers,
-        main: LinkId,
-        id: TransferId,
-        from: Source,
-    ) -> bool {
-        let (transfer, endpoint) = (&mut transfers.table[id], &io[io[main].endpoint()]);
+    pub fn invite(&mut self, job: &mut Job, from: Source) -> bool {
+        let (endpoint, transfer) = (&job.io[job.endpoint()], &mut job.transfers.table[job.id]);
         let is_possible = endpoint.queue().has_peer_memory() && endpoint.supports(Capability::GpuCopy);
         let buffer = transfer.buffer.gpu_mut().filter(|_| is_possible && transfer.expected >= WORTH_INVITING);
         let Some((export, into)) = buffer.and_then(|buffer| buffer.export().zip(buffer.addresses())) else {
@@ -108,48 +84,33 @@ impl GpuCopies {
         };
         let (to, mut payload) = (Some([UNSHARED, into.address()]), Vec::new());
         DeviceKeys::pack_export(Some(&export), &mut payload);
-        io.emit(
-            main,
-            Outflow::new(from.request(to_word(id), 0..transfer.expected, to, ANY_ORDER | INVITED), payload),
-        );
+        job.send(Outflow::new(job.request(from, to, ANY_ORDER | INVITED), payload));
         true
     }
 
     /// Does a put or a get with a side on a GPU, if that needs no call by the peer.
     #[cold]
-    pub fn access(
-        &mut self,
-        io: &mut Io,
-        transfers: &mut Transfers,
-        link: LinkId,
-        id: TransferId,
-        direction: Direction,
-        (key, address): (&RemoteKey, u64),
-    ) -> bool {
-        let is_get = direction == Direction::FromPeer;
-        if let Some(region) = &key.gpu {
-            let from = is_get.then_some(Source { origin: Origin::Region(key.region, key.mark), address });
-            let copy = Copying { transfer: id, link, from };
-            return region
-                .export()
-                .is_some_and(|export| self.start(io, transfers, copy, (export, address), Way::Any));
+    pub fn access(&mut self, job: &mut Job, op: RemoteOp) -> bool {
+        if let Some(region) = &op.key.gpu {
+            let (from, export) = (op.is_get().then(|| op.into()), region.export());
+            return export.is_some_and(|export| self.start(job, from, (export, op.address), Way::Any));
         }
-        let Some(buffer) = transfers.table[id].buffer.gpu_mut().filter(|_| key.is_safe_to_lend()) else {
+        let Some(buffer) = job.transfer().buffer.gpu_mut().filter(|_| op.key.is_safe_to_lend()) else {
             return false;
         };
-        let copied = match is_get {
-            true => {
-                key.with(address, buffer.len(), Right::Read, |remote| buffer.write(0, remote.bytes(), true))
-            }
-            false => key.with(address, buffer.len(), Right::Write, |mut remote| {
-                buffer.read_now(0, remote.bytes_mut())
-            }),
-        };
-        copied.map(|outcome| transfers.end(io, id, outcome.flatten().into())).is_some()
+        let copied = op.key.with(op.touches(buffer.len()), |mut remote| match op.is_get() {
+            true => buffer.write(0, remote.bytes(), true),
+            false => buffer.read_now(0, remote.bytes_mut()),
+        });
+        copied.map(|outcome| job.end(outcome.flatten().into())).is_some()
     }
 }
 
 impl Copying {
+    fn has_ended(&self, transfers: &Transfers) -> bool {
+        transfers.get(self.transfer).is_none_or(|transfer| !transfer.buffer.is_copying())
+    }
+
     /// A sender that has closed its lane has taken its buffer back, perhaps while it was being read. Its memory shows
     /// that at once; where that cannot be seen, the sender is asked.
     fn end(self, io: &mut Io, transfers: &mut Transfers, is_relayed: bool) {

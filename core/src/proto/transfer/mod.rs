@@ -15,7 +15,7 @@ use self::gpu::GpuCopies;
 use self::shared_copy::SharedCopies;
 pub use self::shared_copy::{can_read, direct_piece, read_directly};
 pub use self::source::{Origin, Rts, Source};
-pub use self::table::{Transfer, TransferId, Transfers};
+pub use self::table::{Info, Job, Receive, Rx, Transfer, TransferId, Transfers};
 use self::zcopy::Zcopy;
 use crate::endpoint::{EndpointId, Endpoints, Io, LinkId};
 
@@ -32,21 +32,23 @@ impl Movers {
         &mut self.transfers
     }
 
+    #[inline(always)]
+    pub fn rx<'a>(&'a mut self, endpoints: &'a mut Endpoints) -> Rx<'a> {
+        Rx { endpoints, transfers: &mut self.transfers }
+    }
+
     /// Moves the endpoint's transfers on. `outgoing` is how many bytes its peer has to get from this side. Returns
     /// whether anything happened.
     #[inline]
     pub fn progress(&mut self, io: &mut Io, main: LinkId, outgoing: impl Fn() -> usize) -> bool {
-        self.post(io, io[main].endpoint()) | self.shared.copy_piece(io, &mut self.transfers, main, outgoing)
-    }
-
-    /// Gives devices what there is for them. Returns whether they took any.
-    #[inline]
-    pub fn post(&mut self, io: &mut Io, id: EndpointId) -> bool {
-        self.zcopy.has_queued(id) && self.zcopy.post(io, &mut self.transfers, id)
+        let id = io[main].endpoint();
+        let has_posted = self.zcopy.has_queued(id) && self.zcopy.post(io, &mut self.transfers, id);
+        has_posted
+            | (self.is_copying(id) && self.shared.copy_piece(io, &mut self.transfers, main, outgoing()))
     }
 
     pub fn transferred(&mut self, endpoints: &mut Endpoints, work: Token, status: Status) {
-        self.zcopy.end(endpoints, &mut self.transfers, work, status);
+        self.zcopy.end(Rx { endpoints, transfers: &mut self.transfers }, work, status);
     }
 
     /// Whether anything waits to be handed to a transport.

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use ucx_plugin_api::{Naming, Status};
 
 use super::source::{Origin, Source};
-use super::table::{TransferId, Transfers};
+use super::table::{Job, TransferId, Transfers};
 use crate::config::Capability;
 use crate::endpoint::{EndpointId, Io, LinkId, PerEndpoint, to_word};
 use crate::iface::{Claim, PeerMemory};
@@ -126,27 +126,20 @@ impl SharedCopies {
     }
 
     /// Makes a transfer a shared one, and asks the peer to take part. Returns false if it cannot be one.
-    pub fn start(
-        &mut self,
-        io: &mut Io,
-        transfers: &mut Transfers,
-        main: LinkId,
-        id: TransferId,
-        from: Source,
-        flags: u64,
-    ) -> bool {
-        let endpoint = io[main].endpoint();
-        let may_share = io[endpoint].supports(Capability::SharedCopy) && can_read(io, main, Some(from));
-        let Some(into) = transfers[id].buffer.contiguous().filter(|_| may_share) else { return false };
-        let (into, is_direct) = (into.part(0, transfers[id].expected), transfers.time(id));
+    pub fn start(&mut self, job: &mut Job, from: Source, flags: u64) -> bool {
+        let (endpoint, main, transfer) = (job.endpoint(), job.main, job.id);
+        let may_share =
+            job.io[endpoint].supports(Capability::SharedCopy) && can_read(job.io, main, Some(from));
+        let Some(into) = job.transfer().buffer.contiguous().filter(|_| may_share) else { return false };
+        let (into, is_direct) = (into.part(0, job.transfer().expected), job.transfers.time(transfer));
         if let Origin::Send(send, _) = from.origin {
-            transfers.set_ats(id, send);
+            job.transfer().ats = Some(send);
         }
         if is_direct
             && into.len() <= READ_ALONE
-            && let Some(status) = read_directly(io, main, from, into)
+            && let Some(status) = read_directly(job.io, main, from, into)
         {
-            transfers.arrived(io, id, into.len(), status);
+            job.transfers.arrived(job.io, transfer, into.len(), status);
             return true;
         }
         let peer = self.0.of(endpoint);
@@ -155,26 +148,18 @@ impl SharedCopies {
         }
         let base = peer.next_base;
         peer.next_base += into.len() as u64;
-        peer.copies.push_back(Shared { transfer: id, from, into, base, is_direct });
-        let is_open = is_direct
-            && io
-                .single_copy(main)
-                .is_some_and(|(peer, copier)| copier.naming() != Naming::Buffer && peer.admit(copier));
+        peer.copies.push_back(Shared { transfer, from, into, base, is_direct });
+        let memory = job.io.single_copy(main).filter(|_| is_direct);
+        let is_open =
+            memory.is_some_and(|(peer, copier)| copier.naming() != Naming::Buffer && peer.admit(copier));
         let shared = Some([base, if is_open { into.address() } else { 0 }]);
-        io.emit(main, from.request(to_word(id), 0..into.len(), shared, flags | CONFIRMED).into());
-        io.wake(endpoint);
+        job.send(job.request(from, shared, flags | CONFIRMED));
+        job.io.wake(endpoint);
         true
     }
 
     /// Copies a piece of the oldest shared transfer, if that is this side's job. Returns whether it did.
-    #[inline]
-    pub(super) fn copy_piece(
-        &mut self,
-        io: &mut Io,
-        transfers: &mut Transfers,
-        main: LinkId,
-        outgoing: impl Fn() -> usize,
-    ) -> bool {
+    pub fn copy_piece(&mut self, io: &mut Io, transfers: &mut Transfers, main: LinkId, owed: usize) -> bool {
         let id = io[main].endpoint();
         let Some(peer) = self.0.get_mut(id) else { return false };
         while let Some(&Shared { transfer, from, into, base, is_direct }) = peer.copies.front() {
@@ -183,7 +168,7 @@ impl SharedCopies {
                 return false;
             }
             let piece = match is_direct {
-                true if outgoing() >= into.len() => UNHELPED_PIECE,
+                true if owed >= into.len() => UNHELPED_PIECE,
                 true => direct_piece(into.len()),
                 false => peer.unaided.clamp(FIRST_STRIDE, DIRECT_PIECE),
             };

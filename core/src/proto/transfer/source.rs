@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::memory::{DeviceKeys, Grant};
+use crate::memory::{DeviceKeys, Grant, RemoteOp};
 use crate::wire::header::{Header, UNSHARED};
 
 /// What a sender has said of data that is ready to send.
@@ -11,6 +11,8 @@ pub struct Rts {
     pub send: u64,
     pub address: u64,
     pub keys: DeviceKeys,
+    /// It would have come eagerly, so it is asked for once there is memory.
+    pub is_held: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -24,6 +26,13 @@ pub enum Origin {
 pub struct Source {
     pub origin: Origin,
     pub address: u64,
+}
+
+impl From<RemoteOp<'_>> for Source {
+    #[inline(always)]
+    fn from(RemoteOp { key, address, .. }: RemoteOp) -> Self {
+        Self { origin: Origin::Region(key.region, key.mark), address }
+    }
 }
 
 impl Source {

@@ -3,22 +3,71 @@
 use std::collections::VecDeque;
 use std::mem;
 use std::ops::Index;
-use std::sync::Arc;
 use std::time::Instant;
 
 use slotmap::{SlotMap, new_key_type};
 use ucx_plugin_api::Status;
 
 use super::copy_model::{CopyModel, Timing};
-use super::source::Rts;
+use super::source::{Rts, Source};
 use super::staging::Staging;
-use crate::endpoint::{EndpointId, Endpoints, Generation, PerEndpoint, from_word, next_key, to_word};
+use crate::endpoint::{
+    EndpointId, Endpoints, Generation, Io, LinkId, Outflow, PerEndpoint, from_word, next_key, to_word,
+};
 use crate::memory::buffer::Buffer;
-use crate::memory::{Atomic, MemoryHandle, Span};
+use crate::memory::{Atomic, Memh};
 use crate::request::Completion;
 use crate::wire::header::{Header, VIOLATION, status_word};
 
 new_key_type! { pub struct TransferId; }
+
+pub struct Receive {
+    pub buffer: Buffer,
+    pub completion: Completion,
+}
+
+/// A message's tag and its length.
+pub type Info = (u64, usize);
+
+/// An offset, the bytes that go there, and whether their sender has cut the data at their end.
+pub type Piece<'a> = (usize, &'a [u8], bool);
+
+/// What it takes to give a message to a receive.
+pub struct Rx<'a> {
+    pub endpoints: &'a mut Endpoints,
+    pub transfers: &'a mut Transfers,
+}
+
+/// A transfer for which a way is being sought, and its endpoint's main link.
+pub struct Job<'a> {
+    pub io: &'a mut Io,
+    pub transfers: &'a mut Transfers,
+    pub main: LinkId,
+    pub id: TransferId,
+}
+
+impl Job<'_> {
+    pub fn transfer(&mut self) -> &mut Transfer {
+        &mut self.transfers.table[self.id]
+    }
+
+    pub fn endpoint(&self) -> EndpointId {
+        self.io[self.main].endpoint()
+    }
+
+    /// Asks for all of the data. See [`Source::request`].
+    pub fn request(&self, from: Source, shared: Option<[u64; 2]>, flags: u64) -> Header {
+        from.request(to_word(self.id), 0..self.transfers[self.id].expected, shared, flags)
+    }
+
+    pub fn send(&mut self, flow: impl Into<Outflow>) {
+        self.io.emit(self.main, flow.into());
+    }
+
+    pub fn end(&mut self, status: Status) {
+        self.transfers.end(self.io, self.id, status);
+    }
+}
 
 /// Who hears of a transfer's end.
 enum Listener {
@@ -39,7 +88,7 @@ pub struct Transfer {
     arrived: usize,
     status: Status,
     /// The send to answer with `Ats` at the end.
-    pub(super) ats: Option<u64>,
+    pub ats: Option<u64>,
     /// Set for a put, a get or an atomic, which fences and flushes wait for.
     generation: Option<Generation>,
     /// A device does it, so the peer may neither write to the buffer, which may be a put's, nor end it early.
@@ -50,7 +99,7 @@ pub struct Transfer {
 /// What only a large transfer has.
 #[derive(Default)]
 pub(super) struct Large {
-    pub _handles: Vec<Arc<MemoryHandle>>,
+    pub _handles: Vec<Memh>,
     timing: Option<Timing>,
 }
 
@@ -64,15 +113,10 @@ impl Transfer {
     }
 
     /// `ats` is the send that waits to hear of the end.
-    pub fn of_message(
-        endpoint: EndpointId,
-        buffer: Buffer,
-        completion: Completion,
-        length: usize,
-        ats: Option<u64>,
-    ) -> Self {
-        let status = if length > buffer.len() { Status::MESSAGE_TRUNCATED } else { Status::OK };
-        Self { expected: length, status, ats, ..Self::new(endpoint, buffer, Some(completion)) }
+    pub fn of_message(from: EndpointId, receive: Receive, (tag, length): Info, ats: Option<u64>) -> Self {
+        receive.completion.set_info(tag, length as u64);
+        let status = if length > receive.buffer.len() { Status::MESSAGE_TRUNCATED } else { Status::OK };
+        Self { expected: length, status, ats, ..Self::new(from, receive.buffer, Some(receive.completion)) }
     }
 
     pub fn for_protocol(endpoint: EndpointId, buffer: Buffer, word: u64) -> Self {
@@ -169,11 +213,8 @@ impl Transfers {
 
     /// Takes back an access that has not started.
     pub fn withdraw(&mut self, endpoints: &mut Endpoints, id: TransferId) -> Option<(Buffer, Completion)> {
-        let Transfer { buffer, listener: Listener::Request(completion), .. } = self.remove(endpoints, id)?
-        else {
-            return None;
-        };
-        Some((buffer, completion))
+        let Transfer { buffer, listener, .. } = self.remove(endpoints, id)?;
+        if let Listener::Request(completion) = listener { Some((buffer, completion)) } else { None }
     }
 
     /// Has the data of an RTS come into a receive.
@@ -199,48 +240,29 @@ impl Transfers {
         self.unanswered.get_mut(id)?.pop_front()
     }
 
-    pub fn set_ats(&mut self, id: TransferId, send: u64) {
-        self.table[id].ats = Some(send);
-    }
-
     /// Times a shared copy. Returns whether this one is to be made directly.
     pub(super) fn time(&mut self, id: TransferId) -> bool {
         let transfer = &mut self.table[id];
         let timing = self.models.of(transfer.endpoint).choose(transfer.expected);
-        timing
-            .inspect(|_| transfer.large.get_or_insert_default().timing = timing)
-            .is_some_and(Timing::is_direct)
+        timing.inspect(|_| transfer.large.get_or_insert_default().timing = timing);
+        timing.is_some_and(Timing::is_direct)
     }
 
     /// The transfer that the peer names, if it is this endpoint's and has room for the piece. One that has ended is no
     /// fault, since this side may have read a short get for itself. That gives the null id, whose data is dropped.
     #[inline(always)]
-    pub fn check_piece(
-        &self,
-        endpoint: EndpointId,
-        word: u64,
-        offset: u64,
-        length: u64,
-    ) -> Result<TransferId, Status> {
+    pub fn check_piece(&self, from: EndpointId, word: u64, piece: [u64; 2]) -> Result<TransferId, Status> {
         let Some(transfer) = self.get(from_word(word)) else { return Ok(TransferId::default()) };
-        let (expected, missing) = (transfer.expected as u64, (transfer.expected - transfer.arrived) as u64);
-        let fits = length <= missing && offset <= expected - length;
-        (fits && transfer.endpoint == endpoint && !transfer.is_device_work)
-            .then_some(from_word(word))
-            .ok_or(VIOLATION)
+        let ([offset, length], missing) = (piece, (transfer.expected - transfer.arrived) as u64);
+        let fits = length <= missing && offset <= transfer.expected as u64 - length;
+        let is_theirs = transfer.endpoint == from && !transfer.is_device_work;
+        if fits && is_theirs { Ok(from_word(word)) } else { Err(VIOLATION) }
     }
 
     /// Takes a checked piece, or a part of one.
     #[inline(always)]
-    pub fn take_data(
-        &mut self,
-        endpoints: &mut Endpoints,
-        id: TransferId,
-        offset: usize,
-        bytes: &[u8],
-        ends_piece: bool,
-    ) {
-        let Some(transfer) = self.table.get_mut(id) else { return };
+    pub fn take_data(&mut self, endpoints: &mut Endpoints, id: TransferId, piece: Piece<'_>) {
+        let (Some(transfer), (offset, bytes, ends_piece)) = (self.table.get_mut(id), piece) else { return };
         let whole =
             transfer.buffer.contiguous().filter(|span| span.len() == bytes.len() && transfer.large.is_none());
         let (Some(span), Some(generation), endpoint) = (whole, transfer.generation, transfer.endpoint) else {
@@ -260,12 +282,9 @@ impl Transfers {
     #[inline(never)]
     pub fn take_value(&mut self, endpoints: &mut Endpoints, id: TransferId, value: u64, status: Status) {
         match self.get(id).map(Transfer::len) {
-            Some(width @ (4 | 8)) if status == Status::OK => Atomic::narrowed(
-                value,
-                width,
-                #[inline(always)]
-                |old| self.take_data(endpoints, id, 0, old, true),
-            ),
+            Some(width @ (4 | 8)) if status == Status::OK => {
+                Atomic::narrowed(value, width, |old| self.take_data(endpoints, id, (0, old, true)))
+            }
             _ => self.end(endpoints, id, status),
         }
     }
@@ -273,11 +292,8 @@ impl Transfers {
     pub fn take_atp(&mut self, endpoints: &mut Endpoints, id: TransferId, length: usize, status: Status) {
         let Some(transfer) = self.table.get_mut(id) else { return };
         endpoints.traffic(transfer.endpoint).single_copy += length as u64;
-        transfer
-            .large
-            .iter_mut()
-            .flat_map(|large| &mut large.timing)
-            .for_each(|timing| timing.is_written = true);
+        let timing = transfer.large.iter_mut().flat_map(|large| &mut large.timing);
+        timing.for_each(|timing| timing.is_written = true);
         self.arrived(endpoints, id, length, status);
     }
 
@@ -309,9 +325,9 @@ impl Transfers {
             let settled = transfer.buffer.settle();
             transfer.note(settled.into());
         }
-        let Transfer { endpoint, mut buffer, listener, status, ats, large, .. } = transfer;
-        let copying = may_wait.then(|| mem::replace(&mut buffer, Span::EMPTY.into()));
-        drop((buffer, large));
+        let Transfer { endpoint, buffer, listener, status, ats, large, .. } = transfer;
+        let copying = may_wait.then_some(buffer);
+        drop(large);
         if let Some(send) = ats {
             // A short buffer is the receiver's business alone.
             let told = if status == Status::MESSAGE_TRUNCATED { Status::OK } else { status };

@@ -5,40 +5,39 @@
 //! does a read on the main link before anything goes on a rail after writes there.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 
 use arrayvec::ArrayVec;
 use slotmap::{SlotMap, new_key_type};
 use ucx_plugin_api::{Access, Operation, Status, Token, Transfer as WorkRequest};
 
 use super::device_atomic::DeviceAtomic;
-use super::table::{TransferId, Transfers};
-use crate::endpoint::{
-    EndpointId, Endpoints, Io, LinkId, MAX_LINKS, PerEndpoint, from_word, next_key, to_word,
-};
-use crate::memory::{Atomic, DeviceKeys, MemoryHandle, RemoteKey, Span};
+use super::table::{Job, Rx, TransferId, Transfers};
+use crate::endpoint::{EndpointId, Io, LinkId, MAX_LINKS, PerEndpoint, from_word, next_key, to_word};
+use crate::memory::{Atomic, DeviceKeys, Memh, RemoteOp, Span};
 
 /// Less than this is not worth a second rail.
 const WORTH_STRIPING: usize = 128 << 10;
 
 new_key_type! { struct WorkId; }
 
+/// A place in the peer's memory, as one link reaches it.
+struct Remote {
+    link: LinkId,
+    key: u64,
+    address: u64,
+}
+
 /// One operation of a device.
 struct Work {
-    link: LinkId,
+    at: Remote,
     /// What ends with it. With none, all later work waits for it.
     transfer: Option<TransferId>,
-    remote: u64,
-    key: u64,
     kind: Kind,
 }
 
 enum Kind {
-    Piece {
-        operation: Operation,
-        local: Span,
-        handle: u64,
-    },
+    /// With the handle of the local memory.
+    Piece(Operation, Span, u64),
     Atomic(Box<DeviceAtomic>),
     /// A read of one byte, for the sake of the writes before it.
     ReadBack(Box<u8>),
@@ -63,6 +62,7 @@ struct Rail {
     longest: usize,
 }
 
+type Shares = ArrayVec<Remote, MAX_LINKS>;
 type Rails = ArrayVec<Rail, MAX_LINKS>;
 
 #[derive(Default)]
@@ -77,125 +77,82 @@ impl Zcopy {
     }
 
     /// Has devices do a put or a get, if they can. Memory that is not worth registering goes through the transport's own.
-    pub fn access(
-        &mut self,
-        io: &mut Io,
-        transfers: &mut Transfers,
-        id: TransferId,
-        operation: Operation,
-        (key, remote): (&RemoteKey, u64),
-    ) -> bool {
-        let most_rails = if key.is_readable() { usize::MAX } else { 1 };
-        let rails = rails(io, transfers, id, operation, &key.device_keys, (most_rails, true));
-        let endpoint = transfers[id].endpoint();
-        let uses_rail = rails.iter().any(|rail| Some(rail.link) != io.main(endpoint));
-        if uses_rail {
-            self.settle_main(io, endpoint, key, remote);
+    pub fn access(&mut self, job: &mut Job, op: RemoteOp) -> bool {
+        if op.key.device_keys.is_empty() {
+            return false;
+        } else if job.transfer().len() > job.io[job.main].attr().eager_limit {
+            job.io.seek_rails(job.main);
         }
-        for (Rail { link, key: rail_key, .. }, remote) in
-            self.split(io, transfers, id, operation, remote, &rails)
-        {
-            let queue = self.queues.of(endpoint);
-            if operation == Operation::Write && uses_rail && key.is_readable() {
-                transfers.table[id].expected += 1;
-                let kind = Kind::ReadBack(Box::default());
-                queue.work.push_back(Work { link, transfer: Some(id), remote, key: rail_key, kind });
-            } else if operation == Operation::Write {
-                queue.has_posted_writes = true;
+        let operation = if op.is_get() { Operation::Read } else { Operation::Write };
+        let most_rails = if op.key.is_readable() { usize::MAX } else { 1 };
+        let rails = rails(job, operation, &op.key.device_keys, most_rails, true);
+        let uses_rail = rails.iter().any(|rail| rail.link != job.main);
+        if uses_rail {
+            self.settle_main(job, op);
+        }
+        for last in self.split(job, operation, op.address, &rails).into_iter().filter(|_| !op.is_get()) {
+            if uses_rail && op.key.is_readable() {
+                job.transfer().expected += 1;
+                self.queue(job, last, Kind::ReadBack(Box::default()));
+            } else {
+                self.queues.of(job.endpoint()).has_posted_writes = true;
             }
         }
         !rails.is_empty()
     }
 
     /// Has devices read the data of an RTS, if they can.
-    pub fn read(
-        &mut self,
-        io: &mut Io,
-        transfers: &mut Transfers,
-        id: TransferId,
-        remote: u64,
-        keys: &DeviceKeys,
-    ) -> bool {
-        let rails = rails(io, transfers, id, Operation::Read, keys, (usize::MAX, false));
-        !self.split(io, transfers, id, Operation::Read, remote, &rails).is_empty()
+    pub fn read(&mut self, job: &mut Job, remote: u64, keys: &DeviceKeys) -> bool {
+        let rails = rails(job, Operation::Read, keys, usize::MAX, false);
+        !self.split(job, Operation::Read, remote, &rails).is_empty()
     }
 
-    pub fn atomic(
-        &mut self,
-        io: &mut Io,
-        transfers: &mut Transfers,
-        id: TransferId,
-        atomic: Atomic,
-        (key, address): (&RemoteKey, u64),
-    ) {
-        let (endpoint, domain) = (transfers[id].endpoint(), key.atomic_domain);
-        let Some((link, device_key)) = io.link_for_atomics(endpoint, domain).zip(key.device_keys.get(domain))
-        else {
-            return transfers.end(io, id, Status::UNSUPPORTED);
+    pub fn atomic(&mut self, job: &mut Job, op: RemoteOp, atomic: Atomic) {
+        let link = job.io.link_for_atomics(job.endpoint(), op.key.atomic_domain);
+        let Some((link, key)) = link.zip(op.key.device_keys.get(op.key.atomic_domain)) else {
+            return job.end(Status::UNSUPPORTED);
         };
-        if io.main(endpoint) != Some(link) {
-            self.settle_main(io, endpoint, key, address);
+        if link != job.main {
+            self.settle_main(job, op);
         }
-        transfers.table[id].is_device_work = true;
-        let (remote, kind) = (address & !7, Kind::Atomic(DeviceAtomic::new(atomic, address)));
-        self.queues.of(endpoint).work.push_back(Work {
-            link,
-            transfer: Some(id),
-            remote,
-            key: device_key,
-            kind,
-        });
+        job.transfer().is_device_work = true;
+        let kind = Kind::Atomic(DeviceAtomic::new(atomic, op.address));
+        self.queue(job, Remote { link, key, address: op.address & !7 }, kind);
+    }
+
+    fn queue(&mut self, job: &Job<'_>, at: Remote, kind: Kind) {
+        self.queues.of(job.endpoint()).work.push_back(Work { at, transfer: Some(job.id), kind });
     }
 
     /// Has the work that is queued from now on wait until the main link's writes are in the peer's memory.
-    fn settle_main(&mut self, endpoints: &Endpoints, id: EndpointId, key: &RemoteKey, remote: u64) {
-        let queue = self.queues.of(id);
-        if let Some(link) = endpoints.main(id).filter(|_| key.is_readable())
-            && let Some(key) = key.device_keys.get(endpoints[link].remote_domain())
+    fn settle_main(&mut self, job: &Job<'_>, RemoteOp { key, address, .. }: RemoteOp) {
+        let (queue, link) = (self.queues.of(job.endpoint()), job.main);
+        if let Some(key) = key.device_keys.get(job.io[link].remote_domain()).filter(|_| key.is_readable())
             && std::mem::take(&mut queue.has_posted_writes)
         {
-            queue.work.push_back(Work {
-                link,
-                transfer: None,
-                remote,
-                key,
-                kind: Kind::ReadBack(Box::default()),
-            });
+            let (at, kind) = (Remote { link, key, address }, Kind::ReadBack(Box::default()));
+            queue.work.push_back(Work { at, transfer: None, kind });
         }
     }
 
-    /// Splits a transfer by bandwidth. Returns each rail that has got a share, with the last remote address in it.
-    fn split(
-        &mut self,
-        io: &mut Io,
-        transfers: &Transfers,
-        id: TransferId,
-        operation: Operation,
-        remote: u64,
-        rails: &[Rail],
-    ) -> ArrayVec<(Rail, u64), MAX_LINKS> {
-        let transfer = &transfers[id];
+    /// Splits a transfer by bandwidth. Returns the last byte of each rail's share.
+    fn split(&mut self, job: &mut Job, operation: Operation, remote: u64, rails: &[Rail]) -> Shares {
+        let transfer = job.transfer();
         let whole = transfer.buffer.for_adapter(transfer.expected).unwrap_or(Span::EMPTY);
         let total: u128 = rails.iter().map(|rail| u128::from(rail.bandwidth)).sum();
-        let (mut offset, mut shares) = (0, ArrayVec::new());
-        for &rail @ Rail { link, handle, key, .. } in rails {
-            let share = (whole.len() as u128 * u128::from(rail.bandwidth)).div_ceil(total) as usize;
+        let (mut offset, mut shares) = (0, Shares::new());
+        for &Rail { link, handle, key, bandwidth, longest } in rails {
+            let at = |offset: usize| Remote { link, key, address: remote.wrapping_add(offset as u64) };
+            let share = (whole.len() as u128 * u128::from(bandwidth)).div_ceil(total) as usize;
             let end = whole.len().min(offset + share.next_multiple_of(4096));
-            shares.extend((offset < end).then(|| (rail, remote.wrapping_add(end as u64 - 1))));
+            shares.extend((offset < end).then(|| at(end - 1)));
             while offset < end {
-                let local = whole.part(offset, rail.longest.min(end - offset));
-                let (remote, kind) =
-                    (remote.wrapping_add(offset as u64), Kind::Piece { operation, local, handle });
-                self.queues.of(transfer.endpoint()).work.push_back(Work {
-                    link,
-                    transfer: Some(id),
-                    remote,
-                    key,
-                    kind,
-                });
+                let local = whole.part(offset, longest.min(end - offset));
+                self.queue(job, at(offset), Kind::Piece(operation, local, handle));
                 offset += local.len();
             }
-            io.wake(transfer.endpoint());
+            let endpoint = job.endpoint();
+            job.io.wake(endpoint);
         }
         shares
     }
@@ -207,18 +164,16 @@ impl Zcopy {
             && let Some(mut work) = queue.work.pop_front()
         {
             let ((operation, local), length, local_handle) = match &mut work.kind {
-                Kind::Piece { operation, local, handle } => {
-                    ((*operation, local.start()), local.len(), *handle)
-                }
+                Kind::Piece(operation, local, handle) => ((*operation, local.start()), local.len(), *handle),
                 Kind::Atomic(atomic) => (atomic.step(), 8, 0),
                 Kind::ReadBack(byte) => ((Operation::Read, &raw mut **byte), 1, 0),
             };
-            let (token, remote, remote_key) =
-                (Token(to_word(next_key(&mut self.posted))), work.remote, work.key);
+            let token = Token(to_word(next_key(&mut self.posted)));
+            let Remote { link, key: remote_key, address: remote } = work.at;
             let request = WorkRequest { operation, local, length, local_handle, remote, remote_key, token };
             // SAFETY: the transfer holds the buffer and its registration, and the work a boxed word or byte, until the
             // work ends or the endpoint's lanes have been closed.
-            let status = unsafe { io.post(work.link, &request) };
+            let status = unsafe { io.post(link, &request) };
             if status == Status::NO_RESOURCE {
                 queue.work.push_front(work);
                 break;
@@ -226,22 +181,16 @@ impl Zcopy {
             (queue.is_reading_back, has_posted) = (work.transfer.is_none(), true);
             self.posted.insert((id, work));
             if status.is_error() {
-                self.end(io, transfers, token, status);
+                self.end(Rx { endpoints: io, transfers }, token, status);
             }
         }
         has_posted
     }
 
-    pub(super) fn end(
-        &mut self,
-        endpoints: &mut Endpoints,
-        transfers: &mut Transfers,
-        token: Token,
-        status: Status,
-    ) {
+    pub(super) fn end(&mut self, Rx { endpoints, transfers }: Rx, token: Token, status: Status) {
         let Some((id, mut work)) = self.posted.remove(from_word(token.0)) else { return };
         match (work.transfer, &mut work.kind) {
-            (Some(transfer), Kind::Piece { local, .. }) => {
+            (Some(transfer), Kind::Piece(_, local, _)) => {
                 endpoints.traffic(id).zero_copy += local.len() as u64;
                 return transfers.arrived(endpoints, transfer, local.len(), status);
             }
@@ -263,20 +212,13 @@ impl Zcopy {
 }
 
 /// The links that will share a transfer, the main one first. Their registrations go to the transfer.
-fn rails(
-    io: &Io,
-    transfers: &mut Transfers,
-    id: TransferId,
-    operation: Operation,
-    keys: &DeviceKeys,
-    (most, may_bounce): (usize, bool),
-) -> Rails {
-    let transfer = &transfers[id];
+fn rails(job: &mut Job, operation: Operation, keys: &DeviceKeys, most: usize, may_bounce: bool) -> Rails {
+    let (io, transfer) = (&*job.io, &job.transfers[job.id]);
     let Some(local) = transfer.buffer.for_adapter(transfer.expected).filter(|_| !keys.is_empty()) else {
         return Rails::new();
     };
     let access = Access { local_write: operation == Operation::Read, ..Access::default() };
-    let mut handles: Vec<Arc<MemoryHandle>> = Vec::new();
+    let mut handles: Vec<Memh> = Vec::new();
     let usable = |link: LinkId| {
         let (domain, traits) = (io[link].attr().domain, io[link].attr().info.traits);
         let key = keys.get(io[link].remote_domain()).filter(|_| domain != 0)?;
@@ -295,10 +237,9 @@ fn rails(
     };
     let wanted = if local.len() < WORTH_STRIPING { 1 } else { io.context().config().max_rndv_rails as usize };
     let rails: Rails = io.data_links(transfer.endpoint()).filter_map(usable).take(wanted.min(most)).collect();
-    let transfer = &mut transfers.table[id];
-    transfer.is_device_work = !rails.is_empty();
+    job.transfer().is_device_work = !rails.is_empty();
     if !handles.is_empty() {
-        transfer.large.get_or_insert_default()._handles = handles;
+        job.transfer().large.get_or_insert_default()._handles = handles;
     }
     rails
 }

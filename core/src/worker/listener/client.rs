@@ -100,19 +100,12 @@ impl Worker {
         Some(question.client)
     }
 
-    pub(super) fn take_acceptance(
-        &mut self,
-        endpoint: EndpointId,
-        contact: Contact,
-        local: SocketAddr,
-        reply: &[u8],
-    ) {
-        if let Some(client) =
-            self.close_question(endpoint, contact).filter(|_| self.engine.io.is_alive(endpoint))
-            && let Err(error) = self.take_reply(endpoint, contact, (local, client.server), reply)
+    pub(super) fn take_acceptance(&mut self, id: EndpointId, on: Contact, local: SocketAddr, reply: &[u8]) {
+        if let Some(client) = self.close_question(id, on).filter(|_| self.engine.io.is_alive(id))
+            && let Err(error) = self.take_reply(id, on, (local, client.server), reply)
         {
             log!(Error, "{error}");
-            self.engine.io.start_failing(endpoint, error.status);
+            self.engine.io.start_failing(id, error.status);
         }
     }
 
@@ -120,7 +113,7 @@ impl Worker {
         self.connections.sockets.insert(endpoint, ends);
         let mut address = Address::unpack(reply)?;
         if self.is_tcp(contact) {
-            self.context().tcp.add_connection(&mut address, Some(contact.1), ends);
+            self.context().tcp.add_connection(&mut address, Some(contact.1), ends.into());
         }
         let device = self.only_device(contact);
         self.engine.io.introduce(endpoint, address, device.as_deref())

@@ -1,8 +1,8 @@
-//! The worker's connection managers.
+//! The worker's connection managers, and what they report.
 
 use std::net::SocketAddr;
 
-use ucx_plugin_api::{ConnectionManager, Result, fail};
+use ucx_plugin_api::{ConnectionEvent, ConnectionManager, Result, fail};
 
 use super::state::{Connections, Stage};
 use crate::endpoint::EndpointId;
@@ -41,9 +41,8 @@ impl Worker {
 
     /// The device that `UCX_CM_USE_ALL_DEVICES` confines a connection's endpoint to.
     pub(super) fn only_device(&self, (manager, connection): Contact) -> Option<String> {
-        self.connections.managers[manager]
-            .device(connection)
-            .filter(|_| !self.context().config().cm_use_all_devices)
+        let device = self.connections.managers[manager].device(connection);
+        device.filter(|_| !self.context().config().cm_use_all_devices)
     }
 
     /// The local and the remote address of an endpoint that was made through a listener.
@@ -63,5 +62,46 @@ impl Worker {
             }
             is_needed
         });
+    }
+
+    /// Returns the number of events.
+    pub(in crate::worker) fn poll_managers(&mut self) -> usize {
+        let mut count = 0;
+        for manager in 0..self.connections.managers.len() {
+            while let Some(event) = self.connections.managers[manager].poll() {
+                self.handle_connection_event(manager, event);
+                count += 1;
+            }
+        }
+        self.close_spent_connections();
+        self.ask_overdue();
+        count
+    }
+
+    fn handle_connection_event(&mut self, manager: usize, event: ConnectionEvent) {
+        let connections = &mut *self.connections;
+        match event {
+            ConnectionEvent::Request { listener, connection, local, client, request } => {
+                self.take_request((manager, connection), listener, (local, client), request);
+            }
+            ConnectionEvent::Accepted { connection, local, reply } => {
+                let contact = (manager, connection);
+                if let Some((endpoint, stage @ Stage::Asking)) = connections.pending.get_mut(&contact) {
+                    *stage = Stage::Dialling;
+                    let endpoint = *endpoint;
+                    self.take_acceptance(endpoint, contact, local, &reply);
+                }
+            }
+            ConnectionEvent::Ended { connection, status } => {
+                connections.managers[manager].close(connection);
+                match connections.pending.remove(&(manager, connection)) {
+                    Some((endpoint, Stage::Asking)) => {
+                        self.take_refusal(endpoint, (manager, connection), status)
+                    }
+                    Some((endpoint, Stage::Awaiting)) => self.stop_awaiting(endpoint, status),
+                    Some((_, Stage::Dialling)) | None => {}
+                }
+            }
+        }
     }
 }

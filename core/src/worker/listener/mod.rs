@@ -1,7 +1,6 @@
 //! Connections by IP address: listeners, and the introductions that connection managers make.
 
 mod client;
-mod events;
 mod managers;
 mod server;
 mod state;

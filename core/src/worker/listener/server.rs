@@ -58,27 +58,20 @@ impl Worker {
         self.after_call();
     }
 
-    pub(super) fn take_request(
-        &mut self,
-        contact: Contact,
-        listener: Handle,
-        ends: Ends,
-        request: Introduction,
-    ) {
+    pub(super) fn take_request(&mut self, on: Contact, listener: Handle, ends: Ends, request: Introduction) {
         let connections = &mut *self.connections;
         let [MAGIC, worker, channel, id, has_id] = bytemuck::cast::<_, [u64; 5]>(request).map(u64::from_le)
         else {
-            return refuse_other_release(connections.managers[contact.0].as_mut(), contact.1);
+            return refuse_other_release(connections.managers[on.0].as_mut(), on.1);
         };
         // The client closes this connection once it has the answer on its other one.
         if connections.managers.len() > 1 && !connections.recent.insert([worker, channel]) {
             return;
         }
-        let found =
-            connections.listeners.iter().find(|(_, contacts)| contacts.contains(&(contact.0, listener)));
-        let Some((listener, _)) = found else { return connections.managers[contact.0].reject(contact.1) };
+        let found = connections.listeners.iter().find(|(_, contacts)| contacts.contains(&(on.0, listener)));
+        let Some((listener, _)) = found else { return connections.managers[on.0].reject(on.1) };
         let ((local, client), client_id) = (ends, (has_id != 0).then_some(id));
-        let request = ConnectionRequest { listener, client, client_id, local, contact, worker, channel };
+        let request = ConnectionRequest { listener, client, client_id, local, contact: on, worker, channel };
         self.engine.protocols.events.push_back(Event::Connection(request.into()));
     }
 
@@ -101,18 +94,13 @@ impl Worker {
         self.made(endpoint)
     }
 
-    fn answer(
-        &mut self,
-        endpoint: EndpointId,
-        request: &ConnectionRequest,
-        listening: Option<&mut Self>,
-    ) -> Result<()> {
+    fn answer(&mut self, id: EndpointId, asked: &ConnectionRequest, owner: Option<&mut Self>) -> Result<()> {
         self.check_health()?;
-        let (ends, mut contact) = ((request.local, request.client), request.contact);
-        self.connections.sockets.insert(endpoint, ends);
-        if let Some(listening) = listening {
-            listening.check_health()?;
-            let theirs = listening.connections.managers[contact.0].as_mut();
+        let (ends, mut contact) = ((asked.local, asked.client), asked.contact);
+        self.connections.sockets.insert(id, ends);
+        if let Some(owner) = owner {
+            owner.check_health()?;
+            let theirs = owner.connections.managers[contact.0].as_mut();
             match self.take_over(theirs, contact.1)? {
                 Some(ours) => contact = ours,
                 // The other worker closes the connection when the client does.
@@ -121,10 +109,10 @@ impl Worker {
                 }
             }
         }
-        self.connections.pending.insert(contact, (endpoint, Stage::Awaiting));
+        self.connections.pending.insert(contact, (id, Stage::Awaiting));
         let mut address = self.address(false);
         if self.is_tcp(contact) {
-            self.context().tcp.add_connection(&mut address, None, ends);
+            self.context().tcp.add_connection(&mut address, None, ends.into());
         } else if let Some(device) = self.only_device(contact) {
             self.keep_entries_of(&device, &mut address);
         }
@@ -134,18 +122,12 @@ impl Worker {
 
     /// Moves a request to this worker's own manager, which then notices if the client dies before it has dialled.
     /// `None` if the request has to stay where it is.
-    fn take_over(
-        &mut self,
-        theirs: &mut dyn ConnectionManager,
-        connection: Handle,
-    ) -> Result<Option<Contact>> {
+    fn take_over(&mut self, theirs: &mut dyn ConnectionManager, handle: Handle) -> Result<Option<Contact>> {
         let opened = self.open_managers();
         let managers = &mut self.connections.managers;
-        let Some(index) = opened.ok().and(managers.iter().position(|ours| ours.name() == theirs.name()))
-        else {
-            return Ok(None);
-        };
-        match theirs.detach(connection) {
+        let index = managers.iter().position(|ours| ours.name() == theirs.name());
+        let Some(index) = opened.ok().and(index) else { return Ok(None) };
+        match theirs.detach(handle) {
             Err(error) if error.status == Status::UNSUPPORTED => Ok(None),
             detached => managers[index].attach(detached?).map(|handle| Some((index, handle))),
         }

@@ -15,7 +15,7 @@ mod takeover;
 pub use self::claims::{Claim, Claims};
 pub use self::consumer::Consumer;
 pub use self::poll_delay::PollDelay;
-pub use self::producer::{BURST, Budget, Producer};
+pub use self::producer::{BURST, Budget, Filler, Producer};
 pub use self::segment::{End, FRAGMENT, IN_SLOT};
 pub use self::takeover::{TAKEABLE, TAKEN, Unread};
 

@@ -55,6 +55,10 @@ unsafe fn copy_to_peer(from: *const u8, to: *mut u8, length: usize, is_cold: boo
     unsafe { copy(from, to, length) }
 }
 
+/// Writes a body, and gives its head and its length.
+pub trait Filler: FnMut(&mut [u8]) -> Option<(Head, usize)> {}
+impl<F: FnMut(&mut [u8]) -> Option<(Head, usize)>> Filler for F {}
+
 /// How many bytes of data area a worker's lanes may still add to their windows.
 pub struct Budget(pub usize);
 
@@ -65,7 +69,7 @@ pub struct Producer {
     limit: u32,
     /// The position when the peer's last frame arrived, and how many frames had arrived before at that position.
     heard_at: u32,
-    unanswered: u32,
+    arrivals: u32,
     /// Bodies in use lie from `tail` to `head`, wrapping round within `window`.
     head: usize,
     tail: usize,
@@ -81,20 +85,9 @@ pub struct Producer {
 
 impl Producer {
     pub fn new(end: End) -> Self {
-        Self {
-            end,
-            position: 0,
-            limit: SLOTS as u32,
-            heard_at: 0,
-            unanswered: 0,
-            head: 0,
-            tail: 0,
-            window: FIRST_WINDOW,
-            last_body: 0,
-            last: Control(0),
-            prezero: Prezero::default(),
-            heads: Box::new([0; SLOTS]),
-        }
+        let (position, heard_at, arrivals, head, tail, last_body, prezero) = Default::default();
+        let (limit, window, last, heads) = (SLOTS as u32, FIRST_WINDOW, Control(0), Box::new([0; SLOTS]));
+        Self { end, position, limit, heard_at, arrivals, head, tail, window, last_body, last, prezero, heads }
     }
 
     /// Writes a whole frame, whose body is `prefix` and then `frame.body`, or nothing.
@@ -133,14 +126,9 @@ impl Producer {
         true
     }
 
-    /// Has `fill` write a body of up to `room` bytes where the receiver will read it, and give its head and its
-    /// length. Nothing is sent if there is no such room, or if `fill` gives nothing.
-    pub fn write_in_place(
-        &mut self,
-        room: usize,
-        budget: &mut Budget,
-        fill: impl FnOnce(&mut [u8]) -> Option<(Head, usize)>,
-    ) -> Option<()> {
+    /// Has `fill` write a body of up to `room` bytes where the receiver will read it. Nothing is sent if there is no such
+    /// room, or if `fill` gives nothing.
+    pub fn write_in_place(&mut self, room: usize, budget: &mut Budget, mut fill: impl Filler) -> Option<()> {
         (room <= LONG_FRAGMENT && self.has_slot()).then_some(())?;
         if room > self.window / BODIES_IN_WINDOW {
             self.make_room(budget, |ring| (room <= ring.window / BODIES_IN_WINDOW).then_some(()))?;
@@ -173,15 +161,9 @@ impl Producer {
     /// # Safety
     /// `slot` is the next one, it is free, and the head fits in it.
     #[inline(always)]
-    unsafe fn publish(
-        &mut self,
-        slot: *const Slot,
-        Frame { kind, head, .. }: Frame<'_>,
-        body: usize,
-        word: usize,
-    ) {
+    unsafe fn publish(&mut self, slot: *const Slot, frame: Frame<'_>, body: usize, word: usize) {
         // SAFETY: the caller's contract.
-        let (slot, position) = (unsafe { &*slot }, self.position);
+        let (slot, position, Frame { kind, head, .. }) = (unsafe { &*slot }, self.position, frame);
         // Word by word, as the head was just stored: a wider load would wait for every earlier store.
         for (at, bytes) in head.as_chunks::<8>().0.iter().enumerate() {
             // SAFETY: the caller's contract.
@@ -204,8 +186,8 @@ impl Producer {
     #[inline(always)]
     pub fn note_arrival(&mut self) -> u32 {
         let has_written = std::mem::replace(&mut self.heard_at, self.position) != self.position;
-        self.unanswered = if has_written { 0 } else { self.unanswered.saturating_add(1) };
-        self.unanswered
+        self.arrivals = if has_written { 0 } else { self.arrivals.saturating_add(1) };
+        self.arrivals
     }
 
     /// The peer polls the next slot, and taking that from its cache is half of a short frame's latency. This has it

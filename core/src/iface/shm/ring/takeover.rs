@@ -38,11 +38,7 @@ impl Unread {
 
     /// Has `carry` do the takeable frames in order, up to one that it cannot do or whose kind `is_barrier`.
     /// Returns whether neither sort is left.
-    pub fn take_over(
-        &self,
-        is_barrier: impl Fn(u8) -> bool,
-        mut carry: impl FnMut(Frame<'_>) -> bool,
-    ) -> bool {
+    pub fn take_over(&self, is_barrier: fn(u8) -> bool, mut carry: impl FnMut(Frame<'_>) -> bool) -> bool {
         if !self.0.theirs().try_lock_takeover() {
             return false;
         }

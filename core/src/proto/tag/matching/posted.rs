@@ -165,9 +165,6 @@ impl<T> Posted<T> {
 
     pub fn drain(&mut self) -> impl Iterator<Item = T> {
         self.groups.clear();
-        self.indexed
-            .drain()
-            .map(|indexed| indexed.receive)
-            .chain(self.fresh.drain(..).map(|fresh| fresh.receive))
+        self.indexed.drain().map(|it| it.receive).chain(self.fresh.drain(..).map(|it| it.receive))
     }
 }
