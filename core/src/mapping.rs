@@ -106,7 +106,7 @@ impl Mapping {
             libc::shmctl(id, libc::IPC_STAT, &mut status);
             let is_theirs = (status.shm_cpid as u32, status.shm_segsz) == (process, length);
             let start = is_theirs.then(|| libc::shmat(id, ptr::null(), 0));
-Self::own(start.filter(|start| start.addr() != usize::MAX)?.cast(), length).ok()
+            Self::own(start.filter(|start| start.addr() != usize::MAX)?.cast(), length).ok()
         }
     }
 

@@ -259,7 +259,7 @@ impl Requests {
         self.free
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn complete(&mut self, completion: Completion, status: Status) {
         let request = completion.use_up();
         if request.slot().flags.get() & (NOTIFY | RELEASED) == 0 {
@@ -269,6 +269,7 @@ impl Requests {
         }
     }
 
+    #[inline(never)]
     fn complete_watched(&mut self, request: Request, status: Status) {
         if request.slot().flags.get() & NOTIFY != 0 {
             self.finished.push_back((request, status));

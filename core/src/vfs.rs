@@ -42,7 +42,6 @@ impl Folder {
         Self::new(format!("{}/{kind}/{}", self.path, self.children.fetch_add(1, Ordering::Relaxed)), counters)
     }
 
-
     pub fn set_devices<'a>(&self, devices: impl IntoIterator<Item = &'a DeviceInfo>) {
         let names: Vec<_> =
             devices.into_iter().map(|info| format!("{}/{}", info.transport, info.name)).collect();

@@ -222,9 +222,10 @@ impl Endpoints {
 
     #[inline(always)]
     pub fn end_transfer(&mut self, id: EndpointId) -> &mut Order {
-        self.table[id].transfers -= 1;
         self.reconsider(id);
-        self.order(id)
+        let endpoint = &mut self.table[id];
+        endpoint.transfers -= 1;
+        &mut endpoint.queue.order
     }
 
     /// Has the next pump look at an endpoint whose end may have been waiting.

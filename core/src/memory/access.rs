@@ -53,13 +53,15 @@ impl RemoteOp<'_> {
     /// Does it with loads and stores, if the region is mapped here.
     #[inline(always)]
     pub fn in_place(self, local: Span) -> Option<Status> {
-        let (Self { access, key, .. }, touch) = (self, self.touches(local.len()));
-        let done = match (!self.is_device_atomic()).then(|| key.mapped(touch))? {
-            Some(remote) => remote.map(|remote| access.carry_out(remote, local)),
-            None if key.is_out_of_reach() => return None,
-            None => key.guarded(touch, move |remote| access.carry_out(remote, local))?,
-        };
-        Some(done.flatten().into())
+        let Self { access, key, .. } = self;
+        let carry_out = move |remote| Status::from(access.carry_out(remote, local));
+        (!self.is_device_atomic()).then_some(())?;
+        match key.mapped(self.touches(local.len())) {
+            Some(Ok(remote)) => Some(access.carry_out(remote, local).into()),
+            Some(Err(status)) => Some(status),
+            None if key.is_out_of_reach() => None,
+            None => Some(key.guarded(self.touches(local.len()), carry_out)?.unwrap_or_else(|status| status)),
+        }
     }
 }
 

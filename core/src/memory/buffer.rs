@@ -100,14 +100,15 @@ impl From<GpuBuffer> for Buffer {
 
 impl Buffer {
     pub fn scattered(spans: impl IntoIterator<Item = Span>) -> Self {
-        let mut end = 0usize;
+        let (mut end, mut shortest) = (0usize, usize::MAX);
         let with_end = |span: Span| {
-            end = end.saturating_add(span.len());
+            (end, shortest) = (end.saturating_add(span.len()), shortest.min(span.len()));
             (span, end)
         };
-        let given = spans.into_iter();
-        let mut spans = Vec::with_capacity(given.size_hint().0);
-        spans.extend(given.filter(|span| !span.is_empty()).map(with_end));
+        let mut spans: Vec<_> = spans.into_iter().map(with_end).collect();
+        if shortest == 0 {
+            spans.retain(|(span, _)| !span.is_empty());
+        }
         match spans[..] {
             [] => Span::EMPTY.into(),
             [(only, _)] => only.into(),

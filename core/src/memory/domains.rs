@@ -25,8 +25,8 @@ pub struct Domains {
 impl Domains {
     pub fn new(config: &Config) -> Self {
         let reach_gpus = config.gpu_direct_rdma != Attempt::No;
-let do_atomics = config.atomic_mode == AtomicMode::Device;
-Self { cache: RegistrationCache::new(config), all: Vec::new(), reach_gpus, do_atomics }
+        let do_atomics = config.atomic_mode == AtomicMode::Device;
+        Self { cache: RegistrationCache::new(config), all: Vec::new(), reach_gpus, do_atomics }
     }
 
     /// Returns the number of the device's domain, or zero if it has none.

@@ -43,7 +43,7 @@ impl Sender<'_> {
 pub type Inlet<'a> = (LinkId, BackChannel<'a>);
 
 type Read<'a> = dyn FnMut(&mut [u8]) -> usize + 'a;
-type Handler = fn(&mut Protocols, &mut Endpoints, Inlet<'_>, &[u8], &[u8], u8) -> Taken;
+type Handler = fn(&mut Protocols, &mut Endpoints, LinkId, BackChannel<'_>, &[u8], &[u8], u8) -> Taken;
 
 /// One function handles every kind of frame. It is compiled again for each that short operations use, without the rest.
 static HANDLERS: [Handler; 256] = {
@@ -100,17 +100,17 @@ impl Protocols {
     /// Once the last receive has its data, the application is likely to post the next. The message for that is better
     /// left with the transport than copied out as unexpected.
     #[inline(always)]
-    fn dispatch(&mut self, endpoints: &mut Endpoints, inlet: Inlet<'_>, frame: Frame<'_>) -> Taken {
+    fn dispatch(&mut self, endpoints: &mut Endpoints, (link, back): Inlet<'_>, frame: Frame<'_>) -> Taken {
         // A tagged message in one frame needs nothing of its link, so it stays in line.
         if frame.kind == Kind::Eager as u8
             && let Some(Header::Eager { tag, length }) = Header::decode(frame)
             && length == frame.body.len() as u64
         {
             let was_awaited = self.tags.try_deliver(endpoints, tag, frame.body)
-                || self.deliver(endpoints, inlet.0, tag, frame.body);
+                || self.deliver(endpoints, link, tag, frame.body);
             return if was_awaited && !self.tags.has_posted() { Taken::AsLast } else { Taken::Wholly };
         }
-        HANDLERS[usize::from(frame.kind)](self, endpoints, inlet, frame.head, frame.body, frame.kind)
+        HANDLERS[usize::from(frame.kind)](self, endpoints, link, back, frame.head, frame.body, frame.kind)
     }
 
     /// Returns whether any receive was posted.
@@ -127,15 +127,15 @@ impl Protocols {
     fn handle<const KIND: u8>(
         &mut self,
         endpoints: &mut Endpoints,
-        (link, back): Inlet<'_>,
+        link: LinkId,
+        back: BackChannel<'_>,
         head: &[u8],
         body: &[u8],
         kind: u8,
     ) -> Taken {
         let kind = if KIND == 0 { kind } else { KIND };
         let Some(id) = endpoints.note_heard(link) else { return Taken::Wholly };
-        let (from, was_awaited) =
-            (&mut Sender { endpoints, id, link, back }, !self.movers.transfers().is_empty());
+        let (from, was_awaited) = (Sender { endpoints, id, link, back }, !self.movers.transfers().is_empty());
         let outcome = match self.inflows.contains_key(link) {
             true if KIND == 0 => self.continue_inflow(from, kind, body),
             false if let Some(header) = Header::decode(Frame { kind, head, body }) => {
@@ -151,7 +151,7 @@ impl Protocols {
 
     /// Acts on a header, and on as much of its payload as has come with it.
     #[inline(always)]
-    fn act(&mut self, from: &mut Sender, header: Header, body: &[u8]) -> Outcome {
+    fn act(&mut self, mut from: Sender, header: Header, body: &[u8]) -> Outcome {
         let (id, link, here) = (from.id, from.link, body.len() as u64);
         let (mut offset, whole) = (0, || Destination::Whole(header, Vec::new()));
         let (into, length) = match header {
@@ -226,7 +226,7 @@ impl Protocols {
 
     /// For those that have no payload, or need all of it.
     #[inline(always)]
-    fn act_on_whole(&mut self, from: &mut Sender, header: Header, payload: &[u8]) -> Outcome {
+    fn act_on_whole(&mut self, mut from: Sender, header: Header, payload: &[u8]) -> Outcome {
         let (id, link, endpoints, transfers) =
             (from.id, from.link, &mut *from.endpoints, self.movers.transfers());
         match header {
@@ -302,7 +302,7 @@ impl Protocols {
     }
 
     #[inline(never)]
-    fn continue_inflow(&mut self, from: &mut Sender, kind: u8, body: &[u8]) -> Outcome {
+    fn continue_inflow(&mut self, from: Sender, kind: u8, body: &[u8]) -> Outcome {
         let ends_piece =
             kind == Kind::Piece as u8 && from.endpoints.capabilities().contains(Capability::PackedPieces);
         let inflow = self.inflows.remove(from.link).filter(|_| ends_piece || kind == Frame::CONTINUATION);
@@ -310,7 +310,7 @@ impl Protocols {
     }
 
     #[inline(never)]
-    fn feed(&mut self, from: &mut Sender, mut inflow: Inflow, bytes: &[u8], is_cut: bool) -> Outcome {
+    fn feed(&mut self, from: Sender, mut inflow: Inflow, bytes: &[u8], is_cut: bool) -> Outcome {
         let is_last = inflow.left.checked_sub(bytes.len()).ok_or(VIOLATION)? == 0;
         if let Destination::Data(landing) = &mut inflow.into
             && let Landing::Unexpected(message) = *landing
@@ -338,7 +338,7 @@ impl Protocols {
     }
 
     /// Accounts for bytes that have reached their destination.
-    fn advance(&mut self, from: &mut Sender, inflow: Inflow, length: usize) -> Outcome {
+    fn advance(&mut self, from: Sender, inflow: Inflow, length: usize) -> Outcome {
         let offset = inflow.offset.wrapping_add(length);
         match (inflow.left.checked_sub(length).ok_or(VIOLATION)?, inflow.into) {
             (left @ 1.., into) => drop(self.inflows.insert(from.link, Inflow { into, offset, left })),
@@ -368,14 +368,14 @@ impl Protocols {
             _ => return None,
         };
         let (back, inflow) = (BackChannel::default(), self.inflows.remove(link)?);
-        if let Err(status) = self.advance(&mut Sender { endpoints, id, link, back }, inflow, length) {
+        if let Err(status) = self.advance(Sender { endpoints, id, link, back }, inflow, length) {
             self.deferrals.break_link(endpoints, link, status);
         }
         Some(())
     }
 
     #[inline(always)]
-    fn deliver_active(&mut self, from: &mut Sender, mut message: ActiveMessage) {
+    fn deliver_active(&mut self, from: Sender, mut message: ActiveMessage) {
         message.align_header();
         message.reply = if message.wants_reply { from.endpoints.lend(from.id) } else { None };
         self.deferrals.note_queued(from.link);
@@ -383,7 +383,7 @@ impl Protocols {
     }
 
     #[inline(always)]
-    fn note_served(&mut self, from: &mut Sender, outcome: Outcome) {
+    fn note_served(&mut self, from: Sender, outcome: Outcome) {
         self.flushes.note_served(from.endpoints, from.link, outcome);
         if outcome.is_err() {
             from.back.note_refusal();

@@ -26,6 +26,17 @@ use crate::proto::transfer::{Receive, Transfer};
 use crate::request::{Completion, Request};
 use crate::wire::header::Header;
 
+/// Runs `body`, and then sends what that has for the endpoint that it returns.
+macro_rules! receive {
+    ($this:ident, $call:expr, |$protocols:pat_param, $io:pat_param| $body:expr) => {
+        observed!($this, $call, |engine| {
+            let Engine { protocols: $protocols, io: $io, .. } = engine;
+            let sender: Option<EndpointId> = $body;
+            sender.into_iter().for_each(|sender| engine.answer_now(sender));
+        })
+    };
+}
+
 /// Where the application has room for a request.
 type Own = Option<NonNull<c_void>>;
 
@@ -45,18 +56,6 @@ impl Worker {
         })
     }
 
-    /// Runs `receive`, and then sends what that has for the endpoint that it returns.
-    #[inline(always)]
-    fn receive(&mut self, call: Call, receive: impl FnOnce(&mut Engine) -> Option<EndpointId>) {
-        observed!(self, call, |engine| {
-            let has_answer =
-                |engine: &Engine, id| engine.io.is_healthy(id) && engine.protocols.has_output(&engine.io, id);
-            if let Some(sender) = receive(engine).filter(|&sender| has_answer(engine, sender)) {
-                engine.pump_now(sender);
-            }
-        })
-    }
-
     /// Runs short paths for a caller that can take no request instead. They then work on every transport, whenever the
     /// transport has room.
     pub fn insist<T>(&mut self, id: EndpointId, attempt: impl FnOnce(&mut Self) -> T) -> T {
@@ -69,7 +68,7 @@ impl Worker {
         self.engine.io.set_insisting(true);
         let outcome = attempt(self);
         self.engine.io.set_insisting(false);
-        self.receive(Call::Other, |_| Some(id));
+        observed!(self, Call::Other, |engine| engine.answer_now(id));
         outcome
     }
 
@@ -131,14 +130,10 @@ impl Worker {
     /// Receives the oldest message, from any peer, whose tag equals `tag` in the bits of `mask`.
     #[inline(always)]
     pub fn tag_receive(&mut self, tag: u64, mask: u64, buffer: impl Into<Buffer>, completion: Completion) {
-        let receive = Receive { buffer: buffer.into(), completion };
-        self.receive(
-            Call::Receive("tag_recv"),
-            #[inline(always)]
-            |Engine { io, protocols, .. }| {
-                protocols.tags.receive(&mut protocols.movers.rx(io), [tag, mask], receive)
-            },
-        )
+        receive!(self, Call::Receive("tag_recv"), |protocols, io| {
+            let receive = Receive { buffer: buffer.into(), completion };
+            protocols.tags.receive(&mut protocols.movers.rx(io), [tag, mask], receive)
+        })
     }
 
     /// Whether `tag_receive` would end at once.
@@ -163,7 +158,7 @@ impl Worker {
 
     /// Receives a message that a probe has removed.
     pub fn receive_message(&mut self, id: MessageId, buffer: Buffer, completion: Completion) {
-        self.receive(Call::Receive("msg_recv"), |Engine { io, protocols, .. }| {
+        receive!(self, Call::Receive("msg_recv"), |protocols, io| {
             protocols.tags.receive_probed(&mut protocols.movers.rx(io), id, Receive { buffer, completion })
         })
     }
@@ -192,7 +187,7 @@ impl Worker {
 
     /// Receives the data of an active message from its sender.
     pub fn receive_active(&mut self, rts: RtsId, buffer: Buffer, completion: Completion) {
-        self.receive(Call::Receive("msg_recv"), |Engine { io, protocols, .. }| {
+        receive!(self, Call::Receive("msg_recv"), |protocols, io| {
             protocols.active.receive(protocols.movers.rx(io), rts, Receive { buffer, completion })
         })
     }
@@ -201,7 +196,7 @@ impl Worker {
     #[inline(always)]
     pub fn release_active(&mut self, message: ActiveMessage, status: Status) {
         if let Some(rts) = message.rts {
-            self.receive(Call::Other, |engine| engine.protocols.active.decline(&mut engine.io, rts, status));
+            receive!(self, Call::Other, |protocols, io| protocols.active.decline(io, rts, status));
         }
         let Engine { io, protocols, .. } = &mut *self.engine;
         protocols.active.recycle(io.pool(), message);

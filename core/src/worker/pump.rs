@@ -130,6 +130,13 @@ impl Engine {
         count + usize::from(self.protocols.tags.take_stored(&mut self.protocols.movers.rx(&mut self.io)))
     }
 
+    /// Sends what a receive has left for its sender.
+    pub fn answer_now(&mut self, id: EndpointId) {
+        if self.io.is_healthy(id) && self.protocols.has_output(&self.io, id) {
+            self.pump_now(id);
+        }
+    }
+
     pub fn pump_now(&mut self, id: EndpointId) {
         self.apply_changes();
         if self.pump_endpoint(id).1 {

@@ -99,7 +99,10 @@ impl Shm {
         let mut count = 0;
         for &index in self.polled.active(&mut self.lanes) {
             if let Some(lane) = self.lanes.get_mut(index) {
-                count += lane.deliver(&mut take);
+                count += lane.deliver(
+                    #[inline(always)]
+                    |token, frame, back| take(token, frame, back),
+                );
             }
         }
         count

@@ -74,16 +74,15 @@ impl Rma {
                 self.puts.try_put(io, id, to, local.bytes())
             }
             RemoteAccess::Put if key.is_unguarded() && queue.is_next() => {
-                op.check(length).ok().filter(|()| self.may_bypass(io, id, address, length))?;
+                (op.check(length).is_ok() && self.may_bypass(io, id, address, length)).then_some(())?;
                 key.copy_attached(Direction::ToPeer, local, address)
             }
             RemoteAccess::Atomic(atomic) if local.is_empty() && key.atomic_domain == 0 => {
                 op.check(0).ok().filter(|()| is_sent || key.is_unguarded())?;
-                io.send_short(id, atomic_header(atomic, op, 0), &[], &[]).then(|| {
-                    io.order(id).note_write(address, length);
-                    io.note_outstanding(id);
-                    Status::OK
-                })
+                io.send_short(id, atomic_header(atomic, op, 0), &[], &[]).then_some(())?;
+                io.order(id).note_write(address, length);
+                io.note_outstanding(id);
+                Some(Status::OK)
             }
             _ => None,
         }

@@ -66,10 +66,9 @@ impl Puts {
         if let Some(status) = self.write_directly(io, id, to, bytes) {
             return Some(status);
         }
-        io.send_short(id, header(to, bytes.len()), &[], bytes).then(|| {
-            self.note_put(io, id, to, bytes.len());
-            Status::OK
-        })
+        io.send_short(id, header(to, bytes.len()), &[], bytes).then_some(())?;
+        self.note_put(io, id, to, bytes.len());
+        Some(Status::OK)
     }
 
     #[inline(always)]

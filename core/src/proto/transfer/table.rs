@@ -255,8 +255,8 @@ impl Transfers {
         let Some(transfer) = self.get(from_word(word)) else { return Ok(TransferId::default()) };
         let ([offset, length], missing) = (piece, (transfer.expected - transfer.arrived) as u64);
         let fits = length <= missing && offset <= transfer.expected as u64 - length;
-        let is_theirs = transfer.endpoint == from && !transfer.is_device_work;
-        if fits && is_theirs { Ok(from_word(word)) } else { Err(VIOLATION) }
+        (fits && transfer.endpoint == from && !transfer.is_device_work).then_some(()).ok_or(VIOLATION)?;
+        Ok(from_word(word))
     }
 
     /// Takes a checked piece, or a part of one.
