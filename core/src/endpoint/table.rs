@@ -221,19 +221,11 @@ impl Endpoints {
     }
 
     #[inline(always)]
-    pub fn end_transfer(&mut self, id: EndpointId) -> &mut Order {
-        self.reconsider(id);
+    pub fn end_transfer(&mut self, id: EndpointId, note: impl FnOnce(&mut Order)) {
         let endpoint = &mut self.table[id];
         endpoint.transfers -= 1;
-        &mut endpoint.queue.order
-    }
-
-    /// Has the next pump look at an endpoint whose end may have been waiting.
-    #[inline(always)]
-    pub fn reconsider(&mut self, id: EndpointId) {
-        if self[id].is_ending() {
-            self.wake(id);
-        }
+        note(&mut endpoint.queue.order);
+        endpoint.is_ending().then(|| self.wake(id));
     }
 
     /// The peer may have sent its last words on a lane that has not even been accepted yet, so the endpoint fails later.

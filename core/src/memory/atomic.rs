@@ -97,10 +97,9 @@ impl Atomic {
                 })
             }};
         }
-        self.check(word.address())?;
-        match word.len() {
-            4 if self.width == 4 => Ok(on!(AtomicU32)),
-            8 if self.width == 8 => Ok(on!(AtomicU64)),
+        match (self.width, word.len(), word.address() % 8) {
+            (4, 4, 0 | 4) => Ok(on!(AtomicU32)),
+            (8, 8, 0) => Ok(on!(AtomicU64)),
             _ => Err(Status::INVALID_PARAM),
         }
     }

@@ -106,7 +106,8 @@ impl Flushes {
         let mut has_reported = false;
         while let Some((flush, status)) = endpoints.order(id).take_confirmed() {
             self.report(endpoints, flush, status);
-            endpoints.reconsider(id);
+            // Its end may have been waiting.
+            endpoints[id].is_ending().then(|| endpoints.wake(id));
             has_reported = true;
         }
         has_reported

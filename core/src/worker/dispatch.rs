@@ -218,6 +218,9 @@ impl Protocols {
             }
             Header::ReturnAddress { length: length @ ..=0xffff } => (whole(), length),
             Header::Rtr { flags, .. } if flags & INVITED != 0 => (whole(), INVITATION),
+            Header::TagRts { .. } | Header::ActiveRts { .. } | Header::ReturnAddress { .. } => {
+                return Err(VIOLATION);
+            }
             _ if here == 0 => return self.act_on_whole(from, header, &[]),
             _ => return Err(VIOLATION),
         };

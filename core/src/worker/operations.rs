@@ -26,6 +26,16 @@ use crate::proto::transfer::{Receive, Transfer};
 use crate::request::{Completion, Request};
 use crate::wire::header::Header;
 
+/// Runs `body` if the endpoint can be used, and else ends the operation.
+macro_rules! start {
+    ($this:ident, $call:expr, $id:ident, $done:ident, |$engine:ident| $body:expr) => {
+        observed!($this, $call, |$engine| match $engine.io.check_usable($id) {
+            Ok(()) => $body,
+            Err(status) => $engine.io.complete($done, status),
+        })
+    };
+}
+
 /// Runs `body`, and then sends what that has for the endpoint that it returns.
 macro_rules! receive {
     ($this:ident, $call:expr, |$protocols:pat_param, $io:pat_param| $body:expr) => {
@@ -41,21 +51,6 @@ macro_rules! receive {
 type Own = Option<NonNull<c_void>>;
 
 impl Worker {
-    /// Runs `start` if the endpoint can be used.
-    #[inline(always)]
-    fn start(
-        &mut self,
-        call: Call,
-        id: EndpointId,
-        done: Completion,
-        start: impl FnOnce(&mut Engine, Completion),
-    ) {
-        observed!(self, call, |engine| match engine.io.check_usable(id) {
-            Ok(()) => start(engine, done),
-            Err(status) => engine.io.complete(done, status),
-        })
-    }
-
     /// Runs short paths for a caller that can take no request instead. They then work on every transport, whenever the
     /// transport has room.
     pub fn insist<T>(&mut self, id: EndpointId, attempt: impl FnOnce(&mut Self) -> T) -> T {
@@ -86,7 +81,7 @@ impl Worker {
     }
 
     pub fn tag_send_as(&mut self, id: EndpointId, tag: u64, mode: SendMode, data: Buffer, done: Completion) {
-        self.start(Call::Send("tag_send", id, data.len()), id, done, |engine, done| {
+        start!(self, Call::Send("tag_send", id, data.len()), id, done, |engine| {
             let (Engine { io, protocols, .. }, short) = (&mut *engine, data.contiguous());
             match short.filter(|_| mode == SendMode::Synchronous) {
                 Some(it) if protocols.sends.try_sync(io, id, tag, it.bytes()) => {
@@ -177,7 +172,7 @@ impl Worker {
     }
 
     pub fn active_send(&mut self, id: EndpointId, send: ActiveSend<'_>, buffer: Buffer, done: Completion) {
-        self.start(Call::Send("am_send", id, buffer.len()), id, done, |engine, done| {
+        start!(self, Call::Send("am_send", id, buffer.len()), id, done, |engine| {
             match send.envelope(&mut engine.io, id) {
                 Ok(envelope) => engine.submit(id, Operation::Message(envelope, buffer, done)),
                 Err(status) => engine.io.complete(done, status),
@@ -210,7 +205,7 @@ impl Worker {
     }
 
     pub fn stream_send(&mut self, id: EndpointId, buffer: Buffer, completion: Completion) {
-        self.start(Call::Send("stream_send", id, buffer.len()), id, completion, |engine, completion| {
+        start!(self, Call::Send("stream_send", id, buffer.len()), id, completion, |engine| {
             match (StreamSend { buffer, offset: 0, generation: None, completion }) {
                 send if send.buffer.is_empty() => engine.io.complete(send.completion, Status::OK),
                 send => engine.submit(id, Operation::Stream(send)),
@@ -264,11 +259,9 @@ impl Worker {
         completion: Completion,
     ) {
         let (op, length) = (RemoteOp { access, key, address }, buffer.len());
-        observed!(self, Call::Access(access, id, length), |engine| {
+        start!(self, Call::Access(access, id, length), id, completion, |engine| {
             let Engine { io, protocols, .. } = engine;
-            if let Err(status) = io.check_usable(id) {
-                io.complete(completion, status);
-            } else if length == 0 && !matches!(access, RemoteAccess::Atomic(_)) {
+            if length == 0 && !matches!(access, RemoteAccess::Atomic(_)) {
                 io.complete(completion, Status::OK);
             } else if let Err(status) = op.check(length) {
                 io.complete(completion, status);

@@ -56,8 +56,8 @@ impl Sends {
         if !send.buffer.is_empty() {
             *self.bytes.of(send.endpoint) = self.outgoing(send.endpoint).wrapping_sub(send.buffer.len());
         }
-        let order = endpoints.end_transfer(send.endpoint);
-        send.generation.inspect(|&generation| order.end(generation));
+        endpoints
+            .end_transfer(send.endpoint, |order| send.generation.into_iter().for_each(|it| order.end(it)));
         Some(send.completion)
     }
 

@@ -206,8 +206,8 @@ impl Transfers {
     #[inline(always)]
     fn remove(&mut self, endpoints: &mut Endpoints, id: TransferId) -> Option<Transfer> {
         let transfer = self.table.remove(id)?;
-        let order = endpoints.end_transfer(transfer.endpoint);
-        transfer.generation.inspect(|&generation| order.end_access(generation));
+        let Transfer { endpoint, generation, .. } = transfer;
+        endpoints.end_transfer(endpoint, |order| generation.into_iter().for_each(|it| order.end_access(it)));
         Some(transfer)
     }
 
@@ -275,7 +275,7 @@ impl Transfers {
         }
         // A short get or an atomic holds nothing else, which the compiler cannot see.
         mem::forget(self.table.remove(id));
-        endpoints.end_transfer(endpoint).end_access(generation);
+        endpoints.end_transfer(endpoint, |order| order.end_access(generation));
     }
 
     /// Takes an atomic's old value.
