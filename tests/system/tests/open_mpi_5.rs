@@ -62,10 +62,21 @@ fn its_defaults_are_silent() {
 }
 
 #[test]
-fn a_job_that_asks_for_ucc_or_uct_does_without() {
+fn ucc_runs_its_collectives_through_ucx() {
+    let request = ["--mca", "coll_ucc_enable", "1", "--mca", "coll_ucc_priority", "100"];
     let network = Network::new(1);
-    for request in [["--mca", "coll_ucc_enable", "1"], ["--mca", "btl_uct_memory_domains", "all"]] {
-        let job = job(&network, "mpi_job", |launcher| force_ucx(launcher).args(request)).finish().success();
-        assert_eq!(job.stdout.matches("is right").count(), 2, "{job}");
-    }
+    let mut job = job(&network, "mpi_job", |launcher| {
+        force_ucx(launcher).args(request).env("UCC_TLS", "ucp").env("UCC_COLL_TRACE", "info")
+    });
+    let job = job.finish().success();
+    assert_eq!(job.stdout.matches("is right").count(), 2, "{job}");
+    assert!(job.stdout.lines().any(|line| line.contains("Allreduce") && line.contains("TL_UCP")), "{job}");
+}
+
+#[test]
+fn a_job_that_asks_for_uct_does_without() {
+    let request = ["--mca", "btl_uct_memory_domains", "all"];
+    let network = Network::new(1);
+    let job = job(&network, "mpi_job", |launcher| force_ucx(launcher).args(request)).finish().success();
+    assert_eq!(job.stdout.matches("is right").count(), 2, "{job}");
 }

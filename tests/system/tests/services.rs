@@ -90,6 +90,12 @@ fn tables_of_old_releases_are_refused() {
 }
 
 #[test]
+fn a_bitmap_of_32_bits_leaves_its_neighbour_alone() {
+    let tree = Tree::staged();
+    tree.command(build("narrow_bitmap", &tree, "our")).succeed();
+}
+
+#[test]
 fn memory_pools() {
     let run = agrees("pools", &[]);
     assert_eq!(run.stderr.matches("ends with 1 of its objects in use").count(), 1, "{run}");

@@ -4,6 +4,8 @@
 #define UCS_CONFIG_GLOBAL_OPTS_H
 
 #include <ucs/config/types.h>
+#include <ucs/datastruct/list.h>
+#include <ucs/datastruct/string_buffer.h>
 #include <ucs/type/status.h>
 
 BEGIN_C_DECLS

@@ -3,7 +3,8 @@
 #ifndef UCS_PROFILE_PROFILE_DEFS_H
 #define UCS_PROFILE_PROFILE_DEFS_H
 
-#include <ucs/type/status.h>
+#include <ucs/config/global_opts.h>
+#include <unistd.h>
 
 BEGIN_C_DECLS
 

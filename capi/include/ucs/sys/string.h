@@ -5,6 +5,7 @@
 
 #include <string.h>
 #include <sys/types.h>
+#include <ucs/datastruct/string_buffer.h>
 #include <ucs/sys/math.h>
 #include <ucs/type/status.h>
 

@@ -72,6 +72,11 @@ fn index(names: &[String], text: &str) -> Option<c_uint> {
     names.iter().position(|name| name.eq_ignore_ascii_case(text))?.try_into().ok()
 }
 
+/// UCC 1.3 keeps a bitmap in an `unsigned`, right before a pointer.
+fn is_wide(bitmap: *const c_void) -> bool {
+    bitmap.cast::<u64>().is_aligned()
+}
+
 fn bits(names: &[String], text: &str) -> Option<u64> {
     let mut items = text.split(',').filter(|item| !item.is_empty());
     items.try_fold(0, |bits, item| Some(bits | 1u64.checked_shl(index(names, item)?)?))
@@ -417,7 +422,13 @@ pub unsafe extern "C" fn ucs_config_sscanf_bitmap(
     names: *const c_void,
 ) -> c_int {
     // SAFETY: the API's contract.
-    unsafe { read::<u64>(spelled, value, |text| bits(&names_in(names), text)) }
+    unsafe {
+        let parse = |text: &str| bits(&names_in(names), text);
+        match is_wide(value) {
+            true => read::<u64>(spelled, value, parse),
+            false => read::<u32>(spelled, value, |text| parse(text)?.try_into().ok()),
+        }
+    }
 }
 
 /// Writes the names of the bits that are set.
@@ -429,7 +440,10 @@ pub unsafe extern "C" fn ucs_config_sprintf_bitmap(
     names: *const c_void,
 ) -> c_int {
     // SAFETY: the API's contract.
-    unsafe { write(room, size, spell_bits(&names_in(names), *value.cast::<u64>())) }
+    unsafe {
+        let bits = if is_wide(value) { *value.cast() } else { u64::from(*value.cast::<u32>()) };
+        write(room, size, spell_bits(&names_in(names), bits))
+    }
 }
 
 /// Lists the names of a bitmap.
