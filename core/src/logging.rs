@@ -3,6 +3,8 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{self, PathBuf};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Once, OnceLock};
 use std::time::{Duration, SystemTime};
 use std::{env, process, slice};
@@ -57,6 +59,7 @@ impl LogFile {
 
 /// Standard error until it is set. A process has one log, so the first other choice stays.
 static DESTINATION: OnceLock<Destination> = OnceLock::new();
+static IS_STDERR_NAMED: AtomicBool = AtomicBool::new(false);
 static STARTED: Once = Once::new();
 static PINNED_LEVEL: Mutex<Option<Level>> = Mutex::new(None);
 static DIVERSION: OnceLock<fn(Level, &str)> = OnceLock::new();
@@ -77,7 +80,8 @@ pub fn init(config: &Config) {
     log::install(PINNED_LEVEL.lock().unwrap_or(config.log_level), sink);
     let place = config.log_file.strip_prefix("file:").unwrap_or(&config.log_file);
     match place.to_ascii_lowercase().as_str() {
-        "" | "stderr" => {}
+        "" => {}
+        "stderr" => IS_STDERR_NAMED.store(true, Relaxed),
         _ if DESTINATION.get().is_some() => {}
         "stdout" => drop(DESTINATION.set(Destination::Stdout)),
         _ => {
@@ -146,13 +150,23 @@ pub(crate) unsafe extern "C" fn sink(level: Level, text: *const u8, length: usiz
 
 /// Puts a line into the log, whatever its level.
 pub fn write(level: Level, text: &str) {
+    write_to(DESTINATION.get(), level, text);
+}
+
+/// The same for a line of the program's own, which it expects on standard output unless `UCX_LOG_FILE` is set.
+pub fn write_for_program(level: Level, text: &str) {
+    let usual = (!IS_STDERR_NAMED.load(Relaxed)).then_some(&Destination::Stdout);
+    write_to(DESTINATION.get().or(usual), level, text);
+}
+
+fn write_to(destination: Option<&Destination>, level: Level, text: &str) {
     let (time, level) = (now(), format!("{level:?}").to_uppercase());
     let (seconds, micros) = (time.as_secs(), time.subsec_micros());
     // One write, so that the lines of many ranks do not mix.
     let line =
         format!("[{seconds}.{micros:06}] [{}:{}] UCX  {level:<5} {text}\n", host_name(), process::id());
     // There is nowhere to report a log that cannot be written.
-    let _ = match DESTINATION.get() {
+    let _ = match destination {
         None => io::stderr().write_all(line.as_bytes()),
         Some(Destination::Stdout) => io::stdout().write_all(line.as_bytes()),
         Some(Destination::File(file)) => file.write(&line),

@@ -8,7 +8,7 @@ pub use crate::endpoint::{Delivery, EndpointId, EndpointInfo, SendMode, Traffic,
 pub use crate::memory::RemoteAccess;
 pub use crate::memory::buffer::{Buffer, Packer, Span};
 pub use crate::memory::gpu::watch::RuntimeWatch;
-pub use crate::memory::{Atomic, AtomicOp, Backing, Region, RemoteKey};
+pub use crate::memory::{Atomic, AtomicOp, Backing, Imported, Region, RemoteKey};
 pub use crate::proto::am::{ActiveContent, ActiveMessage, ActiveSend, RtsId};
 pub use crate::proto::stream::{StreamData, StreamReceive};
 pub use crate::proto::tag::{MessageId, Probed};

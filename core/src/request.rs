@@ -18,6 +18,8 @@ pub type Outcome<T = ()> = Result<T, Status>;
 const NOTIFY: u8 = 1;
 const RELEASED: u8 = 2;
 const FOREIGN: u8 = 4;
+/// The label lies above the flags, so that it costs nothing to clear.
+const LABEL_SHIFT: u8 = 3;
 
 #[repr(C)]
 struct Slot {
@@ -126,6 +128,25 @@ impl Request {
         self.slot().flags.update(|flags| flags & !NOTIFY);
     }
 
+    /// Zero, unless [`Completion::label`] has been called.
+    pub fn label(self) -> u8 {
+        self.slot().flags.get() >> LABEL_SHIFT
+    }
+
+    /// Whether it was last started in the application's own memory, where releasing it does nothing.
+    #[inline(always)]
+    pub fn is_placed(self) -> bool {
+        self.slot().flags.get() & FOREIGN != 0
+    }
+
+    /// Lets a placed request be released.
+    ///
+    /// # Safety
+    /// It was placed over one that its worker had given out, and that has not been released.
+    pub unsafe fn unplace(self) {
+        self.slot().flags.update(|flags| flags & !FOREIGN);
+    }
+
     pub(crate) fn info(self) -> [u64; 2] {
         self.slot().info.get()
     }
@@ -140,6 +161,18 @@ impl Completion {
     #[inline]
     pub(crate) fn set_info(&self, tag: u64, length: u64) {
         self.0.slot().info.set([tag, length]);
+    }
+
+    /// What [`Request::length`] says until a receive has its own.
+    #[inline(always)]
+    pub fn set_length(&self, length: usize) {
+        self.0.slot().info.update(|[tag, _]| [tag, length as u64]);
+    }
+
+    /// Adds to the five bits that the request keeps for the application.
+    #[inline(always)]
+    pub fn label(&self, bits: u8) {
+        self.0.slot().flags.update(|flags| flags | bits << LABEL_SHIFT);
     }
 
     pub(crate) fn is(&self, request: Request) -> bool {

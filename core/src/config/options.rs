@@ -99,7 +99,8 @@ settings! {
         log_level: Advisory<LogLevel> = "LOG_LEVEL", "warn";
         /// Where the log goes: `stderr`, `stdout`, or a file to append to. In its name `%h` is the host, `%p`
         /// the process id, `%u` or `%i` the user id, `%e` the program, `%c` its first processor and `%t` the time.
-        log_file: Text = "LOG_FILE", "stderr";
+        /// If it is empty, the library's lines go to `stderr`, and those that a program logs through libucs to `stdout`.
+        log_file: Text = "LOG_FILE", "";
         /// The size at which the log's file is started afresh.
         log_file_size: Advisory<Size> = "LOG_FILE_SIZE", "inf";
         /// How many full files of the log are kept, as `NAME.1`, `NAME.2` and so on.

@@ -1,8 +1,9 @@
 //! Finds out what a buffer is. In a process that has loaded no GPU runtime, it is host memory.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
-use ucx_plugin_api::{Allocation, Error, Location, Result, Status};
+use ucx_plugin_api::{Allocation, Error, Location, MemoryKind, Result, Status};
 
 use super::Context;
 use crate::memory::buffer::{Buffer, Span};
@@ -41,12 +42,24 @@ impl Context {
 
     /// The spans as one buffer, if any of them is on a GPU. Otherwise the processor may touch them.
     pub fn gpu_buffer(&self, spans: impl Iterator<Item = Span> + Clone) -> Result<Option<Buffer>> {
+        self.classify(spans).map(|(_, buffer)| buffer)
+    }
+
+    /// The same, with the kind of the last span that is not host memory.
+    pub fn classify(
+        &self,
+        spans: impl Iterator<Item = Span> + Clone,
+    ) -> Result<(MemoryKind, Option<Buffer>)> {
+        let kind = Cell::new(MemoryKind::Host);
         let needs_copies = |span: Span| {
-            let is_host_like = |at: &Allocation| at.is_coherent && span.len() <= LONGEST_COHERENT;
+            let is_host_like = |at: &Allocation| {
+                kind.set(at.kind);
+                at.is_coherent && span.len() <= LONGEST_COHERENT
+            };
             self.locate(span).map(|found| found.filter(|(_, at)| !is_host_like(&at.allocation))).transpose()
         };
         let first = spans.clone().enumerate().find_map(|(index, span)| Some((index, needs_copies(span)?)));
-        let Some((first, found)) = first else { return Ok(None) };
+        let Some((first, found)) = first else { return Ok((kind.get(), None)) };
         let ((gpu, at), mut outcome) = (found?, Ok(()));
         let range = |(index, span): (usize, Span)| {
             match if index == first {
@@ -63,6 +76,6 @@ impl Context {
         };
         // SAFETY: the ranges are those of the spans.
         let buffer = unsafe { GpuBuffer::new(gpu.clone(), spans.enumerate().map(range)) };
-        outcome.map(|()| Some(buffer.into()))
+        outcome.map(|()| (kind.get(), Some(buffer.into())))
     }
 }

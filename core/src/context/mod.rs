@@ -15,7 +15,7 @@ use crate::iface::{Resource, shm, tcp};
 use crate::logging;
 use crate::memory::buffer::Buffer;
 use crate::memory::gpu::{Gpu, GpuRegion, Permit};
-use crate::memory::{Backing, Domains, Memh, MemoryHandle, Region, Regions, RemoteKey, Span};
+use crate::memory::{Backing, Domains, Imported, Memh, MemoryHandle, Region, Regions, RemoteKey, Span};
 use crate::plugins::{Copier, Plugins};
 use crate::request::RequestExtension;
 use crate::vfs::Folder;
@@ -140,6 +140,11 @@ impl Context {
     /// `scope` is that of the way to the key's owner.
     pub(crate) fn unpack_key(&self, packed: &[u8], scope: Scope) -> Result<RemoteKey> {
         RemoteKey::unpack(packed, scope, &self.regions, || self.single_copy().map(Arc::as_ref))
+    }
+
+    /// Takes what [`Region::export`] has given.
+    pub fn import(&self, exported: &[u8]) -> Result<Imported> {
+        Imported::new(self.unpack_key(exported, Scope::Host)?, self.single_copy())
     }
 
     /// A registration of `span`, the start of `buffer`, if there is one already or making one beats copying.

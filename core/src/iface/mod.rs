@@ -12,4 +12,4 @@ pub mod tcp;
 
 pub use self::attr::{IfaceAttr, IfaceId, IfaceLane, Resource, ShortPath};
 pub use self::set::{BackChannel, Ifaces};
-pub use self::shm::{Claim, PROOF_LIFETIME, PeerMemory, TAKEABLE, Taken, Unread};
+pub use self::shm::{Claim, PeerMemory, TAKEABLE, Taken, Unread};

@@ -107,6 +107,7 @@ impl GpuKey {
 pub struct RemoteKey {
     pub(crate) region: u64,
     pub(crate) extent: Extent,
+    pub(super) process: u32,
     /// Where the owner keeps the region's id for as long as the region lives.
     pub(crate) mark: u64,
     /// Where a peer claims the region, if it is in host memory, before it writes there itself.
@@ -177,7 +178,7 @@ impl RemoteKey {
                     .or_else(|| attach(grant?, copier()?, region, extent, mark)),
             };
             let (roster, gpu) = (roster.filter(|_| gpu.is_none()), gpu.map(Box::new));
-            Some(Self { region, extent, mark, roster, atomic_domain, device_keys, window, gpu })
+            Some(Self { region, extent, process: pid, mark, roster, atomic_domain, device_keys, window, gpu })
         })
     }
 

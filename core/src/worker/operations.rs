@@ -158,6 +158,11 @@ impl Worker {
         })
     }
 
+    /// The length of a request, or of its buffer if it is a tag receive that no message has matched.
+    pub fn length_of(&self, request: Request) -> usize {
+        self.engine.protocols.tags.room_of(request).unwrap_or(request.length())
+    }
+
     /// Ends a tag receive that no message has matched. Other requests go on.
     pub fn cancel(&mut self, request: Request) {
         observed!(self, Call::Other, |engine| engine.protocols.tags.cancel(&mut engine.io, request))

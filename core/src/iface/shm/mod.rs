@@ -24,7 +24,7 @@ use self::address::ShmAddress;
 use self::doorbell::PollSet;
 use self::lane::ShmLane;
 pub use self::lane::{Outlet, Taken};
-pub use self::peer_memory::{PROOF_LIFETIME, PeerMemory};
+pub use self::peer_memory::PeerMemory;
 use self::ring::{Budget, End};
 pub use self::ring::{Claim, Filler, TAKEABLE, Unread};
 use super::acceptor::{Acceptor, Arrival, Magic};

@@ -3,19 +3,16 @@
 use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::fence;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use ucx_plugin_api::{Credentials, Direction, Naming, PeerCopy, Result, Status, log};
 
 use super::ring::{Claims, End, Unread};
 use crate::host;
 use crate::memory::buffer::Span;
-use crate::memory::{Grant, Memh, MemoryHandle, Right, Views};
+use crate::memory::{Grant, Memh, MemoryHandle, PROOF_LIFETIME, Right, Views};
 use crate::plugins::Copier;
 use crate::request::Outcome;
-
-/// Far less than it takes for a process to die and its id to come round again.
-pub const PROOF_LIFETIME: Duration = Duration::from_millis(1);
 
 /// An address in the peer, and the grant that covers it.
 type Remote = (u64, Option<Grant>);

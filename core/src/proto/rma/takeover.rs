@@ -12,10 +12,10 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use ucx_plugin_api::{Direction, Frame, Naming, PeerCopy, Status, log, spawn_service};
+use ucx_plugin_api::{Direction, Frame, Status, log, spawn_service};
 
-use crate::iface::{PROOF_LIFETIME, PeerMemory, TAKEABLE, Unread};
-use crate::memory::{RosterName, Seat};
+use crate::iface::{PeerMemory, TAKEABLE, Unread};
+use crate::memory::{Owner, RosterName, Span};
 use crate::plugins::Copier;
 use crate::wire::header::{Header, Kind};
 
@@ -41,53 +41,23 @@ pub struct Writer {
 }
 
 struct DirectWriter {
-    copier: Copier,
-    process: u32,
-    roster: RosterName,
-    /// Taken at the first write.
-    seat: Option<Seat>,
-    has_failed: bool,
-    proven_at: Option<Instant>,
+    owner: Owner,
     direct_until: Instant,
 }
 
 impl DirectWriter {
     /// `None` leaves the put to the peer.
     fn write(&mut self, region: u64, address: u64, bytes: &[u8]) -> Option<Status> {
-        if self.seat.is_none() && !self.has_failed {
-            self.seat = Seat::take(self.process, self.roster);
-            self.has_failed = self.seat.is_none();
-        }
-        let (seat, now) = (self.seat.as_mut()?, Instant::now());
-        let copy = |direction, local, remote, length| {
-            let copy = PeerCopy { direction, pid: self.process as i32, cookie: 0, local, remote, length };
-            // SAFETY: the local bytes are borrowed for the call, and the remote ones are the proof or are claimed.
-            unsafe { self.copier.copy(&copy) }
-        };
-        if self.proven_at.is_none_or(|then| now - then > PROOF_LIFETIME) {
-            let (home, serial) = seat.proof();
-            let mut found = !serial;
-            copy(Direction::FromPeer, (&raw mut found).cast(), home, size_of_val(&found));
-            if found != serial {
-                let (name, process) = (self.copier.name(), self.process);
-                log!(Diag, "{name} cannot write to process {process}; puts need its calls");
-                (self.seat, self.has_failed) = (None, true);
-                return None;
-            }
-            self.proven_at = Some(now);
-        }
-        let write = || copy(Direction::ToPeer, bytes.as_ptr().cast_mut(), address, bytes.len());
-        seat.claiming(region, write).map_or(Some(Status::INVALID_ADDR), |it| (it == Status::OK).then_some(it))
+        // SAFETY: the bytes are borrowed for the call, which only reads them.
+        self.owner.copy(Direction::ToPeer, unsafe { Span::new(bytes.as_ptr(), bytes.len()) }, region, address)
     }
 }
 
 impl Writer {
     pub fn new(peer: &PeerMemory, copier: &Copier, roster: RosterName) -> Option<Arc<Self>> {
-        let process = peer.process().filter(|_| copier.naming() == Naming::Process)?;
-        let (copier, direct_until) = (copier.clone(), Instant::now());
-        let (seat, has_failed, proven_at, is_direct, is_watched, error) = Default::default();
-        let direct =
-            Mutex::new(DirectWriter { copier, process, roster, seat, has_failed, proven_at, direct_until });
+        let owner = Owner::new(copier, peer.process()?, roster)?;
+        let direct = Mutex::new(DirectWriter { owner, direct_until: Instant::now() });
+        let (is_direct, is_watched, error) = Default::default();
         Some(Arc::new(Self { unread: peer.unread(), direct, is_direct, is_watched, error }))
     }
 
@@ -112,7 +82,7 @@ impl Writer {
     pub fn go_direct(&self, time: Duration) {
         let mut direct = self.direct.lock();
         direct.direct_until = direct.direct_until.max(Instant::now() + time);
-        self.is_direct.store(!direct.has_failed, Relaxed);
+        self.is_direct.store(!direct.owner.has_failed, Relaxed);
     }
 
     /// Call it only with no write in the lane. `None` leaves the put to the lane.
@@ -185,7 +155,7 @@ impl Watched {
         if count > 0 {
             writer.go_direct(DIRECT_AFTER_SERVICE);
         }
-        let is_over = is_clear || writer.direct.lock().has_failed;
+        let is_over = is_clear || writer.direct.lock().owner.has_failed;
         if is_over && !self.is_last_look {
             writer.is_watched.store(false, Relaxed);
             self.is_last_look = true;

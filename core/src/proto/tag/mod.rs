@@ -175,6 +175,10 @@ impl Tags {
         }
     }
 
+    pub fn room_of(&self, request: Request) -> Option<usize> {
+        self.posted.iter().find(|receive| receive.completion.is(request)).map(|receive| receive.buffer.len())
+    }
+
     pub fn end_receives(&mut self, endpoints: &mut Endpoints, status: Status) {
         self.posted.drain().for_each(|receive| endpoints.complete(receive.completion, status));
     }

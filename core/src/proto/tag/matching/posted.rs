@@ -163,6 +163,11 @@ impl<T> Posted<T> {
         self.unlink(group, tag, previous)
     }
 
+    /// In no particular order, but the newest first.
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        self.fresh.iter().rev().map(|it| &it.receive).chain(self.indexed.iter().map(|(_, it)| &it.receive))
+    }
+
     pub fn drain(&mut self) -> impl Iterator<Item = T> {
         self.groups.clear();
         self.indexed.drain().map(|it| it.receive).chain(self.fresh.drain(..).map(|it| it.receive))
