@@ -29,6 +29,9 @@ settings! {
         max_rndv_rails: Count<u32, 1> = "MAX_RNDV_RAILS" | "MAX_RNDV_LANES", "2";
         /// Whether each endpoint keeps to one network device, whatever `UCX_MAX_RNDV_RAILS` says.
         single_net_device: Advisory<Bool> = "SINGLE_NET_DEVICE", "n";
+        /// This process's number among those of its job on the host, which overrides the program's. With
+        /// `UCX_SINGLE_NET_DEVICE`, it spreads them over RDMA devices that are equally good.
+        node_local_id: Advisory<Auto<Count<usize>>> = "NODE_LOCAL_ID", "auto";
         /// How much memory a worker gives to messages whose receives are not posted yet. Past it, senders keep
         /// the payload until the receive is posted. `auto` goes on until the process is short of memory.
         unexpected_budget: Auto<Size> = "UNEXPECTED_BUDGET", "auto";

@@ -40,11 +40,15 @@ pub fn routes(ifaces: &mut Ifaces, own: (&Context, i32), peer: &Address, device:
             + if is_far { OTHER_NUMA_NODE_NS } else { 0 };
         if context.options.expected_endpoints > traits.scales_to as usize { 2 * time } else { time }
     };
+    let turn = context.config().node_local_id.filter(|_| context.config().single_net_device);
     // A transport's routes stay together, and among them a sure one beats a faster one.
     routes.sort_by_cached_key(|route| {
         let (own, all) = (ifaces.attr(route.iface), ifaces.ids().map(|id| ifaces.attr(id)));
         let alike = all.filter(|other| other.info.transport == own.info.transport);
-        (alike.map(|other| cost(other)).min(), Reverse(route.reach), cost(own))
+        let best = alike.clone().map(|other| cost(other)).min().unwrap_or(0);
+        let equals = alike.filter(|other| cost(other) <= best + best / 20);
+        let chosen = turn.and_then(|turn| equals.clone().nth(turn % equals.count()));
+        (best, Reverse(route.reach), chosen.is_none_or(|it| it.id != own.id), cost(own))
     });
     // The kernel picks the way out for a routed connection, so one attempt at each entry is enough.
     let mut tried = vec![false; peer.entries.len()];

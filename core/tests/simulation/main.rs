@@ -395,6 +395,16 @@ fn two_rails_share_a_large_message() {
 }
 
 #[test]
+fn processes_with_one_device_each_take_turns() {
+    for (id, used) in [("0", 0), ("1", 1), ("7", 1)] {
+        let pair = &mut Pair::new(Medium::Rdma, 1, &[("SINGLE_NET_DEVICE", "y"), ("NODE_LOCAL_ID", id)]);
+        exchange(pair, 5);
+        let carried = pair.network.state.lock().unwrap().carried;
+        assert!(carried[used] > 0 && carried[1 - used] == 0, "{id}: {carried:?}");
+    }
+}
+
+#[test]
 fn after_a_failure_every_send_ends_and_no_receive_has_wrong_bytes() {
     for_each_pair(&ALL_MEDIA, 8, &[], |pair| {
         exchange(pair, 4);
