@@ -25,6 +25,9 @@ const LABEL_SHIFT: u8 = 3;
 struct Slot {
     status: AtomicI8,
     flags: Cell<u8>,
+    /// The two parts of [`Request::room`], which fill the gap before the next word.
+    room_high: Cell<u16>,
+    room_low: Cell<u32>,
     /// For a posted receive, the tag and mask that it waits for; then the message's tag and length.
     info: Cell<[u64; 2]>,
     notice: Cell<Notice>,
@@ -133,6 +136,11 @@ impl Request {
         self.slot().flags.get() >> LABEL_SHIFT
     }
 
+    /// What [`Completion::set_room`] was given. The worker never changes it, so it need not be held.
+    pub fn room(self) -> usize {
+        (u64::from(self.slot().room_high.get()) << 32 | u64::from(self.slot().room_low.get())) as usize
+    }
+
     /// Whether it was last started in the application's own memory, where releasing it does nothing.
     #[inline(always)]
     pub fn is_placed(self) -> bool {
@@ -169,6 +177,12 @@ impl Completion {
         self.0.slot().info.update(|[tag, _]| [tag, length as u64]);
     }
 
+    #[inline(always)]
+    pub fn set_room(&self, length: usize) {
+        self.0.slot().room_high.set((length as u64 >> 32) as u16);
+        self.0.slot().room_low.set(length as u32);
+    }
+
     /// Adds to the five bits that the request keeps for the application.
     #[inline(always)]
     pub fn label(&self, bits: u8) {
@@ -182,8 +196,17 @@ impl Completion {
 
 impl Slot {
     fn new(owner: usize, next: Option<NonNull<Slot>>) -> Self {
-        let (flags, info, notice) = Default::default();
-        Self { status: Status::IN_PROGRESS.0.into(), flags, info, notice, owner, next: Cell::new(next) }
+        let (flags, room_high, room_low, info, notice) = Default::default();
+        Self {
+            status: Status::IN_PROGRESS.0.into(),
+            flags,
+            room_high,
+            room_low,
+            info,
+            notice,
+            owner,
+            next: Cell::new(next),
+        }
     }
 }
 
