@@ -229,3 +229,60 @@ CASE(request_hints_change_no_result)
         }
     }
 }
+
+/* UCXX shows this text to its users, and its tests read the length and the memory in it. */
+CASE(request_describes_its_buffer, .ranks = 1, .stricter = true)
+{
+    char text[256], wanted[64];
+    ucp_request_attr_t attr = {.field_mask = UCP_REQUEST_ATTR_FIELD_MEM_TYPE | UCP_REQUEST_ATTR_FIELD_INFO_STRING |
+                                             UCP_REQUEST_ATTR_FIELD_INFO_STRING_SIZE,
+                               .debug_string = text, .debug_string_size = sizeof(text)};
+    /* ROCm cannot tell a program's managed memory from its pinned memory. */
+    ucs_memory_type_t type = memory->type == UCS_MEMORY_TYPE_ROCM_MANAGED ? UCS_MEMORY_TYPE_HOST : memory->type;
+    for (size_t size = 10; size < 200000; size *= 100) {
+        unsigned char *data = filled(size, 1), *room = blank(size);
+        void *requests[] = {ucp_tag_recv_nbx(me->worker, room, size, 1, EXACT, &plain),
+                            ucp_tag_send_sync_nbx(EP, data, size, 2, &plain)};
+        snprintf(wanted, sizeof(wanted), "length %zu in %s memory", size, ucs_memory_type_names[type]);
+        for (size_t index = 0; index < COUNT(requests); index++) {
+            OK(ucp_request_query(requests[index], &attr));
+            NOTE("%.100s", text);
+            EQUAL(attr.mem_type, type);
+            CHECK(strstr(text, wanted));
+        }
+        ucp_request_cancel(me->worker, requests[0]);
+        STATUS(await(me, requests[0]), UCS_ERR_CANCELED);
+        DONE(ucp_tag_recv_nbx(me->worker, room, size, 2, EXACT, &plain));
+        DONE(requests[1]);
+        release(data);
+        release(room);
+    }
+}
+
+CASE(request_allocated_ahead, .ranks = 1, .stricter = true)
+{
+    uint64_t value;
+    void *request = ucp_request_alloc(me->worker);
+    CHECK(UCS_PTR_IS_PTR(request));
+    OK(ucp_request_check_status(request));
+    ucp_request_param_t own = {.op_attr_mask = UCP_OP_ATTR_FIELD_REQUEST, .request = request};
+    for (ucp_tag_t tag = 0; tag < 3; tag++) {
+        CHECK(ucp_tag_recv_nbx(me->worker, &value, 8, tag, EXACT, &own) == request);
+        STATUS(ucp_request_check_status(request), UCS_INPROGRESS);
+        /* The last is freed before it has ended, and goes on. */
+        if (tag == 2)
+            ucp_request_free(request);
+        value = ~tag;
+        DONE(ucp_tag_send_sync_nbx(EP, &tag, 8, tag, &plain));
+        EQUAL(value, tag);
+    }
+    /* All come back: no more are ever in use than the worker has made already. */
+    bool is_reused = false;
+    for (int round = 0; round < 1000 && !is_reused; round++) {
+        void *requests[] = {ucp_request_alloc(me->worker), ucp_request_alloc(me->worker)};
+        is_reused = requests[0] == request || requests[1] == request;
+        ucp_request_free(requests[0]);
+        ucp_request_free(requests[1]);
+    }
+    CHECK(is_reused);
+}

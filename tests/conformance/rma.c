@@ -341,3 +341,45 @@ CASE(rma_get_answered_late, .apart = true, .on_host = true)
     exchange(me);
     close_window(me, &window);
 }
+
+/* NIXL takes any other status for a fault of its own. */
+CASE(rma_unmapped_by_a_peer_whose_errors_are_handled, .peer_errors = true, .apart = true, .stricter = true)
+{
+    for (int allocated = 0; allocated < 2; allocated++) {
+        window_t window = open_window(me, 5000, allocated, 0);
+        barrier(me);
+        if (me->rank == 0) {
+            OK(ucp_mem_unmap(me->context, window.memh));
+            window.memh = NULL;
+        }
+        barrier(me);
+        if (me->rank == 1) {
+            outcome_t outcome;
+            ucp_request_param_t param = on_send(&outcome);
+            unsigned char *data = blank(5000);
+            void *request = ucp_get_nbx(EP, data, 5000, window.address, window.rkey, &param);
+            STATUS(await_callback(me, request, &outcome), UCS_ERR_CONNECTION_RESET);
+            ucs_status_t put = await(me, ucp_put_nbx(EP, data, 5000, window.address, window.rkey, &plain));
+            STATUS(put ? put : await(me, ucp_ep_flush_nbx(EP, &plain)), UCS_ERR_CONNECTION_RESET);
+            release(data);
+        }
+        close_window(me, &window);
+    }
+}
+
+/* UCXX asks such a request for its attributes. */
+CASE(rma_get_calls_back_where_errors_are_handled, .peer_errors = true, .threads = UCS_THREAD_MODE_MULTI, .stricter = true)
+{
+    window_t window = open_window(me, 8, true, 0);
+    if (me->rank == 1) {
+        outcome_t outcome;
+        uint64_t value = 0;
+        ucp_request_param_t param = on_send(&outcome);
+        param.op_attr_mask &= ~UCP_OP_ATTR_FLAG_NO_IMM_CMPL;
+        void *request = ucp_get_nbx(EP, &value, 8, window.address, window.rkey, &param);
+        EQUAL(outcome.calls, 0);
+        OK(await_callback(me, request, &outcome));
+        VERIFY_BLANK(&value, 8);
+    }
+    close_window(me, &window);
+}

@@ -130,3 +130,53 @@ CASE(thread_sends_while_another_waits, .threads = UCS_THREAD_MODE_MULTI, .apart 
         send_pattern(me, EP, 8, 2);
     }
 }
+
+typedef struct {
+    ucp_worker_h worker;
+    ucp_ep_h ep;
+    int stage;
+} meeting_t;
+
+static void wait_in_callback(void *request UNUSED, ucs_status_t status UNUSED, const ucp_tag_recv_info_t *info UNUSED,
+                             void *arg)
+{
+    meeting_t *meeting = arg;
+    __atomic_store_n(&meeting->stage, 1, __ATOMIC_SEQ_CST);
+    while (__atomic_load_n(&meeting->stage, __ATOMIC_SEQ_CST) == 1)
+        sched_yield();
+}
+
+static void *progress_until_met(void *arg)
+{
+    meeting_t *meeting = arg;
+    void *send = ucp_tag_send_nbx(meeting->ep, NULL, 0, 1, &plain);
+    while (__atomic_load_n(&meeting->stage, __ATOMIC_SEQ_CST) == 0)
+        ucp_worker_progress(meeting->worker);
+    if (UCS_PTR_IS_PTR(send))
+        ucp_request_free(send);
+    return NULL;
+}
+
+/* UCXX asks under a lock of its own, which its callbacks take too. */
+CASE(thread_queries_a_request_while_a_callback_waits, .ranks = 1, .on_host = true, .threads = UCS_THREAD_MODE_MULTI)
+{
+    char text[256], room[24];
+    pthread_t thread;
+    meeting_t meeting = {me->worker, EP, 0};
+    ucp_request_param_t param = {.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA,
+                                 .cb.recv = wait_in_callback, .user_data = &meeting};
+    ucp_request_attr_t attr = {.field_mask = UCP_REQUEST_ATTR_FIELD_INFO_STRING | UCP_REQUEST_ATTR_FIELD_INFO_STRING_SIZE,
+                               .debug_string = text, .debug_string_size = sizeof(text)};
+    void *first = ucp_tag_recv_nbx(me->worker, NULL, 0, 1, EXACT, &param);
+    void *second = ucp_tag_recv_nbx(me->worker, room, sizeof(room), 2, EXACT, &plain);
+    CHECK(pthread_create(&thread, NULL, progress_until_met, &meeting) == 0);
+    while (__atomic_load_n(&meeting.stage, __ATOMIC_SEQ_CST) == 0)
+        sched_yield();
+    OK(ucp_request_query(second, &attr));
+    __atomic_store_n(&meeting.stage, 2, __ATOMIC_SEQ_CST);
+    CHECK(pthread_join(thread, NULL) == 0);
+    CHECK(strstr(text, "length 24"));
+    DONE(first);
+    ucp_request_cancel(me->worker, second);
+    STATUS(await(me, second), UCS_ERR_CANCELED);
+}

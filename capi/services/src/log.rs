@@ -140,7 +140,8 @@ pub unsafe extern "C" fn ucs_log_default_handler(
         let name: Vec<u8> = name.take_while(|&byte| byte != 0).collect();
         let is_guest = !name.is_empty() && name != b"UCX";
         let name = if is_guest { format!("{}: ", name.escape_ascii()) } else { String::new() };
-        guard((), || logging::write(severity, &(name + line.trim_end_matches('\n'))));
+        let write = if is_guest { logging::write_for_program } else { logging::write };
+        guard((), || write(severity, &(name + line.trim_end_matches('\n'))));
     }
     UCS_LOG_FUNC_RC_CONTINUE
 }

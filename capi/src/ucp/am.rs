@@ -281,9 +281,11 @@ pub unsafe extern "C" fn ucp_am_recv_data_nbx(
         let (worker, options) = (Worker::of(worker), Options::new(param));
         worker.require(UCP_FEATURE_AM)?;
         let held = worker.hold();
-        let buffer = held.receive_buffer(options.data(buffer, count), options)?;
+        let into = held.receive_buffer(options.data(buffer, count), options)?;
         let start = |state: &mut State, completion| match state.take_kept(data_desc) {
-            Some(kept) => state.use_up(kept, |core, message| receive(core, message, buffer, completion)),
+            Some(kept) => state.use_up(kept, |core, message| {
+                receive(core, message, into.lend_as_room(&completion), completion)
+            }),
             None => state.core.complete(completion, Status::INVALID_PARAM, 0),
         };
         held.start(options, Callback::Length, start, |request| {

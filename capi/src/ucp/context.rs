@@ -9,10 +9,11 @@ use libc::FILE;
 use parking_lot::Mutex;
 use ucx_abi::*;
 use ucx_core::config::Config;
-use ucx_core::raw::{self, ContextOptions, Region, Request, RequestExtension};
+use ucx_core::raw::{self, ContextOptions, Request, RequestExtension};
 use ucx_plugin_api::fail;
 
 use super::gpu::MemoryTypes;
+use super::memory::Memory;
 use super::{device, present, required};
 use crate::ffi::{fixed_text, guard, print, report, text};
 use crate::{answer, field};
@@ -22,7 +23,7 @@ pub struct Context {
     pub features: u64,
     pub memory_types: MemoryTypes,
     /// By handle, so that a stale or uninitialised one is an error.
-    pub regions: Mutex<HashMap<usize, Arc<Region>>>,
+    pub regions: Mutex<HashMap<usize, Box<Memory>>>,
     name: String,
     is_shared: bool,
 }
@@ -85,10 +86,12 @@ pub unsafe extern "C" fn ucp_init_version(
             expected_endpoints: field!(params, UCP_PARAM_FIELD_ESTIMATED_NUM_EPS, estimated_num_eps)
                 .unwrap_or(1),
         };
-        let core = match config.cast::<Config>().as_ref() {
-            Some(config) => raw::Context::new(config, options)?,
-            None => raw::Context::new(&Config::load()?, options)?,
-        };
+        let mut config = config.cast::<Config>().as_ref().cloned().map_or_else(Config::load, Ok)?;
+        let local_id = field!(params, UCP_PARAM_FIELD_NODE_LOCAL_ID, node_local_id);
+        if let Some(id) = local_id.filter(|_| config.node_local_id.is_none()) {
+            config.set("NODE_LOCAL_ID", &id.to_string())?;
+        }
+        let core = raw::Context::new(&config, options)?;
         let name = field!(params, UCP_PARAM_FIELD_NAME, name).and_then(|name| text(name));
         let made = Context {
             name: name.map_or_else(|| format!("{core:p}"), String::from),

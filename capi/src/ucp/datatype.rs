@@ -1,11 +1,12 @@
 //! Datatypes, and the caller's elements as buffers of the core.
 
 use std::ffi::c_void;
+use std::sync::Arc;
 use std::{ptr, slice};
 
 use arrayvec::ArrayVec;
 use ucx_abi::*;
-use ucx_core::raw::{Buffer, Packer, Span};
+use ucx_core::raw::{Buffer, Imported, Packer, RemoteAccess, Span};
 use ucx_plugin_api::{fail, log};
 
 use super::{present, required};
@@ -52,6 +53,17 @@ impl Data {
     #[inline(always)]
     pub fn buffer(self, direction: Direction) -> Result<Buffer, Status> {
         self.contiguous().map_or_else(|| self.pieced_buffer(direction), |span| Ok(span.into()))
+    }
+
+    /// For elements that lie in another process.
+    pub fn imported(self, memory: &Arc<Imported>, direction: Direction) -> ucx_core::Result<Buffer> {
+        let access = if matches!(direction, Direction::Pack) { RemoteAccess::Get } else { RemoteAccess::Put };
+        match self.contiguous() {
+            Some(span) if span.is_empty() => Ok(span.into()),
+            // SAFETY: the API's contract, by which a mapping outlives the operations that use it.
+            Some(span) => unsafe { memory.buffer(access, span.start().addr() as u64, span.len()) },
+            None => fail!(INVALID_PARAM, "an imported memory handle goes only with a contiguous datatype"),
+        }
     }
 
     /// The runs of memory that the library itself would touch: none for a generic datatype.

@@ -6,7 +6,6 @@ use std::ffi::c_void;
 use ucx_abi::*;
 use ucx_plugin_api::fail;
 
-use super::older::Param;
 use super::operation::Options;
 use super::worker::Worker;
 use super::{present, required};
@@ -64,10 +63,8 @@ pub unsafe extern "C" fn ucp_device_counter_init(
     report(|| unsafe {
         let held = required::<Worker>(worker, "worker")?.hold();
         present(counter, "counter")?;
-        let defaults = Param::new();
-        let options = Options::new(&defaults.0);
-        let mut buffer = held.receive_buffer(options.data(counter, COUNTER_SIZE), options)?;
-        Ok(buffer.write(0, &[0; COUNTER_SIZE], true)?)
+        let mut into = held.receive_buffer(Options::NONE.data(counter, COUNTER_SIZE), Options::NONE)?;
+        Ok(into.buffer.write(0, &[0; COUNTER_SIZE], true)?)
     })
 }
 

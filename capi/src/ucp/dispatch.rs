@@ -56,7 +56,7 @@ impl Held<'_> {
             self.with(|state| state.core.next_finished(skip))
         {
             if let Some(notice) = notice {
-                call(notice, request, status);
+                call(notice, request, self.worker.reported(status));
             }
             if released {
                 self.with(|state| state.core.release(request));

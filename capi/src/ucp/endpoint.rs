@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::ffi::{CString, c_char, c_void};
 use std::ptr;
 use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use libc::FILE;
 use ucx_abi::*;
@@ -157,6 +158,7 @@ pub unsafe extern "C" fn ucp_ep_create(
             {
                 state.core.watch(id);
                 state.start_heartbeat();
+                held.worker.handles_errors.store(true, Relaxed);
             }
             let endpoint = state.endpoint(held.worker, id);
             endpoint.configure(params);

@@ -1,14 +1,17 @@
-//! The caller's buffers, where they may lie on a GPU.
+//! The caller's buffers, where they may lie on a GPU or in another process.
 
 use std::ffi::c_void;
 
 use ucx_abi::*;
 use ucx_core::Result;
-use ucx_core::raw::{Buffer, MemoryKind};
-use ucx_plugin_api::{fail, log};
+use ucx_core::raw::{Buffer, Completion, MemoryKind};
+use ucx_plugin_api::fail;
 
 use super::datatype::{Data, Direction};
+use super::logged;
+use super::memory::Memory;
 use super::operation::Options;
+use super::request::note_room;
 use super::worker::{Held, State, Worker};
 
 /// How a program numbers the types of memory. "Unknown" comes last, so it has moved with each new type.
@@ -40,43 +43,93 @@ impl MemoryTypes {
     }
 }
 
-impl Held<'_> {
-    /// The caller's elements, unless the processor may touch all of them.
+/// A buffer of the core, and what the caller's memory has turned out to be.
+pub struct Located<B = Buffer> {
+    pub kind: MemoryKind,
+    pub buffer: B,
+}
+
+impl<B> Located<B> {
     #[inline(always)]
-    pub fn gpu_buffer(&self, data: Data, options: Options) -> Result<Option<Buffer>, Status> {
-        if self.is_surely_host(options) {
-            return Ok(None);
+    pub fn on_host(buffer: B) -> Self {
+        Self { kind: MemoryKind::Host, buffer }
+    }
+}
+
+impl<B: Into<Buffer>> Located<B> {
+    /// The buffer, for the operation that gets `completion`. Its request keeps what `ucp_request_query` tells.
+    #[inline(always)]
+    pub fn lend(self, completion: &Completion) -> Buffer {
+        let buffer = self.buffer.into();
+        completion.set_length(buffer.len());
+        if self.kind != MemoryKind::Host {
+            completion.label(self.kind as u8);
         }
-        self.search(data, options.memory_type().unwrap_or(UCS_MEMORY_TYPE_UNKNOWN))
+        buffer
+    }
+
+    /// The same for a receive, whose length changes when its message comes.
+    #[inline(always)]
+    pub fn lend_as_room(self, completion: &Completion) -> Buffer {
+        let buffer = self.lend(completion);
+        note_room(completion, buffer.len());
+        buffer
+    }
+}
+
+impl Held<'_> {
+    /// The caller's elements, unless the processor may touch all of them where they lie.
+    #[inline(always)]
+    pub fn locate(
+        &self,
+        data: Data,
+        options: Options,
+        way: Direction,
+    ) -> Result<Located<Option<Buffer>>, Status> {
+        if self.is_surely_host(options) {
+            Ok(Located::on_host(None))
+        } else {
+            self.search(data, options, way)
+        }
     }
 
     #[inline(always)]
     pub fn is_surely_host(&self, options: Options) -> bool {
         match options.memory_type() {
-            None => !self.worker.may_meet_gpus || self.with(|state| state.runtime_watch.is_quiet()),
-            Some(stated) => stated == UCS_MEMORY_TYPE_HOST,
+            None => !self.worker.looks_at_buffers || self.with(|state| state.runtime_watch.is_quiet()),
+            Some(stated) => stated == UCS_MEMORY_TYPE_HOST && !self.worker.may_import(),
         }
     }
 
     #[inline(never)]
-    fn search(&self, data: Data, stated: ucs_memory_type_t) -> Result<Option<Buffer>, Status> {
+    fn search(
+        &self,
+        data: Data,
+        options: Options,
+        way: Direction,
+    ) -> Result<Located<Option<Buffer>>, Status> {
         let search = |State { core, runtime_watch, .. }: &mut State| {
-            core.context().note_miss(runtime_watch);
+            // Such a worker's watch never turns quiet, so every operation comes here.
+            if !self.worker.may_import() {
+                core.context().note_miss(runtime_watch);
+            // SAFETY: the API's contract.
+            } else if let Some(Memory::Imported(imported)) = unsafe { options.mapping() } {
+                return data.imported(imported, way).map(|buffer| Located::on_host(Some(buffer)));
+            }
+            let stated = options.memory_type().unwrap_or(UCS_MEMORY_TYPE_UNKNOWN);
             self.worker
                 .memory_types
                 .kind_of(stated)?
                 .map_or(Ok(()), |kind| core.context().check_kind(kind))?;
-            core.context().gpu_buffer(data.spans())
+            core.context().classify(data.spans()).map(|(kind, buffer)| Located { kind, buffer })
         };
-        self.with(search).map_err(|error| {
-            log!(Error, "{error}");
-            error.status
-        })
+        self.with(search).map_err(logged)
     }
 
     #[inline(always)]
-    pub fn receive_buffer(&self, data: Data, options: Options) -> Result<Buffer, Status> {
-        self.gpu_buffer(data, options)?.map_or_else(|| data.buffer(Direction::Unpack), Ok)
+    pub fn receive_buffer(&self, data: Data, options: Options) -> Result<Located, Status> {
+        let Located { kind, buffer } = self.locate(data, options, Direction::Unpack)?;
+        Ok(Located { kind, buffer: buffer.map_or_else(|| data.buffer(Direction::Unpack), Ok)? })
     }
 }
 
@@ -100,9 +153,7 @@ impl Worker {
             // SAFETY: the caller's word, or a copy of it.
             unsafe {
                 let (held, data) = (worker.hold(), Data::new(word, width, ucp_dt_make_contig(1)));
-                let is_quiet = held.with(|state| state.runtime_watch.is_quiet());
-                let found = if is_quiet { None } else { held.search(data, UCS_MEMORY_TYPE_UNKNOWN)? };
-                let Some(mut buffer) = found else {
+                let Some(mut buffer) = held.locate(data, Options::NONE, Direction::Pack)?.buffer else {
                     return Ok(read(word, width));
                 };
                 let mut bytes = Vec::new();
@@ -110,6 +161,8 @@ impl Worker {
             }
         }
         // SAFETY: the API's contract.
-        unsafe { if self.may_meet_gpus { search_and_read(self, word, width) } else { Ok(read(word, width)) } }
+        unsafe {
+            if self.looks_at_buffers { search_and_read(self, word, width) } else { Ok(read(word, width)) }
+        }
     }
 }

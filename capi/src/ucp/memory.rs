@@ -1,13 +1,13 @@
 //! Mapped memory and its remote keys.
 
-use std::ffi::{c_char, c_int, c_void};
-use std::ptr::NonNull;
+use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
 use libc::FILE;
 use ucx_abi::*;
 use ucx_core::Result;
-use ucx_core::raw::{Access, Backing, MemoryKind, Region, RemoteKey, Span};
+use ucx_core::raw::{Access, Backing, Imported, MemoryKind, Region, RemoteKey, Span};
 use ucx_plugin_api::fail;
 use ucx_plugin_api::settings::{Size, Syntax};
 
@@ -19,12 +19,37 @@ use crate::{answer, field};
 
 const EVERY_RIGHT: Access = Access { local_write: true, remote_read: true, remote_write: true };
 
+/// What a `ucp_mem_h` points to.
+pub enum Memory {
+    Own(Arc<Region>),
+    Imported(Arc<Imported>),
+}
+
+impl Memory {
+    /// The address, which for imported memory is its owner's, and the length.
+    fn extent(&self) -> (usize, usize) {
+        match self {
+            Self::Own(region) => (region.span().start().expose_provenance(), region.span().len()),
+            Self::Imported(imported) => (imported.extent().0 as usize, imported.extent().1),
+        }
+    }
+}
+
+unsafe fn import(context: &Context, exported: *const c_void, flags: c_uint) -> Result<Memory> {
+    if context.features & UCP_FEATURE_EXPORTED_MEMH == 0 || flags & UCP_MEM_MAP_ALLOCATE != 0 {
+        fail!(
+            INVALID_PARAM,
+            "importing a memory handle needs UCP_FEATURE_EXPORTED_MEMH, and allocates nothing"
+        );
+    }
+    // SAFETY: the API's contract.
+    let exported = unsafe { packed(exported, RemoteKey::packed_length) }?;
+    Ok(Memory::Imported(Arc::new(context.core.import(exported)?)))
+}
+
 unsafe fn backing(context: &Context, params: *const ucp_mem_map_params_t) -> Result<Backing> {
     // SAFETY: the API's contract.
     unsafe {
-        if (*params).field_mask & UCP_MEM_MAP_PARAM_FIELD_EXPORTED_MEMH_BUFFER != 0 {
-            fail!(UNSUPPORTED, "no device here can import another process's memory handle");
-        }
         let Some(length) = field!(params, UCP_MEM_MAP_PARAM_FIELD_LENGTH, length) else {
             fail!(INVALID_PARAM, "ucp_mem_map needs UCP_MEM_MAP_PARAM_FIELD_LENGTH");
         };
@@ -58,6 +83,9 @@ unsafe fn backing(context: &Context, params: *const ucp_mem_map_params_t) -> Res
 }
 
 /// Opens memory to peers, or allocates some that is. Peers on this host reach allocated memory fastest.
+///
+/// With `exported_memh_buffer` it imports memory of another process on this host instead. An operation whose `memh` is
+/// that handle takes its contiguous buffer there, by the other process's addresses, and needs no call by it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_mem_map(
     context: ucp_context_h,
@@ -74,9 +102,16 @@ pub unsafe extern "C" fn ucp_mem_map(
                 remote_read: rights & UCP_MEM_MAP_PROT_REMOTE_READ != 0,
                 remote_write: rights & UCP_MEM_MAP_PROT_REMOTE_WRITE != 0,
             });
-        let region = context.core.map(backing(context, params)?, access)?;
-        memh.write(Arc::as_ptr(&region).cast_mut().cast());
-        context.regions.lock().insert(Arc::as_ptr(&region).addr(), region);
+        let exported = field!(params, UCP_MEM_MAP_PARAM_FIELD_EXPORTED_MEMH_BUFFER, exported_memh_buffer);
+        let memory = Box::new(match exported.filter(|exported| !exported.is_null()) {
+            Some(exported) => {
+                import(context, exported, field!(params, UCP_MEM_MAP_PARAM_FIELD_FLAGS, flags).unwrap_or(0))?
+            }
+            None => Memory::Own(context.core.map(backing(context, params)?, access)?),
+        });
+        let mut regions = context.regions.lock();
+        let kept = regions.entry(ptr::from_ref(&*memory).addr()).or_insert(memory);
+        memh.write(ptr::from_mut(&mut **kept).cast());
         Ok(())
     })
 }
@@ -88,8 +123,9 @@ pub unsafe extern "C" fn ucp_mem_unmap(context: ucp_context_h, memh: ucp_mem_h) 
         // SAFETY: the API's contract.
         let context: &Context = unsafe { required(context, "context") }?;
         let region = context.regions.lock().remove(&memh.addr());
-        match region {
-            Some(region) => context.core.unmap(&region),
+        match region.as_deref() {
+            Some(Memory::Own(region)) => context.core.unmap(region),
+            Some(Memory::Imported(_)) => {}
             // Open MPI unmaps a window of no bytes, which it has never mapped.
             None if memh.is_null() => {}
             None => fail!(INVALID_PARAM, "{memh:p} is no memory handle of this context"),
@@ -103,13 +139,14 @@ pub unsafe extern "C" fn ucp_mem_unmap(context: ucp_context_h, memh: ucp_mem_h) 
 pub unsafe extern "C" fn ucp_mem_query(memh: ucp_mem_h, attr: *mut ucp_mem_attr_t) -> Status {
     // SAFETY: the API's contract.
     report(|| unsafe {
-        let region: &Region = required(memh, "memory handle")?;
-        let span = region.span();
+        let memory: &Memory = required(memh, "memory handle")?;
         present(attr, "place for the attributes")?;
-        let start = if span.is_empty() { Default::default() } else { span.start().cast() };
+        let (start, length) = memory.extent();
+        let start = ptr::with_exposed_provenance_mut(if length == 0 { 0 } else { start });
+        let kind = if let Memory::Own(region) = memory { region.kind() } else { MemoryKind::Host };
         answer!(attr, UCP_MEM_ATTR_FIELD_ADDRESS, address = start);
-        answer!(attr, UCP_MEM_ATTR_FIELD_LENGTH, length = span.len());
-        answer!(attr, UCP_MEM_ATTR_FIELD_MEM_TYPE, mem_type = region.kind() as ucs_memory_type_t);
+        answer!(attr, UCP_MEM_ATTR_FIELD_LENGTH, length = length);
+        answer!(attr, UCP_MEM_ATTR_FIELD_MEM_TYPE, mem_type = kind as ucs_memory_type_t);
         Ok(())
     })
 }
@@ -123,7 +160,7 @@ pub unsafe extern "C" fn ucp_mem_advise(
 ) -> Status {
     // SAFETY: the API's contract.
     report(|| unsafe {
-        let span = required::<Region>(memh, "memory handle")?.span();
+        let (first, whole) = required::<Memory>(memh, "memory handle")?.extent();
         present(params, "struct of parameters")?;
         let (Some(start), Some(length), Some(UCP_MADV_NORMAL | UCP_MADV_WILLNEED)) = (
             field!(params, UCP_MEM_ADVISE_PARAM_FIELD_ADDRESS, address),
@@ -132,8 +169,7 @@ pub unsafe extern "C" fn ucp_mem_advise(
         ) else {
             fail!(INVALID_PARAM, "ucp_mem_advise needs an address, a length and a ucp_mem_advice_t");
         };
-        let room =
-            start.addr().checked_sub(span.start().addr()).and_then(|offset| span.len().checked_sub(offset));
+        let room = start.addr().checked_sub(first).and_then(|offset| whole.checked_sub(offset));
         if length > room.unwrap_or(0) {
             fail!(INVALID_PARAM, "{length} bytes at {start:p} lie outside the mapped memory");
         }
@@ -169,8 +205,8 @@ pub unsafe extern "C" fn ucp_mem_print_info(
     });
 }
 
-/// Packs the remote key of mapped memory, to be sent to peers. Exporting the handle itself gives
-/// `UCS_ERR_UNSUPPORTED`.
+/// Packs the remote key of mapped memory, to be sent to peers. With `UCP_MEMH_PACK_FLAG_EXPORT` it packs
+/// the handle of host memory, for a process on this host to import. An imported handle cannot be packed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_memh_pack(
     memh: ucp_mem_h,
@@ -180,14 +216,13 @@ pub unsafe extern "C" fn ucp_memh_pack(
 ) -> Status {
     // SAFETY: the API's contract.
     report(|| unsafe {
-        let region: &Region = required(memh, "memory handle")?;
+        let Memory::Own(region) = required(memh, "memory handle")? else {
+            fail!(UNSUPPORTED, "imported memory has no key here; its owner can pack one");
+        };
         present(params, "struct of parameters")?;
-        if field!(params, UCP_MEMH_PACK_PARAM_FIELD_FLAGS, flags)
-            .is_some_and(|flags| flags & UCP_MEMH_PACK_FLAG_EXPORT != 0)
-        {
-            fail!(UNSUPPORTED, "no device here can export a memory handle");
-        }
-        hand_over(&region.pack_key(), buffer, size)
+        let flags = field!(params, UCP_MEMH_PACK_PARAM_FIELD_FLAGS, flags).unwrap_or(0);
+        let bytes = if flags & UCP_MEMH_PACK_FLAG_EXPORT != 0 { region.export()? } else { region.pack_key() };
+        hand_over(&bytes, buffer, size)
     })
 }
 

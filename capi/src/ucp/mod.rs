@@ -36,7 +36,7 @@ use socket2::SockAddr;
 use ucx_abi::*;
 use ucx_core::Result;
 use ucx_core::raw::PACKED_PREFIX;
-use ucx_plugin_api::fail;
+use ucx_plugin_api::{fail, log};
 
 /// What a set-up call's pointer points to. `what` names it in the error if it is null.
 unsafe fn required<'a, T>(pointer: *const impl Sized, what: &str) -> Result<&'a T> {
@@ -51,6 +51,13 @@ unsafe fn required<'a, T>(pointer: *const impl Sized, what: &str) -> Result<&'a 
 fn present(pointer: *const impl Sized, what: &str) -> Result<()> {
     // SAFETY: any pointer that is not null is a valid reference to nothing.
     unsafe { required::<()>(pointer, what) }.copied()
+}
+
+/// The status of an operation that is refused. C sees only that, so the cause is logged.
+#[cold]
+fn logged(error: ucx_core::Error) -> Status {
+    log!(Error, "{error}");
+    error.status
 }
 
 /// Hands a copy of `bytes` to the caller, who gives it back to `free`.

@@ -2,13 +2,17 @@
 
 use std::ffi::c_void;
 use std::ptr::{self, NonNull};
+use std::sync::atomic::Ordering::Relaxed;
 
 use ucx_abi::*;
-use ucx_core::raw::{self, Buffer, Completion, EndpointId, Notice, Request, Span};
+use ucx_core::raw::{self, Buffer, Completion, EndpointId, MemoryKind, Notice, Request, Span};
 
 use super::datatype::{Data, Direction};
 use super::dispatch::{self, Callback};
 use super::endpoint::Endpoint;
+use super::gpu::Located;
+use super::memory::Memory;
+use super::request::UNDESCRIBED;
 use super::worker::{Held, State, Worker};
 use crate::ffi::{PANICKED, guard};
 
@@ -38,6 +42,9 @@ macro_rules! option {
 }
 
 impl Options {
+    /// Only the mask of a struct is read, unless that names more.
+    pub const NONE: Self = Self(ptr::from_ref(&0u64).cast());
+
     #[inline(always)]
     pub unsafe fn new(param: *const ucp_request_param_t) -> Self {
         Self(param)
@@ -79,6 +86,13 @@ impl Options {
     #[inline(always)]
     pub fn memory_type(self) -> Option<ucs_memory_type_t> {
         option!(self, UCP_OP_ATTR_FIELD_MEMORY_TYPE, memory_type)
+    }
+
+    /// The mapping that the caller has named, which lasts for `'a`.
+    pub unsafe fn mapping<'a>(self) -> Option<&'a Memory> {
+        let memh = option!(self, UCP_OP_ATTR_FIELD_MEMH, memh)?;
+        // SAFETY: the API's contract.
+        unsafe { memh.cast::<Memory>().as_ref() }
     }
 
     /// The datatype, the description and the count of the peer's side.
@@ -190,19 +204,23 @@ impl Held<'_> {
         if status != Status::IN_PROGRESS && !options.has(UCP_OP_ATTR_FLAG_NO_IMM_CMPL) {
             at_once(request);
             self.with(|state| state.core.release(request));
-            return status_ptr(status);
+            return status_ptr(self.worker.reported(status));
         }
         match options.notice(callback) {
             Some(notice) if status == Status::IN_PROGRESS => request.notify(notice),
-            Some(notice) => dispatch::call(notice, request, status),
+            Some(notice) => dispatch::call(notice, request, self.worker.reported(status)),
             None => {}
         }
         request.extension()
     }
 
-    /// Starts an operation that has no result but its status.
+    /// Starts an operation that has no buffer, and no result but its status.
     #[inline(always)]
     pub fn start_plain(&self, options: Options, start: impl FnOnce(&mut State, Completion)) -> Outcome {
+        let start = |state: &mut State, completion: Completion| {
+            completion.label(UNDESCRIBED);
+            start(state, completion)
+        };
         self.start(options, Callback::Send, start, |_| {})
     }
 }
@@ -220,6 +238,10 @@ pub trait Outgoing: Copy {
         true
     }
 
+    fn is_get(self) -> bool {
+        false
+    }
+
     /// Does all of it, or nothing.
     fn attempt(self, core: &mut raw::Worker, endpoint: EndpointId, data: Span) -> Option<Status>;
 
@@ -233,7 +255,7 @@ pub fn issue(endpoint: &Endpoint, outgoing: impl Outgoing, data: Data, options: 
         && let Some(span) = data.contiguous()
     {
         return match held.with(|state| outgoing.attempt(&mut state.core, endpoint.id, span)) {
-            Some(status) => Ok(status_ptr(status)),
+            Some(status) => Ok(status_ptr(held.worker.reported(status))),
             None => Ok(issue_apart(endpoint, outgoing, data, options, false)),
         };
     }
@@ -263,47 +285,83 @@ fn issue_with_care(
     let (held, id) = (endpoint.worker().hold(), endpoint.id);
     let is_forced = options.has(UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL);
     let attempt = |span| {
-        held.with(|State { core, .. }| match is_forced {
+        let ended = held.with(|State { core, .. }| match is_forced {
             true => core.insist(id, |core| outgoing.attempt(core, id, span)),
             false => outgoing.attempt(core, id, span),
-        })
+        });
+        ended.map(|status| held.worker.reported(status))
     };
+    if may_attempt && outgoing.is_get() && held.worker.always_calls_back(options) {
+        return held.start_with_callback(options, id, outgoing, data);
+    }
     let may_attempt = (may_attempt || is_forced) && !options.has(UCP_OP_ATTR_FLAG_NO_IMM_CMPL);
     // A span stays in registers, where a buffer would be copied from one place in memory to the next.
     let span = match data.contiguous().filter(|_| held.is_surely_host(options)) {
         Some(span) => span,
-        None => match (held.gpu_buffer(data, options)?, data.contiguous()) {
-            (Some(buffer), _) => return held.start_outgoing(options, id, outgoing, buffer),
-            (None, Some(span)) => span,
-            (None, None) => {
+        None => match (held.locate(data, options, outgoing.direction())?, data.contiguous()) {
+            (Located { kind, buffer: Some(buffer) }, _) => {
+                return held.start_outgoing(options, id, outgoing, Located { kind, buffer });
+            }
+            (Located { kind: MemoryKind::Host, .. }, Some(span)) => span,
+            (Located { kind, .. }, _) => {
                 let may_gather = may_attempt && matches!(outgoing.direction(), Direction::Pack);
-                return match may_gather.then(|| data.with_gathered(attempt)).flatten() {
-                    Some(status) => Ok(status_ptr(status)),
-                    None => held.start_outgoing(options, id, outgoing, data.buffer(outgoing.direction())?),
-                };
+                if let Some(status) = may_gather.then(|| data.with_gathered(attempt)).flatten() {
+                    return Ok(status_ptr(status));
+                }
+                let buffer = data.buffer(outgoing.direction())?;
+                return held.start_outgoing(options, id, outgoing, Located { kind, buffer });
             }
         },
     };
     match may_attempt.then(|| attempt(span)).flatten() {
         Some(status) => Ok(status_ptr(status)),
-        None => held.start_outgoing(options, id, outgoing, span),
+        None => held.start_outgoing(options, id, outgoing, Located::on_host(span)),
+    }
+}
+
+impl Worker {
+    /// With error handling the C original does without shared memory, and its gets take a request. UCXX, whose
+    /// workers all have a lock, counts on that.
+    #[inline(always)]
+    fn always_calls_back(&self, options: Options) -> bool {
+        options.notice(Callback::Send).is_some()
+            && !options.has(UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL)
+            && self.has_lock()
+            && self.handles_errors.load(Relaxed)
     }
 }
 
 impl Held<'_> {
+    /// Starts a get whose callback runs in a later progress call, however soon it ends.
+    #[inline(never)]
+    fn start_with_callback(
+        &self,
+        options: Options,
+        id: EndpointId,
+        get: impl Outgoing,
+        data: Data,
+    ) -> Outcome {
+        let into = self.receive_buffer(data, options)?;
+        let (request, completion) = self.new_request(options)?;
+        options.notice(Callback::Send).into_iter().for_each(|notice| request.notify(notice));
+        self.with(|state| get.start(&mut state.core, id, into.lend(&completion), completion));
+        Ok(request.extension())
+    }
+
     #[inline(always)]
     fn start_outgoing(
         &self,
         options: Options,
         id: EndpointId,
         outgoing: impl Outgoing,
-        buffer: impl Into<Buffer>,
+        data: Located<impl Into<Buffer>>,
     ) -> Outcome {
         // On an endpoint that has failed, the caller must not be asked to try again.
         options
             .insist_on(|| !outgoing.can_be_refused() || self.with(|state| state.core.check(id).is_err()))?;
-        self.start_plain(options, |state, completion| {
-            outgoing.start(&mut state.core, id, buffer.into(), completion)
-        })
+        let start = |state: &mut State, completion| {
+            outgoing.start(&mut state.core, id, data.lend(&completion), completion)
+        };
+        self.start(options, Callback::Send, start, |_| {})
     }
 }

@@ -4,17 +4,27 @@ use std::ffi::c_void;
 use std::ptr::{self, NonNull};
 
 use ucx_abi::*;
-use ucx_core::raw::Request;
+use ucx_core::raw::{Completion, MemoryKind, Request};
 use ucx_plugin_api::fail;
 
 use super::dispatch::tag_info;
 use super::present;
-use super::worker::Worker;
+use super::worker::{State, Worker};
 use crate::ffi::{copy_text, guard, report};
 use crate::{answer, field};
 
 /// Room for what `ucp_request_query` says of a request.
 pub const MAX_DESCRIPTION: usize = 128;
+/// A request's label holds the kind of its memory, and whether it has its buffer's length as its room, or none at all.
+const KIND: u8 = 7;
+const HAS_ROOM: u8 = 1 << 3;
+pub const UNDESCRIBED: u8 = 1 << 4;
+
+#[inline(always)]
+pub fn note_room(completion: &Completion, length: usize) {
+    completion.set_room(length);
+    completion.label(HAS_ROOM);
+}
 
 /// `None` for what a call returns in place of a request.
 #[inline(always)]
@@ -33,7 +43,8 @@ unsafe fn test(handle: *mut c_void, ended: impl FnOnce(Request)) -> Status {
     if status != Status::IN_PROGRESS {
         ended(request);
     }
-    status
+    // SAFETY: it is a request. One that has failed so is of a worker that lives.
+    if status == Status::INVALID_ADDR { unsafe { worker_of(handle) }.reported(status) } else { status }
 }
 
 /// `handle` is a request, whose worker outlives it.
@@ -55,9 +66,46 @@ pub unsafe fn let_go(handle: *mut c_void, keep_callback: bool) {
             if !keep_callback {
                 request.silence();
             }
-            state.core.release(request);
+            if request.is_placed() { state.release_placed(request) } else { state.core.release(request) }
         });
     });
+}
+
+impl State {
+    /// One of the worker's requests, which from now on counts as the caller's own memory.
+    fn allocate(&mut self) -> Option<*mut c_void> {
+        // SAFETY: the API's contract on requests is the core's, and a request has room for itself.
+        unsafe {
+            let (request, completion) = self.core.new_request()?;
+            self.core.complete(completion, Status::OK, 0);
+            let (request, completion) = self.core.place_request(NonNull::new(request.extension())?);
+            self.core.complete(completion, Status::OK, 0);
+            self.allocated.insert(request.extension().addr());
+            Some(request.extension())
+        }
+    }
+
+    #[cold]
+    fn release_placed(&mut self, request: Request) {
+        if self.allocated.remove(&request.extension().addr()) {
+            // SAFETY: `allocate` has made it.
+            unsafe { request.unplace() };
+            self.core.release(request);
+        }
+    }
+}
+
+/// It takes no lock: UCXX calls it under one of its own, for which a callback may be waiting.
+fn describe(worker: &Worker, request: Request) -> (MemoryKind, String) {
+    let kind = MemoryKind::ALL.get(usize::from(request.label() & KIND)).copied().unwrap_or_default();
+    let length = match request.label() {
+        label if label & UNDESCRIBED != 0 => return (kind, "no debug info".into()),
+        label if label & HAS_ROOM != 0 => request.room(),
+        // Only a worker without a lock leaves receives unlabelled.
+        _ if worker.has_lock() => request.length(),
+        _ => worker.hold().with(|state| state.core.length_of(request)),
+    };
+    (kind, format!("length {length} in {} memory", kind.name()))
 }
 
 /// Returns `UCS_INPROGRESS`, or how the operation ended. It makes no progress.
@@ -90,7 +138,7 @@ pub unsafe extern "C" fn ucp_stream_recv_request_test(request: *mut c_void, leng
     }
 }
 
-/// Fills the fields of `attr` that its mask names.
+/// Fills the fields of `attr` that its mask names. The memory type is that of the operation's buffer.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_request_query(request: *mut c_void, attr: *mut ucp_request_attr_t) -> Status {
     // SAFETY: the API's contract.
@@ -98,10 +146,14 @@ pub unsafe extern "C" fn ucp_request_query(request: *mut c_void, attr: *mut ucp_
         present(attr, "place for the attributes")?;
         let status = test(request, |_| {});
         answer!(attr, UCP_REQUEST_ATTR_FIELD_STATUS, status = status);
-        answer!(attr, UCP_REQUEST_ATTR_FIELD_MEM_TYPE, mem_type = UCS_MEMORY_TYPE_HOST);
+        let Some(found) = request_of(request) else { fail!(INVALID_PARAM, "{request:p} is no request") };
+        let (kind, facts) = describe(worker_of(request), found);
+        answer!(attr, UCP_REQUEST_ATTR_FIELD_MEM_TYPE, mem_type = kind as ucs_memory_type_t);
         let size = field!(attr, UCP_REQUEST_ATTR_FIELD_INFO_STRING_SIZE, debug_string_size);
         match (field!(attr, UCP_REQUEST_ATTR_FIELD_INFO_STRING, debug_string), size) {
-            (Some(room), Some(size)) => copy_text(format!("request {request:p}: {status}"), room, size),
+            (Some(room), Some(size)) => {
+                copy_text(format!("request {request:p}: {status}, {facts}"), room, size)
+            }
             (Some(_), None) => {
                 fail!(INVALID_PARAM, "the description needs UCP_REQUEST_ATTR_FIELD_INFO_STRING_SIZE")
             }
@@ -131,8 +183,11 @@ pub unsafe extern "C" fn ucp_request_free(request: *mut c_void) {
     unsafe { let_go(request, false) }
 }
 
-/// Not built: returns NULL, as the C original does.
+/// Returns a request for `UCP_OP_ATTR_FIELD_REQUEST` and the `_nbr` calls, or NULL. It serves any number of the worker's
+/// operations, one after the other, until `ucp_request_free`.
 #[unsafe(no_mangle)]
-pub extern "C" fn ucp_request_alloc(_worker: ucp_worker_h) -> *mut c_void {
-    ptr::null_mut()
+pub unsafe extern "C" fn ucp_request_alloc(worker: ucp_worker_h) -> *mut c_void {
+    // SAFETY: the API's contract.
+    let worker = unsafe { worker.cast::<Worker>().as_ref() };
+    guard(None, || worker?.hold().with(State::allocate)).unwrap_or_default()
 }

@@ -38,6 +38,10 @@ impl Outgoing for Remote<'_> {
         !matches!(self.access, RemoteAccess::Atomic(_))
     }
 
+    fn is_get(self) -> bool {
+        matches!(self.access, RemoteAccess::Get)
+    }
+
     fn direction(self) -> Direction {
         if matches!(self.access, RemoteAccess::Put) { Direction::Pack } else { Direction::Unpack }
     }

@@ -6,15 +6,16 @@ use std::{ptr, slice};
 use ucx_abi::*;
 use ucx_core::Result;
 use ucx_core::raw::Completion;
-use ucx_plugin_api::{fail, log};
+use ucx_plugin_api::fail;
 
+use super::datatype::{Data, Direction};
 use super::dispatch::Callback;
 use super::endpoint::Endpoint;
 use super::older::Param;
 use super::operation::{Options, Outcome};
-use super::present;
-use super::request::{let_go, worker_of};
+use super::request::{let_go, note_room, worker_of};
 use super::worker::{Held, State};
+use super::{logged, present};
 use crate::field;
 
 /// The put or the get of one block: its start and length, the peer's address and key, and its options.
@@ -102,6 +103,11 @@ impl List<'_> {
         self.counts.map_or(1, |counts| counts[index])
     }
 
+    fn length(&self) -> usize {
+        let lengths = self.lengths.iter().enumerate().map(|(index, length)| length * self.count(index));
+        lengths.fold(0, usize::saturating_add)
+    }
+
     /// Each block that has bytes: its element, where it starts here, and where at the peer.
     fn blocks(&self) -> impl Iterator<Item = (usize, *const c_void, u64)> {
         (0..self.lengths.len()).filter(|&index| self.lengths[index] > 0).flat_map(move |index| {
@@ -144,13 +150,18 @@ pub unsafe fn issue(
 ) -> Outcome {
     endpoint.worker().require(UCP_FEATURE_RMA)?;
     // SAFETY: the API's contract.
-    let list = unsafe { List::read(local.cast(), count, options) }.map_err(|error| {
-        log!(Error, "{error}");
-        error.status
-    })?;
+    let list = unsafe { List::read(local.cast(), count, options) }.map_err(logged)?;
     let held = endpoint.worker().hold();
     options.insist_on(|| held.with(|state| state.core.check(endpoint.id).is_err()))?;
+    let first = list.blocks().next().map(|(index, start, _)| {
+        // SAFETY: the API's contract.
+        let block = unsafe { Data::new(start, list.lengths[index], ucp_dt_make_contig(1)) };
+        held.locate(block, Options::NONE, Direction::Pack).map(|found| found.kind)
+    });
+    let kind = first.transpose()?.unwrap_or_default();
     let (request, completion) = held.new_request(options)?;
+    completion.label(kind as u8);
+    note_room(&completion, list.length());
     let number =
         held.with(|state| state.lists.insert(Pending { waiting: 1, status: Status::OK, completion }));
     let mut param = Param::new().set(UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA);

@@ -9,6 +9,7 @@ use ucx_core::raw::{self, Buffer, Completion, EndpointId, Span, StreamReceive};
 use super::dispatch::Callback;
 use super::endpoint::Endpoint;
 use super::operation::{Options, Outgoing, issue, operation};
+use super::request::UNDESCRIBED;
 use super::worker::Worker;
 use crate::ffi::{PANICKED, guard};
 
@@ -67,13 +68,18 @@ pub unsafe extern "C" fn ucp_stream_recv_nbx(
             Some(granule @ 1..) => StreamReceive { granule },
             _ => StreamReceive::ANY_LENGTH,
         };
-        let buffer = held.receive_buffer(data, options)?;
-        options
-            .insist_on(|| held.with(|state| state.core.is_stream_ready(endpoint.id, how, buffer.len())))?;
+        let into = held.receive_buffer(data, options)?;
+        options.insist_on(|| {
+            held.with(|state| state.core.is_stream_ready(endpoint.id, how, into.buffer.len()))
+        })?;
         held.start(
             options,
             Callback::Length,
-            |state, completion| state.core.stream_receive(endpoint.id, how, buffer, completion),
+            |state, completion| {
+                // How much it will get is not known.
+                completion.label(UNDESCRIBED);
+                state.core.stream_receive(endpoint.id, how, into.lend(&completion), completion)
+            },
             |request| {
                 if !length.is_null() {
                     length.write(request.length());

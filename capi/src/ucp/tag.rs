@@ -6,9 +6,11 @@ use std::ptr::{self, NonNull};
 use ucx_abi::*;
 use ucx_core::raw::{self, Buffer, Completion, EndpointId, SendMode, Span, from_word, to_word};
 
+use super::datatype::Direction;
 use super::dispatch::{Callback, tag_info};
 use super::endpoint::Endpoint;
 use super::operation::{Options, Outcome, Outgoing, issue, operation};
+use super::request::note_room;
 use super::worker::{Held, Worker};
 use crate::ffi::guard;
 
@@ -145,11 +147,21 @@ unsafe extern "C" fn receive_apart(
             return held.receive(
                 options,
                 #[inline(always)]
-                |core, completion| core.tag_receive(tag, tag_mask, span, completion),
+                |core, completion| {
+                    note_room(&completion, span.len());
+                    core.tag_receive(tag, tag_mask, span, completion)
+                },
             );
         }
-        let buffer = held.receive_buffer(data, options)?;
-        held.receive(options, |core, completion| core.tag_receive(tag, tag_mask, buffer, completion))
+        if !held.worker.has_lock() && held.is_surely_host(options) {
+            let buffer = data.buffer(Direction::Unpack)?;
+            return held
+                .receive(options, |core, completion| core.tag_receive(tag, tag_mask, buffer, completion));
+        }
+        let into = held.receive_buffer(data, options)?;
+        held.receive(options, |core, completion| {
+            core.tag_receive(tag, tag_mask, into.lend_as_room(&completion), completion)
+        })
     })
 }
 
@@ -191,7 +203,9 @@ pub unsafe extern "C" fn ucp_tag_msg_recv_nbx(
     operation(|| unsafe {
         let (held, options) = (Worker::of(worker).hold(), Options::new(param));
         options.insist_on(|| held.with(|state| state.core.is_message_ready(message)))?;
-        let buffer = held.receive_buffer(options.data(buffer, count), options)?;
-        held.receive(options, |core, completion| core.receive_message(message, buffer, completion))
+        let into = held.receive_buffer(options.data(buffer, count), options)?;
+        held.receive(options, |core, completion| {
+            core.receive_message(message, into.lend_as_room(&completion), completion)
+        })
     })
 }

@@ -5,6 +5,8 @@ use std::ffi::{CString, c_uint};
 use std::ptr;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::{HashMap, HashSet};
 use libc::FILE;
@@ -30,7 +32,8 @@ pub struct Worker {
     unlocked_features: u64,
     /// These take their place on a machine with GPUs, and count only until a GPU's runtime is loaded.
     watched_features: u64,
-    pub may_meet_gpus: bool,
+    /// Whether a buffer may be something other than this process's host memory.
+    pub looks_at_buffers: bool,
     pub memory_types: MemoryTypes,
     features: u64,
     /// Only for `UCS_THREAD_MODE_MULTI`. Callbacks run under it, and may call back in.
@@ -38,6 +41,8 @@ pub struct Worker {
     state: UnsafeCell<State>,
     pub wakeup: Option<Arc<Wakeup>>,
     pub reports_to_epoll_set: bool,
+    /// Whether it has made an endpoint with error handling.
+    pub handles_errors: AtomicBool,
     pub client_id: u64,
     thread_mode: ucs_thread_mode_t,
     name: String,
@@ -57,6 +62,8 @@ pub struct State {
     pub active: am::Inbox,
     /// By the pointer that the caller was given.
     pub lent_stream_data: HashMap<usize, StreamData>,
+    /// The requests that `ucp_request_alloc` has given out.
+    pub allocated: HashSet<usize>,
     /// The strings that `ucp_ep_query` has given out.
     pub names: HashSet<CString>,
 }
@@ -94,6 +101,27 @@ impl Worker {
             self.watched_features & feature != 0 && held().with(|state| state.runtime_watch.is_quiet())
         };
         (self.unlocked_features & feature != 0 || is_watched()).then(held)
+    }
+
+    #[inline(always)]
+    pub fn has_lock(&self) -> bool {
+        self.lock.is_some()
+    }
+
+    #[inline(always)]
+    pub fn may_import(&self) -> bool {
+        self.features & UCP_FEATURE_EXPORTED_MEMH != 0
+    }
+
+    /// How the end of an operation is reported. A program that handles its peers' failures knows memory that a peer
+    /// has unmapped, mostly on its way out, by the status that the C original's RDMA transports give.
+    #[inline(always)]
+    pub fn reported(&self, status: Status) -> Status {
+        if status != Status::INVALID_ADDR {
+            return status;
+        }
+        std::hint::cold_path();
+        if self.handles_errors.load(Relaxed) { Status::CONNECTION_RESET } else { status }
     }
 
     /// Makes progress without running callbacks.
@@ -163,14 +191,14 @@ pub unsafe extern "C" fn ucp_worker_create(
             request_owner: place.as_ptr().addr(),
             is_locked: needs_lock,
         };
-        let may_meet_gpus = core.plugins().may_meet_gpus();
+        let looks_at_buffers = core.plugins().may_meet_gpus() || features & UCP_FEATURE_EXPORTED_MEMH != 0;
         let core = raw::Worker::new(core, options)?;
         let wakeup = core.wakeup().cloned();
         let name = field!(params, UCP_WORKER_PARAM_FIELD_NAME, name).and_then(|name| text(name));
         let made = Worker {
-            unlocked_features: if needs_lock || may_meet_gpus { 0 } else { *features },
+            unlocked_features: if needs_lock || looks_at_buffers { 0 } else { *features },
             watched_features: if needs_lock { 0 } else { *features },
-            may_meet_gpus,
+            looks_at_buffers,
             memory_types: *memory_types,
             features: *features,
             lock: needs_lock.then(Box::default),
@@ -178,6 +206,7 @@ pub unsafe extern "C" fn ucp_worker_create(
                 .as_ref()
                 .map_or(Ok(false), |wakeup| super::wakeup::join_epoll_set(wakeup, params))?,
             wakeup,
+            handles_errors: AtomicBool::new(false),
             client_id: field!(params, UCP_WORKER_PARAM_FIELD_CLIENT_ID, client_id).unwrap_or(0),
             thread_mode,
             name: name.map_or_else(
@@ -193,6 +222,7 @@ pub unsafe extern "C" fn ucp_worker_create(
                 listeners: HashMap::default(),
                 active: am::Inbox::default(),
                 lent_stream_data: HashMap::default(),
+                allocated: HashSet::default(),
                 names: HashSet::default(),
             }),
         };

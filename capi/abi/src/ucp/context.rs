@@ -81,7 +81,7 @@ pub struct ucp_params_t {
     pub estimated_num_ppn: usize,
     /// For logs and queries.
     pub name: *const c_char,
-    /// The rank of this process among those of its job on this host. A hint.
+    /// The rank of this process among those of its job on this host, as `UCX_NODE_LOCAL_ID` gives it.
     pub node_local_id: usize,
 }
 

@@ -144,7 +144,7 @@ typedef struct ucp_params {
     size_t estimated_num_ppn;
     /** For logs and queries. */
     const char *name;
-    /** The rank of this process among those of its job on this host. A hint. */
+    /** The rank of this process among those of its job on this host, as `UCX_NODE_LOCAL_ID` gives it. */
     size_t node_local_id;
 } ucp_params_t;
 
@@ -800,7 +800,12 @@ ucs_status_t ucp_listener_reject(ucp_listener_h listener, ucp_conn_request_h con
 /** Tells who a client is. Its id is 0 if it has shown none. */
 ucs_status_t ucp_conn_request_query(ucp_conn_request_h conn_request, ucp_conn_request_attr_t *attr);
 
-/** Opens memory to peers, or allocates some that is. Peers on this host reach allocated memory fastest. */
+/**
+ * Opens memory to peers, or allocates some that is. Peers on this host reach allocated memory fastest.
+ *
+ * With `exported_memh_buffer` it imports memory of another process on this host instead. An operation whose `memh` is
+ * that handle takes its contiguous buffer there, by the other process's addresses, and needs no call by it.
+ */
 ucs_status_t ucp_mem_map(ucp_context_h context, const ucp_mem_map_params_t *params, ucp_mem_h *memh);
 
 /** Closes memory to peers, whose keys then give errors, and frees it if the library allocated it. */
@@ -816,8 +821,8 @@ ucs_status_t ucp_mem_advise(ucp_context_h context, ucp_mem_h memh, ucp_mem_advis
 void ucp_mem_print_info(const char *mem_spec, ucp_context_h context, FILE *stream);
 
 /**
- * Packs the remote key of mapped memory, to be sent to peers. Exporting the handle itself gives
- * `UCS_ERR_UNSUPPORTED`.
+ * Packs the remote key of mapped memory, to be sent to peers. With `UCP_MEMH_PACK_FLAG_EXPORT` it packs
+ * the handle of host memory, for a process on this host to import. An imported handle cannot be packed.
  */
 ucs_status_t ucp_memh_pack(ucp_mem_h memh, const ucp_memh_pack_params_t *params, void **buffer, size_t *size);
 
@@ -849,7 +854,7 @@ ucs_status_t ucp_tag_recv_request_test(void *request, ucp_tag_recv_info_t *info)
 /** Returns the status of a stream receive, and once it has ended stores how many bytes it got. */
 ucs_status_t ucp_stream_recv_request_test(void *request, size_t *length);
 
-/** Fills the fields of `attr` that its mask names. */
+/** Fills the fields of `attr` that its mask names. The memory type is that of the operation's buffer. */
 ucs_status_t ucp_request_query(void *request, ucp_request_attr_t *attr);
 
 /**
@@ -861,7 +866,10 @@ void ucp_request_cancel(ucp_worker_h worker, void *request);
 /** Gives a request back. If its operation has not ended it goes on, and its callback does not run. */
 void ucp_request_free(void *request);
 
-/** Not built: returns NULL, as the C original does. */
+/**
+ * Returns a request for `UCP_OP_ATTR_FIELD_REQUEST` and the `_nbr` calls, or NULL. It serves any number of the worker's
+ * operations, one after the other, until `ucp_request_free`.
+ */
 void *ucp_request_alloc(ucp_worker_h worker);
 
 /**
