@@ -37,7 +37,7 @@ fn the_user_of_a_set_uid_program_chooses_neither_code_nor_files() {
     let mut info = tree.command(&program);
     info.arg("-c").env("UCX_MODULE_DIR", "/tmp").env("UCX_LOG_FILE", "/tmp/log").env("UCX_NUM_EPS", "3");
     let settings = info.succeed();
-    for line in ["UCX_MODULE_DIR=", "UCX_LOG_FILE=stderr", "UCX_NUM_EPS=3"] {
+    for line in ["UCX_MODULE_DIR=", "UCX_LOG_FILE=", "UCX_NUM_EPS=3"] {
         assert!(settings.lines().any(|other| other == line), "{settings}");
     }
 }
