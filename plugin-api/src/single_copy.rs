@@ -1,6 +1,8 @@
 //! Copies between the memory of two processes on one host.
 
 use std::ffi::c_void;
+use std::sync::atomic::Ordering::AcqRel;
+use std::sync::atomic::fence;
 
 use crate::{Result, Status};
 
@@ -55,6 +57,15 @@ pub trait SingleCopy: Send + Sync {
         Status::UNSUPPORTED
     }
 
+    /// Makes copies that all have one direction and one peer, each after the one before it, and stops at a failure.
+    ///
+    /// # Safety
+    /// As for `copy`, for each.
+    unsafe fn copy_list(&self, copies: &[PeerCopy]) -> Status {
+        // SAFETY: the caller's promise.
+        unsafe { copy_each(self, copies) }
+    }
+
     /// Opens at least these bytes to the peers that are given the cookie.
     fn grant(&self, _start: *const u8, _length: usize) -> Result<u64> {
         Err(Status::UNSUPPORTED.into())
@@ -67,6 +78,17 @@ pub trait SingleCopy: Send + Sync {
     fn attach(&self, _cookie: u64, _address: u64, _length: usize) -> Result<Box<dyn Attachment>> {
         Err(Status::UNSUPPORTED.into())
     }
+}
+
+/// # Safety
+/// As for [`SingleCopy::copy_list`].
+pub(crate) unsafe fn copy_each(copier: &(impl SingleCopy + ?Sized), copies: &[PeerCopy]) -> Status {
+    let in_turn = |copy| {
+        fence(AcqRel);
+        // SAFETY: the caller's promise.
+        unsafe { copier.copy(copy) }.check()
+    };
+    copies.iter().try_for_each(in_turn).into()
 }
 
 /// Loads and stores, with their argument. It must not unwind, and may be abandoned at any instruction.

@@ -105,8 +105,8 @@ impl Order {
         self.end(generation);
     }
 
-    pub fn has_accesses_in_flight(&self) -> bool {
-        self.in_flight != 0
+    pub fn accesses_in_flight(&self) -> usize {
+        self.in_flight
     }
 
     /// Whether all that has been started has finished.

@@ -166,7 +166,7 @@ impl SendQueue {
         let is_ready = match operation {
             Operation::Flush(_) => true,
             Operation::Fence => self.may_pass_fence(),
-            Operation::AfterGets => !self.order.has_accesses_in_flight(),
+            Operation::AfterGets => self.order.accesses_in_flight() == 0,
             Operation::Message(_, buffer, _) if buffer.is_copying() => false,
             _ => !self.is_parting,
         };

@@ -54,8 +54,7 @@ impl Engine {
     /// events.
     pub fn tick(&mut self, failing: usize) -> usize {
         let (io, protocols) = (&mut self.io, &mut self.protocols);
-        let events = protocols.rma.read_overdue(io, &mut protocols.movers)
-            + protocols.rma.puts().write_overdue(io)
+        let events = protocols.rma.tick(io, &mut protocols.movers)
             + protocols.tags.review_budget(&mut protocols.movers.rx(io));
         self.apply_changes();
         let puts = self.protocols.rma.puts();

@@ -62,6 +62,11 @@ impl Protocols {
             || self.flushes.owes_receipt(id)
     }
 
+    /// Whether this side may have to copy from the peer, which nothing would wake it for.
+    pub fn is_copying(&self, id: EndpointId) -> bool {
+        self.movers.is_copying(id) || self.rma.gets().has_unasked(id)
+    }
+
     /// Call it before the endpoint's lanes are closed.
     pub fn drop_inflows(&mut self, endpoints: &Endpoints, id: EndpointId) {
         endpoints[id].links().iter().for_each(|&link| drop(self.inflows.remove(link)));
@@ -70,6 +75,7 @@ impl Protocols {
     /// Forgets what depends on the endpoint's main lane, which no transfer uses any longer.
     pub fn leave_lane(&mut self, id: EndpointId) {
         self.rma.puts().reset(id);
+        self.rma.gets_mut().reset(id);
         self.movers.leave_lane(id);
     }
 

@@ -170,7 +170,7 @@ impl Engine {
             self.io.send_backlog(id);
             self.start_queued(id, main);
         }
-        let is_waiting = self.protocols.has_output(&self.io, id) || self.protocols.movers.is_copying(id);
+        let is_waiting = self.protocols.has_output(&self.io, id) || self.protocols.is_copying(id);
         (has_moved, is_waiting || (self.io[id].is_ending() && self.wind_down(id)))
     }
 
@@ -191,7 +191,9 @@ impl Engine {
         if !protocols.movers.is_reading(id) {
             has_moved |= protocols.responder.progress(io, &mut protocols.sends, main);
         }
-        if protocols.movers.progress(io, main, || protocols.sends.outgoing(id)) {
+        let has_got = protocols.rma.gets().has_unasked(id)
+            && protocols.rma.gets_mut().progress(io, &mut protocols.movers, main);
+        if protocols.movers.progress(io, main, protocols.sends.outgoing(id)) | has_got {
             io.send_waiting(id, main);
             self.start_queued(id, main);
             return true;

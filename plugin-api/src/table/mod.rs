@@ -8,6 +8,7 @@
 
 mod accelerator;
 mod connection;
+mod copy_list;
 mod device;
 mod ffi;
 mod in_place;
@@ -31,6 +32,7 @@ use abi_stable::type_layout::TypeLayout;
 use abi_stable::{StableAbi, package_version_strings};
 use accelerator::{AcceleratorPart, CpuCopyPart};
 use connection::{ConnectionsPart, RequestsPart};
+use copy_list::CopyListPart;
 use device::DevicesPart;
 use ffi::{Object, Span};
 use in_place::InPlacePart;
@@ -106,6 +108,7 @@ parts! {
     9: RequestsPart, "connection requests";
     10: ShortSendPart, "short sends";
     11: InPlacePart, "writes in place";
+    12: CopyListPart, "lists of copies";
 }
 
 const RELEASE: VersionStrings = package_version_strings!();
@@ -201,7 +204,7 @@ impl Plugin for Linked {
     fn single_copy(&self, settings: &Settings) -> Result<Option<Box<dyn SingleCopy>>> {
         let Some(part) = self.part::<SingleCopyPart>()? else { return Ok(None) };
         // SAFETY: the part and the object come from one entry.
-        unsafe { part.single_copy(&self.0.plugin, settings) }
+        unsafe { part.single_copy(&self.0.plugin, self.part()?, settings) }
     }
 
     fn accelerator(&self, settings: &Settings) -> Result<Option<Box<dyn Accelerator>>> {

@@ -4,9 +4,11 @@ use std::ffi::c_void;
 
 use abi_stable::StableAbi;
 
-use super::ffi::{Bytes, Callback, Explain, Object, PANICKED, explained, table};
+use super::copy_list::CopyListPart;
+use super::ffi::{Bytes, Callback, Explain, Object, PANICKED, Span, explained, table};
 use super::settings::{self, RawSettings};
 use crate::settings::Settings;
+use crate::single_copy::copy_each;
 use crate::{Attachment, Direction, Naming, PeerCopy, Plugin, Result, SingleCopy, Status, Touch};
 
 #[derive(StableAbi)]
@@ -88,12 +90,14 @@ impl SingleCopyPart {
     pub unsafe fn single_copy(
         &self,
         plugin: &Object,
+        lists: Option<&'static CopyListPart>,
         given: &Settings,
     ) -> Result<Option<Box<dyn SingleCopy>>> {
         let mut copier: Option<Box<dyn SingleCopy>> = None;
         let mut made = |RawSingleCopy { object, table, name, naming }| {
             // SAFETY: the name is lent for the length of the callback.
-            copier = Some(Box::new(SingleCopyProxy { object, table, name: unsafe { name.text() }, naming }));
+            let name = unsafe { name.text() };
+            copier = Some(Box::new(SingleCopyProxy { object, table, lists, name, naming }));
         };
         settings::lend(given, |given| {
             // SAFETY: the caller's promise.
@@ -106,6 +110,7 @@ impl SingleCopyPart {
 struct SingleCopyProxy {
     object: Object,
     table: &'static SingleCopyTable,
+    lists: Option<&'static CopyListPart>,
     name: String,
     naming: Naming,
 }
@@ -127,6 +132,16 @@ impl SingleCopy for SingleCopyProxy {
     unsafe fn copy(&self, copy: &PeerCopy) -> Status {
         // SAFETY: the plugin paired the object with its table; the rest is the caller's promise.
         unsafe { (self.table.copy)(&self.object, copy) }
+    }
+
+    unsafe fn copy_list(&self, copies: &[PeerCopy]) -> Status {
+        // SAFETY: the plugin paired the object with its tables; the rest is the caller's promise.
+        unsafe {
+            match self.lists {
+                Some(lists) => (lists.copy_list)(&self.object, Span::new(copies)),
+                None => copy_each(self, copies),
+            }
+        }
     }
 
     fn grant(&self, start: *const u8, length: usize) -> Result<u64> {

@@ -2,6 +2,7 @@
 
 use std::{fs, io};
 
+use libc::{c_ulong, iovec};
 use ucx_plugin_api::settings::{Declaration, Settings};
 use ucx_plugin_api::{Direction, PeerCopy, Plugin, Result, SingleCopy, Status, choice, fail, log, settings};
 
@@ -80,19 +81,24 @@ pub fn copy_within_this_process() -> Result<()> {
     Ok(())
 }
 
+type Call = unsafe extern "C" fn(i32, *const iovec, c_ulong, *const iovec, c_ulong, c_ulong) -> isize;
+
+fn system_call(direction: Direction) -> Call {
+    match direction {
+        Direction::FromPeer => libc::process_vm_readv,
+        Direction::ToPeer => libc::process_vm_writev,
+    }
+}
+
 /// # Safety
 /// As for [`SingleCopy::copy`].
 pub unsafe fn copy_all(copy: &PeerCopy) -> io::Result<()> {
-    let call = match copy.direction {
-        Direction::FromPeer => libc::process_vm_readv,
-        Direction::ToPeer => libc::process_vm_writev,
-    };
-    let mut done = 0;
+    let (call, mut done) = (system_call(copy.direction), 0);
     // One call moves at most 2 GiB, and stops early at a page that it cannot reach.
     while done < copy.length {
         let iov_len = copy.length - done;
-        let local = libc::iovec { iov_base: copy.local.wrapping_add(done).cast(), iov_len };
-        let remote = libc::iovec { iov_base: copy.remote.wrapping_add(done as u64) as *mut _, iov_len };
+        let local = iovec { iov_base: copy.local.wrapping_add(done).cast(), iov_len };
+        let remote = iovec { iov_base: copy.remote.wrapping_add(done as u64) as *mut _, iov_len };
         // SAFETY: the caller's promise covers the local bytes, and the kernel checks the remote ones.
         match unsafe { call(copy.pid, &local, 1, &remote, 1, 0) } {
             ..0 => return Err(io::Error::last_os_error()),
@@ -101,6 +107,21 @@ pub unsafe fn copy_all(copy: &PeerCopy) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+/// Makes as many of the copies as one call will, and returns how many bytes that was. The kernel pins and releases the
+/// pages of one after another, which keeps them in order on every processor.
+///
+/// # Safety
+/// As for [`SingleCopy::copy_list`].
+unsafe fn copy_some(copies: &[PeerCopy]) -> usize {
+    let Some(first) = copies.first() else { return 0 };
+    let run = |start: *mut u8, iov_len| iovec { iov_base: start.cast(), iov_len };
+    let runs = copies.iter().map(|it| (run(it.local, it.length), run(it.remote as *mut u8, it.length)));
+    let (local, remote): (Vec<_>, Vec<_>) = runs.unzip();
+    let (call, count) = (system_call(first.direction), copies.len() as _);
+    // SAFETY: the caller's promise covers the local bytes, and the kernel checks the remote ones.
+    unsafe { call(first.pid, local.as_ptr(), count, remote.as_ptr(), count, 0) }.max(0) as usize
 }
 
 impl SingleCopy for Cma {
@@ -113,5 +134,22 @@ impl SingleCopy for Cma {
         let Err(error) = (unsafe { copy_all(copy) }) else { return Status::OK };
         log!(Diag, "cma: cannot reach the memory of process {}: {error}", copy.pid);
         Status::from(&error)
+    }
+
+    unsafe fn copy_list(&self, copies: &[PeerCopy]) -> Status {
+        for copies in copies.chunks(libc::UIO_MAXIOV as usize) {
+            // SAFETY: the caller's promise.
+            let mut done = unsafe { copy_some(copies) };
+            // Each that is left, alone, either works or says why not.
+            for copy in copies {
+                let is_whole = done >= copy.length;
+                done = done.saturating_sub(copy.length);
+                // SAFETY: the caller's promise.
+                if !is_whole && let Err(status) = unsafe { self.copy(copy) }.check() {
+                    return status;
+                }
+            }
+        }
+        Status::OK
     }
 }

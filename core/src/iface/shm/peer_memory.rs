@@ -100,26 +100,50 @@ impl PeerMemory {
         &self.end.theirs().claims.0
     }
 
-    /// Reads bytes that the peer has exposed.
-    pub fn read(&mut self, copier: &Copier, into: Span, from: u64, grant: Option<Grant>) -> Outcome {
+    /// Reads bytes that the peer has exposed, and then says whether each of its `words` has the value given.
+    pub fn read(
+        &mut self,
+        copier: &Copier,
+        reads: impl Iterator<Item = (Span, Remote)>,
+        words: &[(u64, u64)],
+    ) -> Outcome<bool> {
         // A peer that has not accepted the lane has published no proof. It can have exposed only a region,
         // whose mark proves as much.
         if self.has_proof() {
             self.prove(copier)?;
         }
-        self.copy(copier, Direction::FromPeer, into, (from, grant))?;
+        let are_right = self.read_and_compare(copier, reads, words)?;
         if copier.naming() == Naming::Buffer {
             // A dead process's cookies may be given to another at once.
             self.proven_at = None;
             self.prove(copier)?;
         }
         // A peer that has closed the lane has taken its buffer back, perhaps while we were reading it.
-        self.check_open()
+        self.check_open().map(|()| are_right)
+    }
+
+    fn read_and_compare(
+        &mut self,
+        copier: &Copier,
+        reads: impl Iterator<Item = (Span, Remote)>,
+        words: &[(u64, u64)],
+    ) -> Outcome<bool> {
+        let (mut found, cookie): (Vec<_>, _) =
+            (words.iter().map(|(_, value)| !value).collect(), self.their_proof_key());
+        let looks = found.iter_mut().zip(words).map(|(word, &(start, _))| {
+            // SAFETY: the word outlives the copy.
+            (
+                unsafe { Span::new((&raw mut *word).cast(), size_of::<u64>()) },
+                (start, Some(Grant { cookie, start })),
+            )
+        });
+        self.copy(copier, Direction::FromPeer, reads.chain(looks))?;
+        Ok(found.into_iter().eq(words.iter().map(|&(_, value)| value)))
     }
 
     /// Writes to a buffer that the peer has exposed.
     pub fn write(&mut self, copier: &Copier, from: Span, to: u64) -> Outcome {
-        let copy = |peer: &mut Self| peer.copy(copier, Direction::ToPeer, from, (to, None));
+        let copy = |peer: &mut Self| peer.copy(copier, Direction::ToPeer, [(from, (to, None))]);
         self.while_open(|peer| peer.prove(copier).and_then(|()| copy(peer)))
             .inspect_err(|&status| self.give_up_after(copier, status))
     }
@@ -131,19 +155,6 @@ impl PeerMemory {
         result
     }
 
-    /// Whether the word at `address` in the peer has this value.
-    pub fn holds(&mut self, copier: &Copier, address: u64, value: u64) -> Result<bool, Status> {
-        let mut word = !value;
-        // SAFETY: the word outlives the copy.
-        let into = unsafe { Span::new((&raw mut word).cast(), size_of_val(&word)) };
-        let grant = Grant { cookie: self.their_proof_key(), start: address };
-        // The word speaks for what has been read before it, and for what is read after.
-        fence(Acquire);
-        let copied = self.copy(copier, Direction::FromPeer, into, (address, Some(grant)));
-        fence(Acquire);
-        copied.map(|()| word == value)
-    }
-
     pub fn check_open(&self) -> Outcome {
         if self.end.has_stayed_open() { Ok(()) } else { Err(Status::CONNECTION_RESET) }
     }
@@ -153,7 +164,7 @@ impl PeerMemory {
         if self.proven_at.is_none_or(|then| now - then > PROOF_LIFETIME) {
             let proof = &self.end.theirs().proof;
             let (address, value) = (proof[0].load(Acquire), proof[1].load(Relaxed));
-            if !self.holds(copier, address, value)? {
+            if !self.read_and_compare(copier, std::iter::empty(), &[(address, value)])? {
                 return Err(Status::CONNECTION_RESET);
             }
             self.proven_at = Some(now);
@@ -161,25 +172,36 @@ impl PeerMemory {
         Ok(())
     }
 
-    fn copy(&mut self, copier: &Copier, direction: Direction, span: Span, at: Remote) -> Outcome {
+    fn copy(
+        &mut self,
+        copier: &Copier,
+        direction: Direction,
+        all: impl IntoIterator<Item = (Span, Remote)>,
+    ) -> Outcome {
         if !self.is_visible(copier) {
             return Err(Status::UNREACHABLE);
         }
-        let (address, grant) = at;
-        let (cookie, remote) = match (copier.naming(), grant) {
-            (Naming::Process, _) => (0, address),
-            (Naming::Buffer, Some(Grant { cookie, start })) => (cookie, address.wrapping_sub(start)),
-            (Naming::Buffer, None) => return Err(Status::INVALID_ADDR),
-            (Naming::AddressSpace, _) => {
-                let key = self.their_proof_key();
-                let view = self.views.covering(copier.as_ref(), key, Right::Read.on(address, span.len()))?;
-                return view.copy(direction, span, address);
-            }
-        };
-        let copy =
-            PeerCopy { direction, pid: self.pid, cookie, local: span.start(), remote, length: span.len() };
+        let (key, pid, mut copies) = (self.their_proof_key(), self.pid, Vec::new());
+        for (span, (address, grant)) in all {
+            // A word speaks for what has been read before it, and for what is read after.
+            fence(Acquire);
+            let (cookie, remote) = match (copier.naming(), grant) {
+                (Naming::Process, _) => (0, address),
+                (Naming::Buffer, Some(Grant { cookie, start })) => (cookie, address.wrapping_sub(start)),
+                (Naming::Buffer, None) => return Err(Status::INVALID_ADDR),
+                (Naming::AddressSpace, _) => {
+                    let view =
+                        self.views.covering(copier.as_ref(), key, Right::Read.on(address, span.len()))?;
+                    view.copy(direction, span, address)?;
+                    continue;
+                }
+            };
+            copies.push(PeerCopy { direction, pid, cookie, local: span.start(), remote, length: span.len() });
+        }
         // SAFETY: a span is valid for its operation, and the process is the one that sent the address.
-        unsafe { copier.copy(&copy) }.check()
+        let status = unsafe { copier.copy_list(&copies) };
+        fence(Acquire);
+        status.check()
     }
 
     /// A bad address spoils one transfer; any other failure would spoil them all.

@@ -1,36 +1,23 @@
 //! Puts, gets and atomics. Each goes the most direct way that keeps it behind the last fence: a load or a
 //! store, a device's transfer, or a message that the peer's worker carries out.
 
+mod get;
 mod put;
 mod takeover;
 mod target;
 
-use std::collections::VecDeque;
-
 use ucx_plugin_api::{Direction, Status};
 
+use self::get::{Gets, SHORT_GET, fits_window};
 use self::put::Puts;
 pub use self::target::Target;
 use super::eager;
-use super::transfer::{Job, Movers, Source, Transfer, TransferId, Transfers, can_read, read_directly};
+use super::transfer::{Job, Movers, Source, Transfer, Transfers, can_read};
 use crate::endpoint::{
     EndpointId, Io, LinkId, Operation, Outflow, PartialPut, RemoteOperation, Started, from_word, to_word,
 };
 use crate::memory::{Atomic, RemoteAccess, RemoteOp, Span};
 use crate::wire::header::Header;
-
-/// Up to this length, sharing the copy with a peer that is at work gains less than agreeing on it costs.
-const SHORT_GET: usize = 64 << 10;
-
-/// A short get that this side could also read for itself. It is not claimed: if the peer turns out to be
-/// away, this side reads it, and the late answer is dropped.
-struct ShortGet {
-    transfer: TransferId,
-    from: Source,
-    /// How many writes have to be carried out before it.
-    follows: u64,
-    has_seen_a_tick: bool,
-}
 
 #[inline(always)]
 fn atomic_header(atomic: Atomic, RemoteOp { key, address, .. }: RemoteOp, transfer: u64) -> Header {
@@ -42,10 +29,18 @@ fn atomic_header(atomic: Atomic, RemoteOp { key, address, .. }: RemoteOp, transf
 #[derive(Default)]
 pub struct Rma {
     puts: Puts,
-    short_gets: VecDeque<ShortGet>,
+    gets: Gets,
 }
 
 impl Rma {
+    pub fn gets(&self) -> &Gets {
+        &self.gets
+    }
+
+    pub fn gets_mut(&mut self) -> &mut Gets {
+        &mut self.gets
+    }
+
     pub fn puts(&mut self) -> &mut Puts {
         &mut self.puts
     }
@@ -95,7 +90,8 @@ impl Rma {
         let is_short = queue.has_peer_memory() && (1..=SHORT_GET).contains(&into.len());
         match op.access {
             RemoteAccess::Get if is_short && key.is_out_of_reach() && !movers.shared.is_away(id) => {
-                io.send_short(id, Source::from(op).request(transfer, 0..into.len(), None, 0), &[], &[])
+                fits_window(queue.order().accesses_in_flight(), into.len())
+                    && io.send_short(id, Source::from(op).request(transfer, 0..into.len(), None, 0), &[], &[])
             }
             RemoteAccess::Atomic(atomic) if is_short && key.atomic_domain == 0 => {
                 (key.is_out_of_reach() || key.is_unguarded())
@@ -112,7 +108,7 @@ impl Rma {
         let (id, length, asked) = (transfer.endpoint(), transfer.len(), from_word(transfers.next_word()));
         if op.is_get() {
             io.order(id).note_get(op.address, length);
-            self.watch_get(transfers, asked, op.into(), io.order(id).writes_before(op.address, length));
+            self.gets.note_asked(transfers, asked, op.into(), io.order(id).writes_before(op.address, length));
         }
         transfers.add_access(io, transfer);
         io.note_outstanding(id);
@@ -151,7 +147,7 @@ impl Rma {
         let op = RemoteOp { access, key: &it.key, address };
         let local = it.buffer.contiguous().filter(|_| may_bypass && op.key.gpu.is_none());
         let transfer = Transfer::new(id, it.buffer, it.completion);
-        if let Some(status) = local.and_then(|local| access_alone(io, movers, main, op, local)) {
+        if let Some(status) = local.and_then(|local| access_alone(op, local)) {
             movers.transfers.finish(io, transfer, status);
             return Started::Whole;
         }
@@ -171,14 +167,14 @@ impl Rma {
             _ if may_bypass && ((has_gpu && gpu.access(job, op)) || zcopy.access(job, op)) => {}
             RemoteAccess::Put => return self.send_put(job, op),
             RemoteAccess::Get if job.transfer().buffer().is_sequential() => job.end(Status::UNSUPPORTED),
-            RemoteAccess::Get => {
-                if local.is_some() && length <= SHORT_GET && can_read(job.io, main, Some(op.into())) {
-                    self.watch_get(job.transfers, job.id, op.into(), 0);
-                }
-                if local.is_none() || length <= SHORT_GET || !shared.start(job, op.into(), 0) {
-                    job.send(job.request(op.into(), None, 0));
-                }
+            RemoteAccess::Get
+                if local.is_some() && length <= SHORT_GET && can_read(job.io, main, Some(op.into())) =>
+            {
+                self.gets.postpone(job.io, id, job.id, op.into());
             }
+            RemoteAccess::Get if local.is_some() && length > SHORT_GET && shared.start(job, op.into(), 0) => {
+            }
+            RemoteAccess::Get => job.send(job.request(op.into(), None, 0)),
         }
         Started::Whole
     }
@@ -214,50 +210,17 @@ impl Rma {
         Started::Whole
     }
 
-    #[inline]
-    fn watch_get(&mut self, transfers: &Transfers, transfer: TransferId, from: Source, follows: u64) {
-        while self.short_gets.pop_front_if(|get| transfers.get(get.transfer).is_none()).is_some() {}
-        self.short_gets.push_back(ShortGet { transfer, from, follows, has_seen_a_tick: false });
-    }
-
-    /// Whether a tick may have to read, which nothing would wake the worker for.
-    pub fn has_short_gets(&self) -> bool {
-        !self.short_gets.is_empty()
-    }
-
-    /// Reads the gets that have had no answer since the last tick. Returns how many.
-    pub fn read_overdue(&mut self, io: &mut Io, movers: &mut Movers) -> usize {
-        let (Movers { transfers, shared, .. }, mut count) = (movers, 0);
-        while let Some(get) = self.short_gets.pop_front_if(|get| get.has_seen_a_tick) {
-            if let Some((id, Some(into))) =
-                transfers.get(get.transfer).map(|it| (it.endpoint(), it.buffer().contiguous()))
-                && let Some(main) = io.main(id)
-                && (io.order(id).is_applied(get.follows) || self.puts.catch_up(io, id))
-                && let Some(status) = read_directly(io, main, get.from, into)
-            {
-                shared.set_away(id, true);
-                transfers.end(io, get.transfer, status);
-                count += 1;
-            }
-        }
-        self.short_gets.retain_mut(|get| {
-            get.has_seen_a_tick = true;
-            transfers.get(get.transfer).is_some()
-        });
-        count
+    /// Call it on each tick. It does without the peers that have been silent since the last, and returns how often.
+    pub fn tick(&mut self, io: &mut Io, movers: &mut Movers) -> usize {
+        self.gets.read_overdue(io, movers, &self.puts) + self.puts.write_overdue(io)
     }
 }
 
-/// Does an access with no word to the peer, if this side can. A get takes a system call only while the peer is away.
-fn access_alone(io: &mut Io, movers: &mut Movers, main: LinkId, op: RemoteOp, local: Span) -> Option<Status> {
+/// Does an access with no word to the peer, if its region is mapped or attached here.
+fn access_alone(op: RemoteOp, local: Span) -> Option<Status> {
     op.in_place(local).or_else(|| match op.access {
         RemoteAccess::Put => op.key.copy_attached(Direction::ToPeer, local, op.address),
-        RemoteAccess::Get => op.key.copy_attached(Direction::FromPeer, local, op.address).or_else(|| {
-            let id = Some(io[main].endpoint()).filter(|&id| movers.shared.is_away(id))?;
-            let is_away = !io.is_read(main)?;
-            movers.shared.set_away(id, is_away);
-            is_away.then(|| read_directly(io, main, op.into(), local))?
-        }),
+        RemoteAccess::Get => op.key.copy_attached(Direction::FromPeer, local, op.address),
         RemoteAccess::Atomic(_) => None,
     })
 }

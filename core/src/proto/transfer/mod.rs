@@ -40,11 +40,10 @@ impl Movers {
     /// Moves the endpoint's transfers on. `outgoing` is how many bytes its peer has to get from this side. Returns
     /// whether anything happened.
     #[inline]
-    pub fn progress(&mut self, io: &mut Io, main: LinkId, outgoing: impl Fn() -> usize) -> bool {
+    pub fn progress(&mut self, io: &mut Io, main: LinkId, outgoing: usize) -> bool {
         let id = io[main].endpoint();
         let has_posted = self.zcopy.has_queued(id) && self.zcopy.post(io, &mut self.transfers, id);
-        has_posted
-            | (self.is_copying(id) && self.shared.copy_piece(io, &mut self.transfers, main, outgoing()))
+        has_posted | (self.is_copying(id) && self.shared.copy_piece(io, &mut self.transfers, main, outgoing))
     }
 
     pub fn transferred(&mut self, endpoints: &mut Endpoints, work: Token, status: Status) {

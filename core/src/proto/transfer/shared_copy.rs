@@ -14,7 +14,7 @@ use super::source::{Origin, Source};
 use super::table::{Job, TransferId, Transfers};
 use crate::config::Capability;
 use crate::endpoint::{EndpointId, Io, LinkId, PerEndpoint, to_word};
-use crate::iface::{Claim, PeerMemory};
+use crate::iface::Claim;
 use crate::memory::Span;
 use crate::wire::header::{ANY_ORDER, CONFIRMED};
 
@@ -86,20 +86,20 @@ pub fn can_read(io: &mut Io, link: LinkId, source: Option<Source>) -> bool {
     })
 }
 
-/// `None` means that the bytes have to be asked for.
-pub fn read_directly(io: &mut Io, link: LinkId, from: Source, into: Span) -> Option<Status> {
-    let (peer, copier) = can_read(io, link, Some(from)).then(|| io.single_copy(link))??;
-    let is_live = |peer: &mut PeerMemory| match from.origin {
-        Origin::Send(..) => Ok(true),
-        Origin::Region(id, mark) => peer.holds(copier, mark, id),
+/// Reads all in one go. `None` means that the bytes have to be asked for, and an error that a region is gone.
+pub fn read_directly(io: &mut Io, link: LinkId, reads: &[(Source, Span)]) -> Option<Status> {
+    let (peer, copier) = can_read(io, link, Some(reads.first()?.0)).then(|| io.single_copy(link))??;
+    let mut marks: Vec<_> = reads.iter().filter_map(|(from, _)| from.mark()).collect();
+    marks.sort_unstable();
+    marks.dedup();
+    let mut read_then_check = |reads: &[(Source, Span)]| {
+        let data = reads.iter().map(|&(from, into)| (into, (from.address, from.grant())));
+        peer.read(copier, data, &marks).inspect_err(|&status| peer.give_up_after(copier, status)).ok()
     };
     // The second look catches an unmap during the copy.
-    let is_read = is_live(peer).and_then(|live| {
-        Ok(live && peer.read(copier, into, from.address, from.grant()).and_then(|()| is_live(peer))?)
-    });
-    let is_read = is_read.inspect_err(|&status| peer.give_up_after(copier, status)).ok()?;
+    let is_read = (marks.is_empty() || read_then_check(&[])?) && read_then_check(reads)?;
     let id = io[link].endpoint();
-    io.traffic(id).single_copy += into.len() as u64;
+    io.traffic(id).single_copy += reads.iter().map(|(_, into)| into.len() as u64).sum::<u64>();
     Some(if is_read { Status::OK } else { Status::INVALID_ADDR })
 }
 
@@ -137,7 +137,7 @@ impl SharedCopies {
         }
         if is_direct
             && into.len() <= READ_ALONE
-            && let Some(status) = read_directly(job.io, main, from, into)
+            && let Some(status) = read_directly(job.io, main, &[(from, into)])
         {
             job.transfers.arrived(job.io, transfer, into.len(), status);
             return true;
@@ -183,7 +183,7 @@ impl SharedCopies {
                     }
                 };
             let at = Source { address: from.address.wrapping_add(offset as u64), ..from };
-            if let Some(status) = read_directly(io, main, at, into.part(offset, length)) {
+            if let Some(status) = read_directly(io, main, &[(at, into.part(offset, length))]) {
                 transfers.arrived(io, transfer, length, status);
                 (peer.is_away, peer.unaided) = (true, peer.unaided + if is_direct { 0 } else { length });
                 peer.copies.pop_front_if(|_| offset + length == into.len());

@@ -40,6 +40,11 @@ impl Source {
         if let Origin::Send(_, grant) = self.origin { grant } else { None }
     }
 
+    /// For a region: the address of a word in its owner, and what that holds while the region lives.
+    pub fn mark(self) -> Option<(u64, u64)> {
+        if let Origin::Region(id, mark) = self.origin { Some((mark, id)) } else { None }
+    }
+
     /// The `Rtr` or `Get` for a range. `shared` has the base and the destination of a copy that both sides make.
     #[inline(always)]
     pub fn request(self, transfer: u64, range: Range<usize>, shared: Option<[u64; 2]>, flags: u64) -> Header {
