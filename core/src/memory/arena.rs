@@ -11,6 +11,7 @@ use ucx_plugin_api::{Error, Result, log};
 
 use crate::host::Maker;
 use crate::mapping::{Mapping, longest_file, open_shared_file, shared_file};
+use crate::wire::varint::Varint;
 
 const NAME: &str = "ucx-arena";
 const LENGTH: usize = 1 << (usize::BITS - 2);
@@ -20,7 +21,7 @@ const LENGTH: usize = 1 << (usize::BITS - 2);
 pub enum Whereabouts {
     Private,
     /// A descriptor, and an offset in its file.
-    File(i32, u64),
+    File(Varint, Varint),
     /// For a region that is longer than the process's files may be.
     Segment(i32),
 }
@@ -30,8 +31,9 @@ impl Whereabouts {
     pub fn map(self, process: u32, length: usize) -> Option<Mapping> {
         match self {
             Self::Private => None,
-            Self::File(descriptor, offset) => {
-                Mapping::shared(open_shared_file(process, descriptor, NAME)?, offset as usize, length).ok()
+            Self::File(Varint(descriptor), Varint(offset)) => {
+                Mapping::shared(open_shared_file(process, descriptor as i32, NAME)?, offset as usize, length)
+                    .ok()
             }
             Self::Segment(id) => Mapping::segment(id, process, length),
         }
@@ -85,7 +87,10 @@ impl Allocation {
             None => (Whereabouts::Private, None),
             Some(Ok((file, offset))) => {
                 mapping.share(&file, offset).map_err(failure)?;
-                (Whereabouts::File(file.as_raw_fd(), offset as u64), Some((file, pages)))
+                (
+                    Whereabouts::File(Varint(file.as_raw_fd() as u64), Varint(offset as u64)),
+                    Some((file, pages)),
+                )
             }
             Some(Err(_)) => {
                 let segment = mapping.share_as_segment();
@@ -99,7 +104,7 @@ impl Allocation {
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        if let (Whereabouts::File(_, offset), Some((file, length))) = (self.whereabouts, &self.part) {
+        if let (Whereabouts::File(_, Varint(offset)), Some((file, length))) = (self.whereabouts, &self.part) {
             let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
             let _ = fallocate(file, flags, offset, *length as u64);
         }

@@ -13,22 +13,28 @@ use super::roster::{Entry, Mark};
 use super::{Memh, MemoryHandle, Region, Regions, Right, RosterName, Span};
 use crate::mapping::Mapping;
 use crate::wire::envelope::{self, Envelope};
+use crate::wire::varint::Varint;
 
 const ENVELOPE: Envelope = Envelope { magic: *b"\xffRk", noun: "remote key", status: Status::INVALID_PARAM };
 
-/// What a packed key has before its device keys.
+/// What a packed key has before its device keys. libfabric has room for 64 bytes, so all is kept short.
 #[derive(BorshSerialize, BorshDeserialize)]
 struct Packed {
     region: u64,
-    /// The address and the length, and whether peers may read and write.
-    extent: (u64, u64, bool, bool),
-    pid: u32,
-    mark: u64,
-    roster: Option<RosterName>,
+    /// The address and the length.
+    extent: [Varint; 2],
+    /// The process id, and the address of the mark.
+    owner: [Varint; 2],
+    /// The serial number and the descriptor, or zeros.
+    roster: [Varint; 2],
     whereabouts: Whereabouts,
     atomic_domain: u8,
-    is_on_gpu: bool,
+    flags: u8,
 }
+
+const READABLE: u8 = 1;
+const WRITABLE: u8 = 2;
+const ON_GPU: u8 = 4;
 
 /// The key that each of the owner's memory domains has given to a buffer.
 #[derive(Clone, Debug, Default)]
@@ -124,14 +130,25 @@ impl Region {
         let (Extent { address, length, access }, whereabouts) = (self.extent, self.whereabouts());
         let (holdings, mark) = (self.holdings.read(), self.mark.as_ptr().expose_provenance() as u64);
         let roster = holdings.as_ref().and_then(|held| held.entry.as_ref()).map(Entry::roster);
-        let extent = (address, length, access.remote_read, access.remote_write);
-        let (region, pid, atomic_domain, is_on_gpu) =
-            (self.id(), std::process::id(), self.atomic_domain, self.gpu_kind.is_some());
-        let packed = Packed { region, extent, pid, mark, roster, whereabouts, atomic_domain, is_on_gpu };
-        let mut bytes = borsh::to_vec(&packed).unwrap_or_default();
+        let flag = |is_set: bool, flag: u8| if is_set { flag } else { 0 };
+        let packed = Packed {
+            region: self.id(),
+            extent: [address, length].map(Varint),
+            owner: [std::process::id().into(), mark].map(Varint),
+            roster: roster.map_or([0; 2], |it| [it.serial, it.descriptor as u64]).map(Varint),
+            whereabouts,
+            atomic_domain: self.atomic_domain,
+            flags: flag(access.remote_read, READABLE)
+                | flag(access.remote_write, WRITABLE)
+                | flag(self.gpu_kind.is_some(), ON_GPU),
+        };
+        let (mut bytes, mut keys) = (borsh::to_vec(&packed).unwrap_or_default(), Vec::new());
         if let Some(held) = &*holdings {
-            DeviceKeys::pack_export(held.gpu.as_ref().and_then(|gpu| gpu.export.as_ref()), &mut bytes);
-            DeviceKeys::pack(&held.handles, &mut bytes);
+            DeviceKeys::pack_export(held.gpu.as_ref().and_then(|gpu| gpu.export.as_ref()), &mut keys);
+            DeviceKeys::pack(&held.handles, &mut keys);
+        }
+        for (domain, key) in DeviceKeys::unpack(&keys).0 {
+            _ = (domain, Varint(key)).serialize(&mut bytes);
         }
         ENVELOPE.seal(&bytes)
     }
@@ -151,9 +168,16 @@ impl RemoteKey {
         copier: impl FnOnce() -> Option<&'a dyn SingleCopy>,
     ) -> Result<Self> {
         ENVELOPE.open(packed, |mut bytes| {
-            let Packed { region, extent, pid, mark, roster, whereabouts, atomic_domain, is_on_gpu } =
+            let Packed { region, extent, owner, roster, whereabouts, atomic_domain, flags } =
                 Packed::deserialize(&mut bytes).ok()?;
-            let (address, length, remote_read, remote_write) = extent;
+            let [[address, length], [pid, mark], [serial, descriptor]] =
+                [extent, owner, roster].map(|pair| pair.map(|it| it.0));
+            let (pid, roster) = (
+                pid as u32,
+                (descriptor != 0).then_some(RosterName { serial, descriptor: descriptor as i32 }),
+            );
+            let [remote_read, remote_write, is_on_gpu] =
+                [READABLE, WRITABLE, ON_GPU].map(|flag| flags & flag != 0);
             let find_mark = || regions.rosters.mark(pid, roster?, region);
             let map = || {
                 let mark = (whereabouts != Whereabouts::Private).then(find_mark)??;
@@ -162,7 +186,9 @@ impl RemoteKey {
             };
             let extent =
                 Extent { address, length, access: Access { local_write: false, remote_read, remote_write } };
-            let mut device_keys = DeviceKeys::unpack(bytes);
+            let next_key =
+                || <(u8, Varint)>::deserialize(&mut bytes).ok().map(|(domain, key)| (domain, key.0));
+            let mut device_keys = DeviceKeys(std::iter::from_fn(next_key).collect());
             let grant = device_keys.take_grant();
             let gpu = match device_keys.take_export() {
                 _ if !is_on_gpu => None,

@@ -31,7 +31,7 @@ const NAP: Duration = Duration::from_micros(50);
 const LONG_WAIT: Duration = Duration::from_secs(2);
 
 /// How a key names its owner's roster.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, borsh::BorshSerialize, borsh::BorshDeserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RosterName {
     pub serial: u64,
     pub descriptor: i32,
@@ -86,7 +86,8 @@ struct Roster {
 
 impl Roster {
     fn new() -> Option<Self> {
-        let [serial] = host::random().ok()?;
+        // Every key carries it, and half a word tells a process from the next with its id.
+        let serial = host::random::<1>().ok()?[0] >> 32;
         let length = ((HEADER + SEATS + SLOTS) * size_of::<u64>()).min(longest_file());
         let file = shared_file(&RosterName::file_name(serial), length).ok()?;
         let words = Words::map(&file)?;

@@ -5,3 +5,4 @@ pub mod capabilities;
 pub mod envelope;
 pub mod header;
 pub mod hello;
+pub mod varint;
