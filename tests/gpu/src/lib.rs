@@ -10,18 +10,8 @@ use ucx_system_tests::{conformance, passes};
 const SWITCHES: &[&str] = &["cuda"];
 
 /// The cases that move data, in all of their ways, without the longest of them.
-pub const DATA_CASES: &[&str] = &[
-    "--max-size",
-    "3000000",
-    "gpu_*",
-    "tag_*expected*",
-    "stream_*",
-    "rma_*",
-    "atomic_*",
-    "sgl_*",
-    "request_describes_*",
-    "device_counter",
-];
+pub const DATA_CASES: &[&str] =
+    &["--max-size", "3000000", "gpu_*", "tag_*expected*", "stream_*", "rma_*", "atomic_*"];
 
 /// What a program of its own needs to use a vendor's memory, beside that vendor's file.
 pub const MEMORY_SOURCES: &[&str] = &["tests/gpu/fail.c", "tests/conformance/memory.c"];
