@@ -221,3 +221,25 @@ CASE(failure_without_a_handler, .loses_rank1 = true, .stricter = true)
     CHECK(await(me, request) < 0);
     OK(force_close(me, &EP));
 }
+
+/* NIXL takes any other status for a fault of its own. */
+CASE(failure_of_a_peer_that_left_before_the_first_send, .unconnected = true, .apart = true)
+{
+    if (me->rank == 1) {
+        ucp_worker_h leaving = new_worker(me->context, UCS_THREAD_MODE_SINGLE);
+        publish_address(me, 0, leaving);
+        idle_until_turn(me);
+        ucp_worker_destroy(leaving);
+        pass_turn(me);
+        return;
+    }
+    EP = connect_to_published(me, 1, me->worker, counting_failures(&me->failures[1]));
+    pass_turn(me);
+    idle_until_turn(me);
+    ucs_status_t status = await(me, ucp_tag_send_sync_nbx(EP, "x", 1, 1, &plain));
+    NOTE("%s", ucs_status_string(status));
+    CHECK(status == UCS_ERR_ENDPOINT_TIMEOUT || status == UCS_ERR_CONNECTION_RESET || status == UCS_ERR_NOT_CONNECTED ||
+          status == UCS_ERR_CANCELED);
+    UNTIL(me->failures[1] == 1);
+    force_close(me, &EP);
+}

@@ -43,8 +43,11 @@ unsafe fn test(handle: *mut c_void, ended: impl FnOnce(Request)) -> Status {
     if status != Status::IN_PROGRESS {
         ended(request);
     }
-    // SAFETY: it is a request. One that has failed so is of a worker that lives.
-    if status == Status::INVALID_ADDR { unsafe { worker_of(handle) }.reported(status) } else { status }
+    match status {
+        // SAFETY: it is a request, whose worker outlives it.
+        Status::INVALID_ADDR | Status::UNREACHABLE => unsafe { worker_of(handle) }.reported(status),
+        _ => status,
+    }
 }
 
 /// `handle` is a request, whose worker outlives it.

@@ -113,15 +113,19 @@ impl Worker {
         self.features & UCP_FEATURE_EXPORTED_MEMH != 0
     }
 
-    /// How the end of an operation is reported. A program that handles its peers' failures knows memory that a peer
-    /// has unmapped, mostly on its way out, by the status that the C original's RDMA transports give.
+    /// How the end of an operation is reported. A program that handles its peers' failures knows a peer that has left
+    /// by the statuses of the C original: one for memory that it has unmapped, and one if it never answered.
     #[inline(always)]
     pub fn reported(&self, status: Status) -> Status {
-        if status != Status::INVALID_ADDR {
+        if !status.is_error() {
             return status;
         }
         std::hint::cold_path();
-        if self.handles_errors.load(Relaxed) { Status::CONNECTION_RESET } else { status }
+        match (status, self.handles_errors.load(Relaxed)) {
+            (Status::INVALID_ADDR, true) => Status::CONNECTION_RESET,
+            (Status::UNREACHABLE, true) => Status::ENDPOINT_TIMEOUT,
+            _ => status,
+        }
     }
 
     /// Makes progress without running callbacks.
