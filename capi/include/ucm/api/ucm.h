@@ -42,11 +42,14 @@ typedef enum ucm_event_type {
  */
 void ucm_set_external_event(int events);
 
-/** Returns `UCS_OK` if the program has promised to report all of `events`, and else `UCS_ERR_UNSUPPORTED`. */
-ucs_status_t ucm_test_external_events(int events);
-
-/** The same as `ucm_test_external_events`, as the library sees no event by itself. */
+/**
+ * Returns `UCS_OK`, as no missed event can harm a transfer. Without reports, a registration is reused only
+ * while something else proves it valid. Open MPI takes any other answer for a risk to its data.
+ */
 ucs_status_t ucm_test_events(int events);
+
+/** The same as `ucm_test_events`. */
+ucs_status_t ucm_test_external_events(int events);
 
 /** Reports that these pages are about to be unmapped. It may be called from inside an allocator. */
 void ucm_vm_munmap(void *address, size_t length);

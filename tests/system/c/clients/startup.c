@@ -1,6 +1,7 @@
 /* What Open MPI, MPICH and libfabric ask of the library before they send anything. */
 #include <assert.h>
 #include <string.h>
+#include <ucm/api/ucm.h>
 #include <ucp/api/ucp.h>
 #include <ucs/memory/memtype_cache.h>
 #include <uct/api/version.h>
@@ -42,6 +43,8 @@ static size_t address_length(void)
 int main(void)
 {
     assert(strcmp(UCT_VERNO_STRING, ucp_get_version_string()) == 0);
+    /* An Open MPI without hooks of its own warns of corrupt data unless these succeed. */
+    assert(ucm_test_events(UCM_EVENT_VM_UNMAPPED) == UCS_OK && ucm_test_external_events(UCM_EVENT_VM_UNMAPPED) == UCS_OK);
     memory_types();
     printf("%zu\n", address_length());
     return 0;
