@@ -26,6 +26,17 @@ fn uct_program(name: &str, file: &str, include: &str) -> PathBuf {
     compile("cc", name, &[source(file)], &[include, &lib, "-luct"])
 }
 
+/// JUCX is written in the C++ of 1998.
+#[test]
+fn the_names_that_clients_use_compile_and_link() {
+    let [(_, ours), _] = both_headers();
+    let lib = format!("-L{}", Tree::staged().lib().display());
+    for (compiler, standard) in [("cc", "-std=gnu11"), ("c++", "-std=gnu++98")] {
+        let flags = [&ours, standard, &lib, "-luct", "-lucs"];
+        compile(compiler, &format!("client-names-{compiler}"), &[source("clients/names.c")], &flags);
+    }
+}
+
 #[test]
 fn helper_macros_mean_what_the_originals_do() {
     for (whose, include) in both_headers() {
