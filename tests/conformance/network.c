@@ -126,17 +126,9 @@ NETWORK_CASE(network_crowd_dials_a_busy_worker)
     pass_turn(me);
 }
 
-/* With an error mode, the operation's status would be that of a time-out. */
-static ucp_ep_params_t with_only_a_handler(rank_t *me)
+static void expect_no_answer(rank_t *me, ucs_status_t wanted)
 {
-    ucp_ep_params_t params = counting_failures(&me->failures[0]);
-    params.err_mode = UCP_ERR_HANDLING_MODE_NONE;
-    return params;
-}
-
-static void expect_no_answer(rank_t *me)
-{
-    STATUS(await(me, ucp_tag_send_sync_nbx(EP, "x", 1, 1, &plain)), UCS_ERR_UNREACHABLE);
+    STATUS(await(me, ucp_tag_send_sync_nbx(EP, "x", 1, 1, &plain)), wanted);
     OK(force_close(me, &EP));
 }
 
@@ -144,15 +136,16 @@ NETWORK_CASE(network_unreachable_worker)
 {
     if (me->rank == 0)
         return publish_address(me, 1, me->worker);
-    EP = connect_to_published(me, 0, me->worker, with_only_a_handler(me));
-    expect_no_answer(me);
+    EP = connect_to_published(me, 0, me->worker, counting_failures(&me->failures[0]));
+    expect_no_answer(me, UCS_ERR_NOT_CONNECTED);
 }
 
 NETWORK_CASE(network_unreachable_listener, .ranks = 1)
 {
     struct sockaddr_storage address = server_address();
-    EP = dial(me->worker, &address, with_only_a_handler(me));
-    expect_no_answer(me);
+    EP = dial(me->worker, &address, counting_failures(&me->failures[0]));
+    /* Dask tries again after this status, and gives up after a time-out. */
+    expect_no_answer(me, UCS_ERR_UNREACHABLE);
 }
 
 static int descriptors(void)

@@ -159,6 +159,8 @@ pub unsafe extern "C" fn ucp_ep_create(
                 state.core.watch(id);
                 state.start_heartbeat();
                 held.worker.handles_errors.store(true, Relaxed);
+                let is_by_address = (*params).field_mask & UCP_EP_PARAM_FIELD_REMOTE_ADDRESS != 0;
+                held.worker.handles_errors_by_address.fetch_or(is_by_address, Relaxed);
             }
             let endpoint = state.endpoint(held.worker, id);
             endpoint.configure(params);

@@ -41,8 +41,9 @@ pub struct Worker {
     state: UnsafeCell<State>,
     pub wakeup: Option<Arc<Wakeup>>,
     pub reports_to_epoll_set: bool,
-    /// Whether it has made an endpoint with error handling.
+    /// Whether it has made an endpoint with error handling, and whether one from a worker's address.
     pub handles_errors: AtomicBool,
+    pub handles_errors_by_address: AtomicBool,
     pub client_id: u64,
     thread_mode: ucs_thread_mode_t,
     name: String,
@@ -113,17 +114,17 @@ impl Worker {
         self.features & UCP_FEATURE_EXPORTED_MEMH != 0
     }
 
-    /// How the end of an operation is reported. A program that handles its peers' failures knows a peer that has left
-    /// by the statuses of the C original: one for memory that it has unmapped, and one if it never answered.
+    /// How the end of an operation is reported. A program that handles its peers' failures, as NIXL does, knows a peer
+    /// that has left only by the statuses of a lost connection, since the C original gives no others.
     #[inline(always)]
     pub fn reported(&self, status: Status) -> Status {
         if !status.is_error() {
             return status;
         }
         std::hint::cold_path();
-        match (status, self.handles_errors.load(Relaxed)) {
-            (Status::INVALID_ADDR, true) => Status::CONNECTION_RESET,
-            (Status::UNREACHABLE, true) => Status::ENDPOINT_TIMEOUT,
+        match status {
+            Status::INVALID_ADDR if self.handles_errors.load(Relaxed) => Status::CONNECTION_RESET,
+            Status::UNREACHABLE if self.handles_errors_by_address.load(Relaxed) => Status::NOT_CONNECTED,
             _ => status,
         }
     }
@@ -211,6 +212,7 @@ pub unsafe extern "C" fn ucp_worker_create(
                 .map_or(Ok(false), |wakeup| super::wakeup::join_epoll_set(wakeup, params))?,
             wakeup,
             handles_errors: AtomicBool::new(false),
+            handles_errors_by_address: AtomicBool::new(false),
             client_id: field!(params, UCP_WORKER_PARAM_FIELD_CLIENT_ID, client_id).unwrap_or(0),
             thread_mode,
             name: name.map_or_else(
