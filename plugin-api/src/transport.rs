@@ -265,4 +265,7 @@ pub trait Multipath {
     /// Like [`Transport::connect`], on devices that none of the lanes `beside` has at either end. The first of
     /// those is the main lane.
     fn connect_rail(&mut self, address: &[u8], dial: &Dial, beside: &[Lane]) -> Result<Lane>;
+
+    /// The core would replace this lane, so it had better end soon after its path falls silent.
+    fn expect_failover(&mut self, _lane: Lane) {}
 }

@@ -64,6 +64,13 @@ for setting in UCX_CM_USE_ALL_DEVICES=n UCX_IB_ROCE_SUBNETS=198.51.100.0/24; do
     expect 0 $'device rxe1:1\nok' env UCX_NET_DEVICES=rxe0:1,rxe1:1 UCX_SOCKADDR_TLS_PRIORITY=rdmacm $setting \
         "$SUITE" --host 198.51.100.1 network_by_listener
 done
+# An endpoint outlives the link that it uses, on the other device.
+for transport in rc_verbs ud_verbs; do
+    # shellcheck disable=SC2016
+    expect 0 "from rxe" env UCX_NET_DEVICES=rxe0:1,rxe1:1 UCX_TLS=$transport CUT='ip link set "roce$(echo "$DEVICE" | cut -c 4)" down' \
+        "$SUITE" --max-size 300000 --timeout 300 cut_link_by_address
+    ip link set roce0 up && ip link set roce1 up
+done
 rdma link delete rxe1
 
 expect 1 "has no GID 7; set UCX_IB_GID_INDEX" env UCX_IB_GID_INDEX=7 "$CHECKS" open rc_verbs

@@ -153,9 +153,11 @@ pub unsafe extern "C" fn ucp_ep_create(
         present(params, "struct of parameters").and(present(ep, "place for the endpoint"))?;
         let id = connect(&held, params)?;
         held.with(|state| {
-            if let Some(UCP_ERR_HANDLING_MODE_PEER | UCP_ERR_HANDLING_MODE_FAILOVER) =
-                field!(params, UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE, err_mode)
-            {
+            let mode = field!(params, UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE, err_mode);
+            if mode == Some(UCP_ERR_HANDLING_MODE_FAILOVER) {
+                state.core.enable_failover(id);
+            }
+            if let Some(UCP_ERR_HANDLING_MODE_PEER | UCP_ERR_HANDLING_MODE_FAILOVER) = mode {
                 state.core.watch(id);
                 state.start_heartbeat();
                 held.worker.handles_errors.store(true, Relaxed);

@@ -21,6 +21,13 @@ impl<S: Sharing> Endpoint<S> {
         Self { worker: worker.clone(), id, closes_on_drop: false }
     }
 
+    /// Has the endpoint go on by another route, and lose nothing, when a link or a card fails. Both sides call it, before
+    /// they use the endpoint.
+    pub fn with_failover(self) -> Self {
+        self.worker.act(|state| state.raw.enable_failover(self.id));
+        self
+    }
+
     /// Sends a tagged message. It ends when the buffer is free again, which may be before it arrives.
     #[inline]
     pub fn send<B: Source>(&self, tag: u64, data: B) -> Operation<B, S> {

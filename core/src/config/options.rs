@@ -145,7 +145,8 @@ choice! {
         PutTakeover = "put_takeover",
         LaneMerge = "lane_merge",
         PackedPieces = "packed_pieces",
-        GpuCopy = "gpu_copy"
+        GpuCopy = "gpu_copy",
+        Failover = "failover"
     }
 }
 

@@ -110,7 +110,7 @@ impl Io {
         self.ifaces.push();
         let Endpoint { closing, queue, .. } = &self[id];
         match closing.peer_closed && (closing.peer_answered || !closing.expects_replies) {
-            _ if !queue.is_free(main) => Winding::Sending,
+            _ if !queue.is_free(main) || self.has_journal_output(id) => Winding::Sending,
             true if !queue.is_parting => Winding::Finished,
             _ => Winding::AtRest,
         }

@@ -56,6 +56,8 @@ impl Collisions {
     pub fn note(&mut self, endpoints: &Endpoints, own: LinkId, theirs: LinkId) {
         if let (Some(link), Some(other)) = (endpoints.link(own), endpoints.link(theirs))
             && (link.role.is_dialled && link.attr.id == other.attr.id)
+            && link.resumable.is_none()
+            && other.resumable.is_none()
             && endpoints.worker_id() > endpoints[link.endpoint].peer
             && endpoints[link.endpoint].supports(Capability::LaneMerge)
         {

@@ -5,15 +5,16 @@ use std::sync::Arc;
 use ucx_plugin_api::{Dial, Error, Hello, Lane, Reach, Result, Scope, Status, Token, fail, log};
 
 use super::directory::INTRODUCED;
-use super::id::{EndpointId, LinkId, next_key, to_word};
+use super::id::{EndpointId, LinkId, lane_token, next_key};
 use super::io::Io;
-use super::link::{Link, Role};
+use super::link::{Link, Resumable, Role};
 use super::route::{Route, routes};
 use super::state::{Endpoint, Owner};
 use super::table::{Change, Endpoints};
+use crate::config::Capability;
 use crate::iface::{IfaceAttr, IfaceId};
 use crate::wire::address::Address;
-use crate::wire::hello::Greeting;
+use crate::wire::hello::{Greeting, Purpose};
 
 const MAX_RAILS: u32 = 4;
 
@@ -48,16 +49,24 @@ impl Endpoints {
 
     fn add_link(&mut self, endpoint: EndpointId, attr: &Arc<IfaceAttr>, lane: Lane, role: Role) -> LinkId {
         let (id, attr) = (next_key(&mut self.links), attr.clone());
-        let (twin, replay, has_gathered, heard, sent) = Default::default();
+        let (twin, replay, resumable, has_gathered, heard, sent) = Default::default();
         self.table[endpoint].links.push(id);
-        self.links.insert(Link { id, endpoint, attr, lane, role, twin, replay, has_gathered, heard, sent })
+        self.links.insert(Link {
+            id,
+            endpoint,
+            attr,
+            lane,
+            role,
+            twin,
+            replay,
+            resumable,
+            has_gathered,
+            heard,
+            sent,
+        })
     }
 
-    pub(super) fn set_main(&mut self, link: LinkId) {
-        self.table[self.links[link].endpoint].queue.set_main(Some(&self.links[link]));
-    }
-
-    pub fn accept(&mut self, attr: &Arc<IfaceAttr>, lane: Lane, hello: &Hello) -> Result<LinkId, Status> {
+    pub fn accept(&mut self, attr: &Arc<IfaceAttr>, lane: Lane, hello: &Hello) -> Result<Token, Status> {
         let (greeting, secret) = (Greeting::decode(hello)?, self.own.secret);
         if (greeting.secret[0] ^ secret[0]) | (greeting.secret[1] ^ secret[1]) != 0 {
             log!(Diag, "refused a connection that was meant for another worker");
@@ -68,29 +77,54 @@ impl Endpoints {
         let is_theirs = |&link: &LinkId| !self[link].role.is_dialled && !self[link].role.is_rail;
         let has_been_here = self.directory.has_failed(key)
             || known.is_some_and(|id| !self.is_healthy(id) || self[id].links.iter().any(is_theirs));
+        let resumed = match greeting.purpose {
+            Purpose::Resumable(serial) => Some((serial, true)),
+            Purpose::Resuming(serial, is_theirs) => Some((serial, is_theirs)),
+            Purpose::Main | Purpose::Retry | Purpose::Rail => None,
+        };
+        match (greeting.purpose, resumed) {
+            (_, Some(_)) if !attr.is_remote() || !self.capabilities().contains(Capability::Failover) => {
+                return Err(Status::UNSUPPORTED);
+            }
+            (_, Some((serial, is_theirs)))
+                if let Some(link) = known.and_then(|id| self.resumable_link(id, !is_theirs)) =>
+            {
+                return self.adopt_lane(link, attr, lane, serial);
+            }
+            (Purpose::Resuming(..), _) => return Err(Status::CONNECTION_RESET),
+            (Purpose::Retry | Purpose::Resumable(_), _) if has_been_here => {
+                return Err(Status::CONNECTION_RESET);
+            }
+            _ => {}
+        }
         let id = match known {
-            _ if greeting.is_retry && has_been_here => return Err(Status::CONNECTION_RESET),
             Some(id) if self[id].links.is_full() => return Err(Status::EXCEEDS_LIMIT),
             Some(id) => id,
             None if greeting.is_introduced => return Err(Status::CONNECTION_RESET),
             None => self.add_endpoint(greeting.dialler, greeting.channels),
         };
         self.table[id].capabilities = self.capabilities().shared_with(greeting.capabilities);
-        let Greeting { domain: remote_domain, is_rail, .. } = greeting;
-        let role = Role { remote_domain, is_rail, is_established: true, ..Role::default() };
+        let is_rail = greeting.purpose == Purpose::Rail;
+        let role = Role { remote_domain: greeting.domain, is_rail, is_established: true, ..Role::default() };
         let link = self.add_link(id, attr, lane, role);
-        if let Some(dialled) = self.twin.take_if(|_| attr.is_loopback()) {
+        if resumed.is_some() {
+            self.make_resumable(
+                link,
+                Resumable { address: self[id].address.clone(), ..Resumable::default() },
+            );
+        } else if let Some(dialled) = self.twin.take_if(|_| attr.is_loopback()) {
             (self.links[dialled].twin, self.links[link].twin) = (Some(link), Some(dialled));
         }
         self.report(Change::Accepted(attr.id));
-        if !greeting.is_rail && self.is_healthy(id) {
+        if !is_rail && self.is_healthy(id) {
             self.wake(id);
             match self.main(id) {
                 Some(main) => self.report(Change::Collided(main, link)),
                 None => self.set_main(link),
             }
+            self.check_failover(id);
         }
-        Ok(link)
+        Ok(lane_token(link, 0))
     }
 
     pub fn established(&mut self, link: LinkId) {
@@ -177,9 +211,10 @@ impl Io {
     pub fn dial_next_route(&mut self, id: EndpointId, is_retry: bool) -> Option<LinkId> {
         let mut failure = Error::from(Status::UNREACHABLE);
         while let Some(route) = self.table[id].routes.pop() {
-            match self.dial(id, route, false, is_retry) {
+            match self.dial(id, route, if is_retry { Purpose::Retry } else { Purpose::Main }) {
                 Ok(link) => {
                     self.set_main(link);
+                    self.check_failover(id);
                     return Some(link);
                 }
                 Err(error) if error.status == Status::NO_RESOURCE && !is_retry => {
@@ -201,27 +236,23 @@ impl Io {
         None
     }
 
-    fn dial(&mut self, id: EndpointId, route: Route, is_rail: bool, is_retry: bool) -> Result<LinkId> {
-        let (token, attr) =
-            (Token(to_word(next_key(&mut self.links))), self.ifaces.attr(route.iface).clone());
-        let (Endpoints { table, links, own, .. }, transport) =
-            (&self.endpoints, self.ifaces.transport(attr.id));
-        let endpoint = &table[id];
+    fn dial(&mut self, id: EndpointId, route: Route, mut purpose: Purpose) -> Result<LinkId> {
+        let (token, attr) = (lane_token(next_key(&mut self.links), 0), self.ifaces.attr(route.iface).clone());
+        let (Endpoints { table, links, .. }, transport) = (&self.endpoints, self.ifaces.transport(attr.id));
+        let (endpoint, is_rail) = (&table[id], purpose == Purpose::Rail);
         let address =
             endpoint.address.as_ref().filter(|_| !endpoint.links.is_full()).ok_or(Status::UNREACHABLE)?;
-        let greeting = Greeting {
-            secret: address.secret,
-            dialler: own.worker,
-            capabilities: own.capabilities,
-            channels: [endpoint.channels[1], endpoint.channels[0]],
-            domain: attr.domain,
-            is_rail,
-            is_introduced: endpoint.is_introduced,
-            is_retry,
-        };
+        let is_resumable = purpose == Purpose::Main
+            && attr.is_remote()
+            && endpoint.wants_failover
+            && endpoint.supports(Capability::Failover);
+        if is_resumable {
+            purpose = Purpose::Resumable(0);
+        }
         let (entry, has_alternative) =
             (&address.entries[route.entry], !is_rail && !endpoint.routes.is_empty());
-        let dial = Dial { hello: greeting.encode(), token, has_alternative };
+        let dial =
+            Dial { hello: self.endpoints.hello(id, address, attr.domain, purpose), token, has_alternative };
         let lane = match transport.multipath().filter(|_| is_rail) {
             Some(multipath) => {
                 let all =
@@ -236,7 +267,11 @@ impl Io {
         let role = Role { remote_domain, is_rail, is_dialled: true, is_established, is_abandoned: false };
         let link = self.add_link(id, &attr, lane, role);
         self.ifaces.opened(attr.id);
-        self.links[link].replay = (has_alternative && attr.is_remote()).then(Default::default);
+        if is_resumable {
+            self.start_resumable(link, route);
+        } else if has_alternative && attr.is_remote() {
+            self.links[link].replay = Some(Default::default());
+        }
         self.twin = attr.is_loopback().then_some(link);
         Ok(link)
     }
@@ -246,6 +281,7 @@ impl Io {
         let id = self[main].endpoint;
         if std::mem::replace(&mut self.table[id].has_sought_rails, true)
             || !self[main].attr.is_remote()
+            || self[main].resumable.is_some()
             || self[id].links.iter().any(|&link| self[link].role.is_rail)
         {
             return;
@@ -254,7 +290,7 @@ impl Io {
         let mut taken = Vec::from_iter(routes.iter().rfind(|route| route.iface == own.id).copied());
         let most = self.context.config().max_rndv_rails.min(MAX_RAILS) as usize;
         if let (Some(&route), Some(_)) = (taken.first(), self.ifaces.transport(own.id).multipath()) {
-            while taken.len() < most && self.dial(id, route, true, false).is_ok() {
+            while taken.len() < most && self.dial(id, route, Purpose::Rail).is_ok() {
                 taken.push(route);
             }
         }
@@ -266,7 +302,7 @@ impl Io {
                 && info.traits.bandwidth >= own.info.traits.bandwidth / 4
                 && info.traits.latency_ns < 2 * own.info.traits.latency_ns;
             let is_apart = taken.iter().all(|other| other.iface != route.iface && other.entry != route.entry);
-            if is_worth_it && is_apart && taken.len() < most && self.dial(id, route, true, false).is_ok() {
+            if is_worth_it && is_apart && taken.len() < most && self.dial(id, route, Purpose::Rail).is_ok() {
                 taken.push(route);
             }
         }
@@ -284,7 +320,7 @@ impl Io {
                 entries[route.entry].domain == domain && self.ifaces.attr(route.iface).info.traits.atomics
             };
             let route = routes.into_iter().rfind(fits)?;
-            self.dial(id, route, true, false).inspect_err(|error| log!(Error, "{error}")).ok()
+            self.dial(id, route, Purpose::Rail).inspect_err(|error| log!(Error, "{error}")).ok()
         })
     }
 }

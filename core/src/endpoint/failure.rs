@@ -109,7 +109,9 @@ impl Io {
         }
         let Some(link) = self.close_link(id) else { return };
         self.wake(endpoint);
-        if link.role.is_abandoned || (link.role.is_rail && !link.role.is_established) {
+        if link.role.is_abandoned
+            || (link.role.is_rail && (!link.role.is_established || self[endpoint].is_resumable))
+        {
             return self.queue(endpoint).backlog.retain(|&(at, _)| at != id);
         }
         let replay = link.replay.filter(|_| status == Status::UNREACHABLE);

@@ -1,6 +1,7 @@
 //! The names of endpoints and links, and state that is kept by them.
 
 use slotmap::{Key, KeyData, SecondaryMap, SlotMap, new_key_type};
+use ucx_plugin_api::Token;
 
 new_key_type! {
     pub struct EndpointId;
@@ -23,6 +24,18 @@ pub fn from_word<K: Key>(word: u64) -> K {
 #[inline(always)]
 pub fn next_key<K: Key, V>(map: &mut SlotMap<K, V>) -> K {
     map.try_insert_with_key(Err).unwrap_or_else(|key| key)
+}
+
+/// Where a lane's token has its serial number. No worker has enough links to need these bits.
+const SERIAL_SHIFT: u32 = 24;
+
+pub fn lane_token(link: LinkId, serial: u8) -> Token {
+    Token(to_word(link) | u64::from(serial) << SERIAL_SHIFT)
+}
+
+#[inline]
+pub fn split_token(Token(word): Token) -> (LinkId, u8) {
+    (from_word(word & !(0xff << SERIAL_SHIFT)), (word >> SERIAL_SHIFT) as u8)
 }
 
 /// What a protocol keeps for the endpoints that use it.

@@ -242,7 +242,9 @@ impl Io {
     /// Whether all that has been emitted will arrive with no further call.
     pub fn has_all_left(&mut self, id: EndpointId) -> bool {
         let Endpoints { table, links, .. } = &mut self.endpoints;
-        if !table[id].queue.backlog.is_empty() {
+        let is_kept =
+            |&link: &LinkId| links[link].journal().is_some_and(|journal| !journal.is_acknowledged());
+        if !table[id].queue.backlog.is_empty() || table[id].links.iter().any(is_kept) {
             return false;
         }
         // A transport that retransmits holds on to more than it has gathered.
@@ -267,7 +269,8 @@ impl Io {
     /// How much of `length` bytes to give the link now. One that is written in place gets only what it takes at once.
     pub fn room(&mut self, link: LinkId, length: usize) -> Option<usize> {
         let lane = self[link].lane();
-        let in_place = self.ifaces.transport(lane.iface).in_place();
+        let in_place =
+            self.ifaces.transport(lane.iface).in_place().filter(|_| self.endpoints[link].attr.in_place);
         in_place.map_or(Some(length), |iface| iface.room(lane.lane, length))
     }
 
@@ -283,6 +286,7 @@ impl Io {
         let (link, mut outcome) = (&mut self.endpoints.links[id], None);
         // What fits beside a head is not worth a second cache line.
         if room > MAX_HEAD
+            && link.attr.in_place
             && link.role.is_established
             && self.endpoints.table[link.endpoint].queue.is_free(id)
         {

@@ -1,13 +1,17 @@
 //! A link: a lane as an endpoint uses it. It turns messages of any length into the frames that the transport takes.
 
 use std::sync::Arc;
+use std::time::Instant;
 
-use ucx_plugin_api::{Frame, Lane, Sent};
+use ucx_plugin_api::{Frame, Lane, Sent, Status};
 
 use super::id::{EndpointId, LinkId};
+use super::journal::Journal;
+use super::route::Route;
 use crate::iface::{IfaceAttr, IfaceLane, Ifaces};
 use crate::memory::BufferPool;
 use crate::memory::buffer::Span;
+use crate::wire::address::Address;
 use crate::wire::header::Header;
 
 /// A lane that may turn out to lead nowhere sends this much before it waits to be accepted.
@@ -23,6 +27,7 @@ pub struct Link {
     pub(super) twin: Option<LinkId>,
     /// A copy of all that has been sent, and its size, while another route may yet be needed.
     pub(super) replay: Option<(Vec<Outflow>, usize)>,
+    pub(super) resumable: Option<Box<Resumable>>,
     /// Whether the transport may be holding bytes back.
     pub(super) has_gathered: bool,
     /// Counts what has come, but for short tagged messages: a sign that the peer is at work.
@@ -40,6 +45,33 @@ pub(super) struct Role {
     pub is_established: bool,
     /// Its dialler has moved to the other side's lane, so its end is no failure.
     pub is_abandoned: bool,
+}
+
+/// What a link has that can fail over.
+#[derive(Default)]
+pub(super) struct Resumable {
+    pub journal: Journal,
+    /// Tells the lane's reports from those of earlier ones.
+    pub serial: u8,
+    pub has_worked: bool,
+    pub state: LaneState,
+    /// The peer's, and the routes to it that have not been tried since a lane last worked.
+    pub address: Option<Address>,
+    pub routes: Vec<Route>,
+    /// Why that lane ended.
+    pub cause: Option<Status>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum LaneState {
+    /// The peer has dialled it, or has spoken on it.
+    #[default]
+    Answered,
+    Dialled(Route),
+    /// With the route, if the peer had not accepted it.
+    Ended(Option<Route>),
+    /// Until then it is the peer's turn to dial.
+    Waiting(Instant),
 }
 
 pub enum Payload {
@@ -116,6 +148,10 @@ impl Link {
         self.role.remote_domain
     }
 
+    pub(super) fn journal(&self) -> Option<&Journal> {
+        self.resumable.as_ref().map(|it| &it.journal)
+    }
+
     pub(super) fn lane(&self) -> IfaceLane {
         IfaceLane { iface: self.attr.id, lane: self.lane }
     }
@@ -123,6 +159,17 @@ impl Link {
     /// Hands over as much as the transport takes. Returns whether that was all, and whether it was any.
     pub(super) fn transmit(&mut self, ifaces: &mut Ifaces, flow: &mut Outflow) -> (bool, bool) {
         let (transport, mut has_moved) = (ifaces.transport(self.attr.id), false);
+        if let Some(Resumable { journal, .. }) = self.resumable.as_deref_mut() {
+            while let Some(length) = journal.append(flow.header, flow.payload.bytes()) {
+                journal.send(transport, self.lane);
+                (flow.header, self.has_gathered, has_moved) = (None, true, true);
+                flow.payload.advance(length);
+                if flow.payload.bytes().is_empty() {
+                    return (true, true);
+                }
+            }
+            return (false, has_moved);
+        }
         while self.replay.as_ref().is_none_or(|(_, size)| *size < REPLAY_LIMIT) {
             let sent = flow.with_frame(|frame| transport.send(self.lane, frame));
             let (Sent::Taken(length) | Sent::Gathered(length)) = sent else { break };
@@ -147,11 +194,17 @@ impl Link {
 
     /// Whether this is a rail that can share large messages with `main`. Others only serve atomics.
     pub(super) fn helps(&self, main: &Self) -> bool {
-        self.role.is_rail && self.role.is_established && self.attr.info.transport == main.attr.info.transport
+        main.resumable.is_none()
+            && self.role.is_rail
+            && self.role.is_established
+            && self.attr.info.transport == main.attr.info.transport
     }
 
     /// All that matters of an abandoned link is known to have been read.
     pub(super) fn is_drained(&mut self, ifaces: &mut Ifaces) -> bool {
+        if self.has_gathered && self.journal().is_some_and(|journal| !journal.is_sent()) {
+            return false;
+        }
         self.has_gathered = self.has_gathered
             && !self.role.is_abandoned
             && !ifaces.transport(self.attr.id).is_drained(self.lane);

@@ -13,7 +13,7 @@ const TYPICAL_MESSAGE: u64 = 4096;
 const OTHER_NUMA_NODE_NS: u64 = 300;
 
 /// A local device, and an entry of the peer's address.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Route {
     pub iface: IfaceId,
     pub entry: usize,

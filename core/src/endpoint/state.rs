@@ -54,6 +54,13 @@ pub(super) struct Closing {
     pub return_address: Option<Box<Address>>,
 }
 
+impl Closing {
+    /// Whether the peer may end its lanes with no further word.
+    pub fn is_over(&self) -> bool {
+        self.peer_said_goodbye || (self.peer_closed && self.sent.is_some())
+    }
+}
+
 #[derive(Default)]
 pub struct Endpoint {
     pub(super) queue: SendQueue,
@@ -66,6 +73,9 @@ pub struct Endpoint {
     pub(super) is_introduced: bool,
     /// Whether it has a lane even with nothing to send.
     pub(super) is_watched: bool,
+    /// Whether the application has asked for failover, and whether any link has it.
+    pub(super) wants_failover: bool,
+    pub(super) is_resumable: bool,
     pub(super) address: Option<Address>,
     /// Routes that have not been tried, the best last.
     pub(super) routes: Vec<Route>,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use slotmap::SlotMap;
-use ucx_plugin_api::Status;
+use ucx_plugin_api::{Hello, Status};
 
 use super::budget::Budget;
 use super::directory::Directory;
@@ -16,12 +16,13 @@ use super::order::Order;
 use super::queue::{Health, SendQueue};
 use super::state::{Endpoint, Owner, Traffic};
 use crate::context::Context;
-use crate::iface::{BackChannel, IfaceId};
+use crate::iface::{BackChannel, IfaceId, IfaceLane};
 use crate::memory::BufferPool;
 use crate::request::{Completion, Requests};
 use crate::wire::address::Address;
 use crate::wire::capabilities::Capabilities;
 use crate::wire::header::{HOLD_DATA, Header};
+use crate::wire::hello::{Greeting, Purpose};
 
 /// What has been found while a transport was reporting, and can be acted on only afterwards.
 pub enum Change {
@@ -31,6 +32,8 @@ pub enum Change {
     /// The peer has read this many frames of the link.
     Echoed(LinkId, u64),
     Ended(LinkId, Status),
+    /// A link has left this lane for one that the peer has dialled.
+    Replaced(IfaceLane),
     /// The protocols cannot go on with the endpoint.
     Broken(EndpointId, Status),
 }
@@ -103,6 +106,14 @@ impl Endpoints {
         self.own.capabilities
     }
 
+    /// What this worker says first on a lane of the endpoint.
+    pub(super) fn hello(&self, id: EndpointId, peer: &Address, domain: u8, purpose: Purpose) -> Hello {
+        let Endpoint { channels: [here, there], is_introduced, .. } = self[id];
+        let (dialler, capabilities, channels) = (self.own.worker, self.own.capabilities, [there, here]);
+        Greeting { secret: peer.secret, dialler, capabilities, channels, domain, purpose, is_introduced }
+            .encode()
+    }
+
     pub fn pool(&mut self) -> &mut BufferPool {
         &mut self.pool
     }
@@ -171,6 +182,10 @@ impl Endpoints {
 
     pub fn is_healthy(&self, id: EndpointId) -> bool {
         self.get(id).is_some_and(|endpoint| endpoint.health() == Health::Good)
+    }
+
+    pub(super) fn set_main(&mut self, link: LinkId) {
+        self.table[self.links[link].endpoint].queue.set_main(Some(&self.links[link]));
     }
 
     pub fn main(&self, id: EndpointId) -> Option<LinkId> {

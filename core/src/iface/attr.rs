@@ -35,6 +35,7 @@ pub enum ShortPath {
     Loopback,
 }
 
+#[derive(Clone)]
 pub struct IfaceAttr {
     pub id: IfaceId,
     pub info: DeviceInfo,
@@ -66,6 +67,11 @@ impl IfaceAttr {
             eager_limit: chosen.map_or(modelled.next_power_of_two(), |threshold| threshold.saturating_sub(1)),
             is_limit_set: chosen.is_some(),
         }
+    }
+
+    /// For a link on which all has to go as frames, which can be sent again.
+    pub fn with_frames_only(&self) -> Arc<Self> {
+        Arc::new(Self { domain: 0, short_send: false, in_place: false, ..self.clone() })
     }
 
     pub fn is_loopback(&self) -> bool {

@@ -7,7 +7,7 @@ use crate::config::Capability;
 pub struct Capabilities(pub(super) u16);
 
 impl Capabilities {
-    const ALL: u16 = (2 << Capability::GpuCopy as u16) - 1;
+    const ALL: u16 = (2 << Capability::Failover as u16) - 1;
 
     pub fn all_but(disabled: &[Capability]) -> Self {
         Self(disabled.iter().fold(Self::ALL, |bits, &capability| bits & !(1 << capability as u16)))

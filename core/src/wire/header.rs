@@ -86,6 +86,11 @@ headers! {
     24 HeldRts { tag, length, send }
     /// Answers a `Closed` that has [`WANTS_ADDRESS`]. The payload is the sender's worker address.
     25 ReturnAddress { length }
+    /// The first frame on each lane of a link that can fail over: how much of the link has arrived, as the journal counts,
+    /// and the sender's serial number for the lane. The payload is the sender's worker address.
+    26 Resume { count, serial, length }
+    /// The same count, later.
+    27 Received { count }
     /// A `Put` in one frame, which its sender carries out itself if the receiver is away.
     254 SharedPut { region, address, length }
 }

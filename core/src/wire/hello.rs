@@ -16,12 +16,23 @@ pub struct Greeting {
     pub channels: [u64; 2],
     /// The dialler's number for the lane's memory domain.
     pub domain: u8,
-    /// The lane only helps with large messages.
-    pub is_rail: bool,
+    pub purpose: Purpose,
     /// A listener has made the endpoint; if it is gone, the lane is refused.
     pub is_introduced: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
+pub enum Purpose {
+    Main,
     /// An earlier lane's frames are sent again on this one.
-    pub is_retry: bool,
+    Retry,
+    /// The lane only helps with large messages.
+    Rail,
+    /// It carries a link that can fail over, and on which the dialler has yet to hear anything. With the dialler's
+    /// serial number for the lane.
+    Resumable(u8),
+    /// It carries on a link that has worked. With that number, and whether the dialler has dialled the first lane too.
+    Resuming(u8, bool),
 }
 
 impl Greeting {

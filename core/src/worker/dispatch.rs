@@ -8,7 +8,7 @@ use ucx_plugin_api::{Frame, Hello, Lane, Sink, Status, Token};
 use super::event::Event;
 use super::protocols::{Destination, Inflow, Protocols};
 use crate::config::Capability;
-use crate::endpoint::{Change, EndpointId, Endpoints, LinkId, from_word, to_word};
+use crate::endpoint::{Change, EndpointId, Endpoints, LinkId, from_word};
 use crate::iface::{BackChannel, IfaceAttr, Taken};
 use crate::memory::{Atomic, DeviceKeys, Region, Right, Span};
 use crate::proto::am::ActiveMessage;
@@ -354,7 +354,7 @@ impl Protocols {
     }
 
     /// See [`Sink::fill`].
-    fn fill(&mut self, endpoints: &mut Endpoints, link: LinkId, read: &mut Read<'_>) -> Option<()> {
+    fn fill(&mut self, endpoints: &mut Endpoints, link: LinkId, read: &mut Read<'_>) -> Option<usize> {
         let Inflow { into, offset, left } = self.inflows.get(link).filter(|_| !self.deferrals.holds(link))?;
         let (id, transfers) = (endpoints.note_heard(link)?, self.movers.transfers());
         let mut read = |mut span: Span| read(span.bytes_mut());
@@ -374,7 +374,7 @@ impl Protocols {
         if let Err(status) = self.advance(Sender { endpoints, id, link, back }, inflow, length) {
             self.deferrals.break_link(endpoints, link, status);
         }
-        Some(())
+        Some(length)
     }
 
     #[inline(always)]
@@ -403,23 +403,33 @@ pub struct Reports<'a> {
 
 impl Sink for Reports<'_> {
     fn accept(&mut self, lane: Lane, hello: &Hello) -> Result<Token, Status> {
-        self.endpoints.accept(self.iface, lane, hello).map(|link| Token(to_word(link)))
+        self.endpoints.accept(self.iface, lane, hello)
     }
 
     fn established(&mut self, lane: Token) {
-        self.endpoints.established(from_word(lane.0));
+        self.endpoints.link_on(lane).into_iter().for_each(|link| self.endpoints.established(link));
     }
 
     fn frame(&mut self, lane: Token, frame: Frame<'_>) {
-        self.protocols.receive_or_defer(self.endpoints, from_word(lane.0), frame);
+        let Some(link) = self.endpoints.link_on(lane) else { return };
+        match self.endpoints.admit(link, frame) {
+            Ok(true) => self.protocols.receive_or_defer(self.endpoints, link, frame),
+            Ok(false) => {}
+            Err(status) => self.protocols.deferrals.break_link(self.endpoints, link, status),
+        }
     }
 
-    fn fill(&mut self, lane: Token, read: &mut dyn FnMut(&mut [u8]) -> usize) -> bool {
-        self.protocols.fill(self.endpoints, from_word(lane.0), read).is_some()
+    fn fill(&mut self, lane: Token, read: &mut Read<'_>) -> bool {
+        let link = self.endpoints.link_on(lane).filter(|&link| self.endpoints.may_fill(link));
+        let filled = link.and_then(|link| Some((link, self.protocols.fill(self.endpoints, link, read)?)));
+        filled.map(|(link, length)| self.endpoints.admit_bytes(link, length)).is_some()
     }
 
     fn ended(&mut self, lane: Token, status: Status) {
-        self.protocols.deferrals.note_end(self.endpoints, from_word(lane.0), status);
+        if let Some(link) = self.endpoints.link_on(lane) {
+            self.endpoints.note_lane_ended(link);
+            self.protocols.deferrals.note_end(self.endpoints, link, status);
+        }
     }
 
     fn transferred(&mut self, transfer: Token, status: Status) {

@@ -22,6 +22,11 @@ impl Worker {
         Ok(self.made(id))
     }
 
+    /// Has a new endpoint go on by another route when its lane ends. The peer's side needs this too.
+    pub fn enable_failover(&mut self, id: EndpointId) {
+        self.engine.io.enable_failover(id);
+    }
+
     /// Has the peer's death noticed even if nothing is ever sent to it, at the price of a lane.
     pub fn watch(&mut self, id: EndpointId) {
         observed!(self, Call::Other, |engine| {

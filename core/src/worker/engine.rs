@@ -63,7 +63,11 @@ impl Engine {
     /// Whether all that is under way waits for something that a transport will signal.
     pub fn may_sleep(&self) -> bool {
         let Protocols { deferrals, movers, rma, .. } = &self.protocols;
-        let spins = |&id| self.io.get(id).is_some_and(|it| it.can_dial() || self.protocols.is_copying(id));
+        let spins = |&id| {
+            self.io
+                .get(id)
+                .is_some_and(|it| it.can_dial() || self.io.awaits_turn(id) || self.protocols.is_copying(id))
+        };
         self.io.failing_count() | self.io.change_count() | deferrals.links().len() == 0
             && !(movers.awaits_gpus()
                 || rma.gets().has_asked()

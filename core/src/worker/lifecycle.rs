@@ -29,6 +29,7 @@ impl Engine {
                     moved.inspect(|&id| self.protocols.leave_lane(id));
                 }
                 Change::Ended(link, status) => self.end_link(link, status),
+                Change::Replaced(lane) => self.io.abandon_lane(lane),
                 Change::Broken(id, status) if self.io.is_alive(id) => {
                     let is_ours = status == Status::NO_MEMORY;
                     let cause = if is_ours { "no memory for its message" } else { "it broke the protocol" };
@@ -42,12 +43,16 @@ impl Engine {
 
     fn end_link(&mut self, link: LinkId, status: Status) {
         let Some(id) = self.io.link(link).map(|link| link.endpoint()) else { return };
+        let Err(status) = self.io.fail_over(link, status) else { return };
         // A peer that has carried out every write before it left has cost nothing.
         if self.io.main(id) == Some(link) && self.protocols.rma.puts().catch_up(&mut self.io, id) {
             self.protocols.flushes.confirm(&mut self.io, id);
         }
         self.protocols.inflows.remove(link);
         self.io.end_link(link, status);
+        if self.io.is_healthy(id) {
+            self.protocols.movers.end_link(&mut self.io, link, status);
+        }
     }
 
     /// Runs the protocols' timers. `failing` endpoints were failing before the interfaces' ticks. Returns the number of

@@ -59,6 +59,7 @@ impl Protocols {
         endpoints[id].queue().has_output()
             || self.responder.has_output(id)
             || self.movers.has_output(id)
+            || endpoints.has_journal_output(id)
             || self.flushes.owes_receipt(id)
     }
 

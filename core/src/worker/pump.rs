@@ -176,7 +176,8 @@ impl Engine {
 
     fn send(&mut self, id: EndpointId, main: LinkId) -> bool {
         let (io, protocols) = (&mut self.io, &mut self.protocols);
-        let mut has_moved = io.send_waiting(id, main) | protocols.flushes.send_receipt(io, main);
+        let mut has_moved =
+            io.send_journals(id) | io.send_waiting(id, main) | protocols.flushes.send_receipt(io, main);
         while protocols.movers.transfers().has_unanswered(id)
             && io.is_free(main)
             && let Some((transfer, rts)) = protocols.movers.transfers().next_unanswered(id)

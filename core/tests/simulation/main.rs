@@ -2,6 +2,7 @@
 //! transport.
 
 mod allocator;
+mod failover;
 mod network;
 mod ordering;
 mod pair;
@@ -176,59 +177,57 @@ fn what_senders_have_kept_is_fetched_once_there_is_room() {
     });
 }
 
-#[test]
-fn streams_and_active_messages_keep_their_order() {
-    for_each_pair(&ALL_MEDIA, 4, &[("UNEXPECTED_BUDGET", "200k")], |pair| {
-        let (mut streamed, mut actives) = (Vec::new(), VecDeque::new());
-        for id in 0..25 {
-            let (length, header_length) = (pair.length(), pair.random.usize(..100));
-            let (data, header) = (pair.noise(length), pair.noise(header_length).bytes());
-            let (first, second) = (pair.buffer(data), pair.buffer(data));
-            let send = ActiveSend { id, header: &header, wants_reply: true, delivery: Delivery::Auto };
-            pair.start(0, |worker, endpoint, done| worker.active_send(endpoint, send, first, done));
-            pair.start(0, |worker, endpoint, done| worker.stream_send(endpoint, second, done));
-            streamed.extend(data.bytes());
-            actives.push_back((id, header, data));
-            pair.jiggle();
-        }
-        let mut arrived = VecDeque::new();
-        while let Some((id, header, sent)) = actives.pop_front() {
+fn streams_and_actives(pair: &mut Pair) {
+    let (mut streamed, mut actives) = (Vec::new(), VecDeque::new());
+    for id in 0..25 {
+        let (length, header_length) = (pair.length(), pair.random.usize(..100));
+        let (data, header) = (pair.noise(length), pair.noise(header_length).bytes());
+        let (first, second) = (pair.buffer(data), pair.buffer(data));
+        let send = ActiveSend { id, header: &header, wants_reply: true, delivery: Delivery::Auto };
+        pair.start(0, |worker, endpoint, done| worker.active_send(endpoint, send, first, done));
+        pair.start(0, |worker, endpoint, done| worker.stream_send(endpoint, second, done));
+        streamed.extend(data.bytes());
+        actives.push_back((id, header, data));
+        pair.jiggle();
+    }
+    let mut arrived = VecDeque::new();
+    while let Some((id, header, sent)) = actives.pop_front() {
+        pair.until(|pair| {
+            arrived.extend(pair.take_actives(1));
+            !arrived.is_empty()
+        });
+        let message: ActiveMessage = arrived.pop_front().unwrap();
+        assert_eq!((message.id, message.header(), message.reply), (id, &header[..], Some(pair.endpoints[1])));
+        let mut data = message.data().to_vec();
+        if let Some(rts) = message.rts {
+            let into = pair.keep(vec![0; message.length]);
+            let request = pair.start(1, |worker, _, done| worker.receive_active(rts, into.0.into(), done));
             pair.until(|pair| {
                 arrived.extend(pair.take_actives(1));
-                !arrived.is_empty()
+                request.status() != Status::IN_PROGRESS
             });
-            let message: ActiveMessage = arrived.pop_front().unwrap();
-            assert_eq!(
-                (message.id, message.header(), message.reply),
-                (id, &header[..], Some(pair.endpoints[1]))
-            );
-            let mut data = message.data().to_vec();
-            if let Some(rts) = message.rts {
-                let into = pair.keep(vec![0; message.length]);
-                let request =
-                    pair.start(1, |worker, _, done| worker.receive_active(rts, into.0.into(), done));
-                pair.until(|pair| {
-                    arrived.extend(pair.take_actives(1));
-                    request.status() != Status::IN_PROGRESS
-                });
-                assert_eq!(request.status(), Status::OK);
-                data = into.bytes();
-            }
-            assert!(data == sent.bytes());
+            assert_eq!(request.status(), Status::OK);
+            data = into.bytes();
         }
-        let mut read = Vec::<u8>::new();
-        while read.len() < streamed.len() {
-            let length = 1 + pair.length();
-            let into = pair.keep(vec![0; length]);
-            let buffer = pair.buffer(into);
-            let request = pair.start(1, |worker, endpoint, done| {
-                worker.stream_receive(endpoint, StreamReceive::ANY_LENGTH, buffer, done)
-            });
-            assert_eq!(pair.wait(request), Status::OK);
-            read.extend(&into.bytes()[..request.length()]);
-        }
-        assert!(read == streamed);
-    });
+        assert!(data == sent.bytes());
+    }
+    let mut read = Vec::<u8>::new();
+    while read.len() < streamed.len() {
+        let length = 1 + pair.length();
+        let into = pair.keep(vec![0; length]);
+        let buffer = pair.buffer(into);
+        let request = pair.start(1, |worker, endpoint, done| {
+            worker.stream_receive(endpoint, StreamReceive::ANY_LENGTH, buffer, done)
+        });
+        assert_eq!(pair.wait(request), Status::OK);
+        read.extend(&into.bytes()[..request.length()]);
+    }
+    assert!(read == streamed);
+}
+
+#[test]
+fn streams_and_active_messages_keep_their_order() {
+    for_each_pair(&ALL_MEDIA, 4, &[("UNEXPECTED_BUDGET", "200k")], streams_and_actives);
 }
 
 fn fenced_accesses(pair: &mut Pair) {

@@ -23,6 +23,19 @@ struct End {
     gathered: Vec<Item>,
     transfers: VecDeque<Transfer>,
     is_over: bool,
+    /// Nothing more gets to it.
+    is_cut: bool,
+}
+
+impl End {
+    fn works(&self) -> bool {
+        let is_opening = self.incoming.iter().any(|item| matches!(item, Item::Established));
+        self.token.is_some() && !(self.is_over || self.is_cut || is_opening)
+    }
+
+    fn deliver(&mut self, item: Item) {
+        self.incoming.extend(Some(item).filter(|_| !self.is_cut));
+    }
 }
 
 #[derive(Default)]
@@ -31,6 +44,7 @@ pub struct State {
     ends: Vec<End>,
     registered: HashMap<u64, (u64, usize, Access)>,
     pub registrations: u64,
+    pub breaks: u64,
     /// By device: the addresses and bytes of writes that have been acknowledged and are not in memory yet.
     posted: [Vec<(u64, Vec<u8>)>; 2],
     /// Body bytes and transferred bytes, by device.
@@ -59,6 +73,25 @@ impl State {
         }
     }
 
+    /// Breaks one lane somewhere in what is on its way. Its ends hear of it at different times, and one perhaps never.
+    pub fn break_a_lane(&mut self) {
+        // Where dialling fails on both routes, an endpoint rightly fails too, so only open lanes break.
+        let is_open = |&lane: &usize| [lane, lane ^ 1].iter().all(|&end| self.ends[end].works());
+        let open: Vec<_> = (0..self.ends.len()).filter(is_open).collect();
+        let Some(&first) = self.random.choice(&open) else { return };
+        self.breaks += 1;
+        for lane in [first, first ^ 1] {
+            let end = &mut self.ends[lane];
+            end.incoming.truncate(self.random.usize(..=end.incoming.len()));
+            end.is_cut = true;
+        }
+        for lane in [first, first ^ 1] {
+            if lane == first || self.random.bool() {
+                self.ends[lane].incoming.push_back(Item::Ended(Status::ENDPOINT_TIMEOUT));
+            }
+        }
+    }
+
     /// Has a frame arrive at the end that dialled first.
     pub fn inject(&mut self, kind: u8, head: Vec<u8>, body: Vec<u8>) {
         self.ends[0].incoming.push_back(Item::Frame(kind, head, body));
@@ -66,7 +99,7 @@ impl State {
 
     fn release(&mut self, lane: usize) {
         let gathered = std::mem::take(&mut self.ends[lane].gathered);
-        self.ends[lane ^ 1].incoming.extend(gathered);
+        gathered.into_iter().for_each(|item| self.ends[lane ^ 1].deliver(item));
     }
 
     /// A device's writes stay ahead of all else that comes through it, and of nothing that comes through the other.
@@ -207,6 +240,11 @@ impl Port {
             && let Some(transfer) = state.ends[lane].transfers.pop_front()
         {
             let status = state.execute(self.address[0], &transfer);
+            // Its acknowledgement is lost.
+            if state.ends[lane].is_cut {
+                state.ends[lane].incoming.push_back(Item::Ended(Status::ENDPOINT_TIMEOUT));
+                return true;
+            }
             state.carried[usize::from(self.address[0])] += transfer.length;
             drop(guard);
             sink.transferred(transfer.token, status);
@@ -231,7 +269,7 @@ impl Port {
                 let verdict = sink.accept(Lane(lane as u32), &hello);
                 let ends = &mut self.state.lock().unwrap().ends;
                 (ends[lane].token, ends[lane].is_over) = (verdict.ok(), verdict.is_err());
-                ends[lane ^ 1].incoming.push_back(verdict.map_or_else(Item::Ended, |_| Item::Established));
+                ends[lane ^ 1].deliver(verdict.map_or_else(Item::Ended, |_| Item::Established));
             }
             Item::Established => sink.established(token),
             Item::Frame(kind, head, body) => sink.frame(token, Frame { kind, head: &head, body: &body }),
@@ -273,6 +311,7 @@ impl Transport for Port {
             gathered: Vec::new(),
             transfers: VecDeque::new(),
             is_over: false,
+            is_cut: false,
         };
         let (mut near, mut far) =
             (end(self.address, Some(dial.token)), end(address.try_into().unwrap(), None));
@@ -346,6 +385,6 @@ impl Transport for Port {
         let (state, lane) = (&mut *self.state.lock().unwrap(), lane as usize);
         state.release(lane);
         (state.ends[lane].token, state.ends[lane].is_over) = (None, true);
-        state.ends[lane ^ 1].incoming.push_back(Item::Ended(Status::CONNECTION_RESET));
+        state.ends[lane ^ 1].deliver(Item::Ended(Status::CONNECTION_RESET));
     }
 }

@@ -105,6 +105,8 @@ pub struct Pair {
     pub endpoints: [EndpointId; 2],
     pub network: Network,
     pub random: fastrand::Rng,
+    /// A lane breaks in one of so many calls of `jiggle`.
+    pub fragility: Option<u32>,
     memory: Vec<Vec<u8>>,
 }
 
@@ -133,7 +135,14 @@ impl Pair {
         });
         let addresses = [1, 0].map(|side| workers[side].address(false));
         let endpoints = [0, 1].map(|side| workers[side].connect(addresses[side].clone(), false).unwrap());
-        Self { workers, endpoints, network, random: fastrand::Rng::with_seed(seed), memory: Vec::new() }
+        Self {
+            workers,
+            endpoints,
+            network,
+            random: fastrand::Rng::with_seed(seed),
+            fragility: None,
+            memory: Vec::new(),
+        }
     }
 
     /// Both sides dial, most likely before they have heard of each other.
@@ -212,7 +221,14 @@ impl Pair {
         (self.start(side, |worker, _, done| worker.tag_receive(tag, !0, buffer, done)), data)
     }
 
+    pub fn enable_failover(&mut self) {
+        self.workers.iter_mut().zip(self.endpoints).for_each(|(worker, id)| worker.enable_failover(id));
+    }
+
     pub fn jiggle(&mut self) {
+        if self.fragility.is_some_and(|calls| self.random.u32(..calls) == 0) {
+            self.network.state.lock().unwrap().break_a_lane();
+        }
         let side = self.random.usize(..2);
         (0..self.random.u8(..4)).for_each(|_| _ = self.workers[side].progress());
     }

@@ -305,3 +305,38 @@ fn settings_shorten_the_wait_for_a_link_that_falls_silent() {
     server.finish().success();
     client.finish().success();
 }
+
+/// Cuts the link that the client is using, under load.
+fn fail_over(case: &str, cut: impl Fn(&Site, u8)) {
+    let site = Site::new(0);
+    (0..2).for_each(|number| site.link(number));
+    let [server, mut client] = [(); 2].map(|()| suite(case, "", "10.0.0.1"));
+    client.env("CUT", r#"echo "cut $DEVICE" && read -r _"#);
+    let (_meeting_place, [server, client]) = two_sides(server, client);
+    let (server, mut client) = (site.server().enter(&server).start(), site.client().enter(&client).start());
+    let number: u8 = client.line_after("cut eth").trim().parse().unwrap();
+    cut(&site, number);
+    client.tell("");
+    let said = client.finish().success().stdout;
+    assert!(said.contains(&format!("from eth{number} to eth{}", 1 - number)), "{said}");
+    server.finish().success();
+}
+
+#[test]
+fn an_endpoint_fails_over_from_a_link_that_falls_silent() {
+    fail_over("cut_link_by_address", Site::firewall);
+}
+
+#[test]
+fn a_listeners_client_fails_over_from_a_card_that_goes_down() {
+    fail_over("cut_link_by_listener", |site, number| {
+        drop(site.client().ip(&format!("link set eth{number} down")))
+    });
+}
+
+#[test]
+fn an_endpoint_fails_over_from_a_card_that_is_removed() {
+    fail_over("cut_link_by_address", |site, number| {
+        drop(site.server().ip(&format!("link delete eth{number}")))
+    });
+}

@@ -18,7 +18,8 @@ fn wire_version(sources: &Path) -> u8 {
     text.lines().find_map(|line| line.strip_prefix(DECLARATION)?.strip_suffix(';')?.parse().ok()).unwrap()
 }
 
-const CAPABILITIES: [&str; 5] = ["shared_copy", "put_takeover", "lane_merge", "packed_pieces", "gpu_copy"];
+const CAPABILITIES: [&str; 6] =
+    ["shared_copy", "put_takeover", "lane_merge", "packed_pieces", "gpu_copy", "failover"];
 const COMMON_CASES: [&str; 9] =
     ["--common", "tag_*", "am_*", "stream_*", "rma_*", "atomic_*", "listener_*", "close_*", "wakeup_by_*"];
 
@@ -69,7 +70,7 @@ fn a_peer_may_lack_any_optional_capability() {
     let tree = Tree::staged();
     let known = tree.tool("ucx_info").arg("-cf").succeed();
     assert!(known.contains(&CAPABILITIES.join(", ")), "a capability has no test:\n{known}");
-    // A worker that lacks one takes its frames for a broken protocol. tests/gpu has the last.
+    // A worker that lacks one takes its frames for a broken protocol. tests/gpu and the simulation have the last two.
     for (lacking, transports) in
         CAPABILITIES[..4].iter().map(|&name| (name, "all")).chain([("lane_merge", "tcp")])
     {

@@ -44,12 +44,24 @@ pub struct TcpLane {
     pub has_sent: bool,
     pub awaits_room: bool,
     pub may_drop_frames: bool,
+    /// How long it may go unanswered, if the settings allow as much.
+    pub silence: Duration,
 }
 
 impl TcpLane {
     pub fn new(connection: Connection, token: Token, phase: Phase, path: (usize, IpAddr)) -> Self {
         let (parser, awaits_room, may_drop_frames) = Default::default();
-        Self { connection, token, phase, parser, path, has_sent: true, awaits_room, may_drop_frames }
+        Self {
+            connection,
+            token,
+            phase,
+            parser,
+            path,
+            has_sent: true,
+            awaits_room,
+            may_drop_frames,
+            silence: Duration::MAX,
+        }
     }
 
     pub fn socket(&self) -> Option<&PrivateFd> {

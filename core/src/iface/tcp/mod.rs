@@ -49,6 +49,9 @@ use super::socket;
 
 const MAILBOX: u64 = u64::MAX;
 
+/// Several retransmissions have gone unanswered by then, and a needless failover costs little.
+const FAILOVER_SILENCE: Duration = Duration::from_secs(2);
+
 const SCRATCH: usize = 128 << 10;
 /// Reading this many sockets in turn is quicker than asking epoll first, and then epoll need not watch them: that
 /// costs their senders time.
@@ -270,7 +273,7 @@ impl Tcp {
             let Some(socket) = lane.socket() else { continue };
             lane.has_sent = match lane.phase {
                 Phase::Ended | Phase::Lingering(..) => false,
-                Phase::Dialling | Phase::Open if options::is_silent(socket, timeout) => {
+                Phase::Dialling | Phase::Open if options::is_silent(socket, timeout.min(lane.silence)) => {
                     let is_open = matches!(lane.phase, Phase::Open);
                     silent
                         .push((index, if is_open { Status::ENDPOINT_TIMEOUT } else { Status::UNREACHABLE }));
@@ -406,6 +409,10 @@ impl Multipath for Tcp {
 
     fn device_towards(&self, address: &[u8]) -> Option<&DeviceInfo> {
         Some(self.interface(self.network.paths_to(&TcpAddress::decode(address)?).first()?.interface))
+    }
+
+    fn expect_failover(&mut self, lane: Lane) {
+        self.lanes[lane.0 as usize].silence = FAILOVER_SILENCE;
     }
 
     fn connect_rail(&mut self, address: &[u8], dial: &Dial, beside: &[Lane]) -> Result<Lane> {

@@ -50,6 +50,12 @@ impl Movers {
         self.zcopy.end(Rx { endpoints, transfers: &mut self.transfers }, work, status);
     }
 
+    /// Ends what a device was doing on a link that is closed, and that its endpoint can do without.
+    pub fn end_link(&mut self, endpoints: &mut Endpoints, link: LinkId, status: Status) {
+        let status = status.check().err().unwrap_or(Status::CONNECTION_RESET);
+        self.zcopy.posted_on(link).into_iter().for_each(|work| self.transferred(endpoints, work, status));
+    }
+
     /// Whether anything waits to be handed to a transport.
     pub fn has_output(&self, id: EndpointId) -> bool {
         self.zcopy.has_queued(id) || self.transfers.has_unanswered(id)

@@ -204,6 +204,14 @@ impl Zcopy {
         endpoints.wake(id);
     }
 
+    pub(super) fn posted_on(&self, link: LinkId) -> Vec<Token> {
+        self.posted
+            .iter()
+            .filter(|(_, (_, work))| work.at.link == link)
+            .map(|(id, _)| Token(to_word(id)))
+            .collect()
+    }
+
     pub(super) fn reset(&mut self, id: EndpointId, has_transfers: bool) {
         if self.queues.take(id).is_reading_back || has_transfers {
             self.posted.retain(|_, (endpoint, _)| *endpoint != id);

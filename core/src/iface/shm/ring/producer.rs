@@ -13,6 +13,7 @@ use crate::prefetch::{self, LINE};
 /// From this length on, copying a body takes longer than a cache line takes to cross.
 const LONG_BODY: usize = 768;
 /// Up to this length, lines that have been zeroed ahead are quickest to fill with plain stores.
+#[cfg(target_arch = "x86_64")]
 const LONGEST_WARM: usize = 2 << 10;
 /// In a burst, longer bodies are written by string moves, and with gaps between them.
 const SHORT_BODY: usize = 256;
