@@ -256,3 +256,61 @@ fn both<T>(other: &Worker, future: impl Future<Output = T>) -> T {
         }
     }
 }
+
+/// Runs `work` with an endpoint to a worker that another thread keeps going.
+fn with_served_endpoint(context: &Context, work: impl FnOnce(&Endpoint)) {
+    let (ours, theirs) = (context.worker().unwrap(), context.shared_worker().unwrap());
+    let endpoint = ours.connect(&theirs.address()).unwrap();
+    let server = thread::spawn(move || drop(theirs.receive(0, u64::MAX, Vec::<u8>::new()).wait()));
+    work(&endpoint);
+    endpoint.send(0, "").wait().unwrap();
+    server.join().unwrap();
+}
+
+#[test]
+fn peers_reach_a_registered_vector_until_it_is_taken_back() {
+    for (transports, length) in
+        ["sm", "tcp"].into_iter().flat_map(|name| [0, 13, 70_001, LARGE].map(|it| (name, it)))
+    {
+        let context = context(transports);
+        with_served_endpoint(&context, |endpoint| {
+            let (old, new) = (pattern(length), pattern(length + 1)[1..].to_vec());
+            let registered = context.register(old.clone()).unwrap();
+            let remote = endpoint.open(&registered.key()).unwrap();
+            assert!(remote.get(0, vec![0; length]).wait().unwrap() == old);
+            remote.put(0, new.clone()).wait().unwrap();
+            endpoint.flush().wait().unwrap();
+            let mut seen = vec![0; length];
+            registered.read(0, &mut seen).unwrap();
+            assert!(seen == new);
+            assert_eq!(registered.write(length, b"x"), Err(Status::OUT_OF_RANGE));
+            assert_eq!(registered.read(usize::MAX, &mut [0]), Err(Status::OUT_OF_RANGE));
+
+            let memory = registered.into_inner();
+            let late = remote.put(0, old).wait().and_then(|_| endpoint.flush().wait());
+            assert!(late.is_err() || length == 0);
+            assert!(memory == new);
+        });
+    }
+}
+
+#[test]
+fn a_borrowed_slice_is_closed_when_its_scope_panics() {
+    let context = context("tcp");
+    with_served_endpoint(&context, |endpoint| {
+        let (mut words, mut remote) = ([7u64; 3], None);
+        let scope = std::panic::AssertUnwindSafe(|| {
+            context.with_registered(&mut words[1..], |registration| {
+                let remote = remote.insert(endpoint.open(&registration.key()).unwrap());
+                assert_eq!(block_on(remote.atomic(8, Atomic::Add(2))), Ok(7));
+                std::panic::resume_unwind(Box::new("on purpose"))
+            })
+        });
+        assert_eq!(
+            std::panic::catch_unwind::<_, ucx_core::Result<()>>(scope).unwrap_err().downcast_ref(),
+            Some(&"on purpose")
+        );
+        assert!(block_on(remote.unwrap().atomic(0, Atomic::Add(1))).is_err());
+        assert_eq!(words, [7, 7, 9]);
+    });
+}

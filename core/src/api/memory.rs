@@ -31,22 +31,20 @@ use crate::{Result, Status};
 /// # Ok::<(), ucx_core::Error>(())
 /// ```
 pub struct Region {
-    context: Arc<raw::Context>,
-    raw: Arc<raw::Region>,
+    mapped: Mapped,
     length: usize,
 }
 
 impl Region {
     pub(super) fn new(context: &Arc<raw::Context>, length: usize) -> Result<Self> {
-        let access = Access { local_write: true, remote_read: true, remote_write: true };
         // SAFETY: the library allocates the memory, at an address of its own choice.
-        let raw = unsafe { context.map(Backing::Words { length: length.max(1) }, access) }?;
-        Ok(Self { context: context.clone(), raw, length })
+        let mapped = unsafe { Mapped::new(context, Backing::Words { length: length.max(1) }) }?;
+        Ok(Self { mapped, length })
     }
 
     /// What a peer passes to [`Endpoint::open`](super::Endpoint::open).
     pub fn key(&self) -> Vec<u8> {
-        [&(self.raw.span().start() as u64).to_le_bytes()[..], &self.raw.pack_key()].concat()
+        self.mapped.key()
     }
 
     /// The memory, as the words that [`RemoteRegion::atomic`] works on.
@@ -56,7 +54,7 @@ impl Region {
 
     fn all_words(&self) -> Words<'_> {
         // SAFETY: the library has allocated whole pages, which stay until `self` is dropped.
-        unsafe { Words::of(self.raw.span()) }
+        unsafe { Words::of(self.mapped.raw.span()) }
     }
 
     fn holding(&self, offset: usize, length: usize) -> Result<Words<'_>, Status> {
@@ -73,7 +71,27 @@ impl Region {
     }
 }
 
-impl Drop for Region {
+/// A region with every right, which is unmapped when this is dropped.
+pub(super) struct Mapped {
+    context: Arc<raw::Context>,
+    pub raw: Arc<raw::Region>,
+}
+
+impl Mapped {
+    /// # Safety
+    /// As for [`raw::Context::map`], until this is dropped.
+    pub unsafe fn new(context: &Arc<raw::Context>, backing: Backing) -> Result<Self> {
+        let access = Access { local_write: true, remote_read: true, remote_write: true };
+        // SAFETY: the caller's contract.
+        Ok(Self { raw: unsafe { context.map(backing, access) }?, context: context.clone() })
+    }
+
+    pub fn key(&self) -> Vec<u8> {
+        [&self.raw.span().address().to_le_bytes()[..], &self.raw.pack_key()].concat()
+    }
+}
+
+impl Drop for Mapped {
     fn drop(&mut self) {
         self.context.unmap(&self.raw);
     }
@@ -90,7 +108,7 @@ pub enum Atomic<W = u64> {
     CompareSwap { expected: W, new: W },
 }
 
-/// A peer's [`Region`]. An access outside it, or after its endpoint is closed, is an error.
+/// A peer's [`Region`] or [`Registration`](super::Registration). An access outside it, or after its endpoint is closed, is an error.
 pub struct RemoteRegion<S: Sharing = Local> {
     key: Arc<RemoteKey>,
     start: u64,

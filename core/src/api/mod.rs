@@ -21,6 +21,7 @@ mod handle;
 mod listener;
 mod memory;
 mod operation;
+mod registration;
 mod sleep;
 mod state;
 mod worker;
@@ -34,6 +35,7 @@ pub use handle::{Local, Shared, Sharing};
 pub use listener::Listener;
 pub use memory::{Atomic, Region, RemoteRegion};
 pub use operation::{Operation, Received};
+pub use registration::{Registered, Registration};
 pub use sleep::block_on;
 pub use worker::Worker;
 

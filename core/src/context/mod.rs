@@ -109,8 +109,10 @@ impl Context {
         let is_shared = self.resources.iter().any(|resource| resource.device.is_none());
         // Loading the plugin lets peers read this process.
         let copier = if is_shared { self.single_copy() } else { None };
-        let granter = copier
-            .filter(|copier| copier.naming() == Naming::AddressSpace && matches!(backing, Backing::Lent(_)));
+        let granter = copier.filter(|copier| {
+            copier.naming() == Naming::AddressSpace
+                && matches!(backing, Backing::Lent(_) | Backing::Surrendered(_))
+        });
         let gpu = match backing {
             Backing::Lent(span) => {
                 // SAFETY: the caller's contract.
@@ -119,7 +121,7 @@ impl Context {
             Backing::OnGpu { length, kind } => {
                 Some(GpuRegion::allocate(self.plugins.gpu_for(kind)?, kind, length)?)
             }
-            Backing::Allocated { .. } | Backing::Words { .. } => None,
+            Backing::Surrendered(_) | Backing::Allocated { .. } | Backing::Words { .. } => None,
         };
         let register = |span, gpu: Option<&GpuRegion>| {
             let mut handles = self.domains.register_region(span, gpu, access);

@@ -30,14 +30,14 @@ impl Entry {
         size_of::<Self>() + self.body.len()
     }
 
-    /// Offers what is left after `done`. Returns how far it has got.
-    fn send(&self, done: usize, transport: &mut dyn Transport, lane: Lane) -> usize {
+    /// Offers what is left after `done`. Returns how far it has got, unless the transport is busy.
+    fn send(&self, done: usize, transport: &mut dyn Transport, lane: Lane) -> Option<usize> {
         let (start, head) =
             (usize::from(self.header.is_some()), self.header.filter(|_| done == 0).map(Header::encode));
         let body = &self.body[done.saturating_sub(start)..];
         match transport.send(lane, head.as_ref().map_or(Frame::continuation(body), |head| head.frame(body))) {
-            Sent::Taken(length) | Sent::Gathered(length) => done.max(start) + length.min(body.len()),
-            Sent::Busy => done,
+            Sent::Taken(length) | Sent::Gathered(length) => Some(done.max(start) + length.min(body.len())),
+            Sent::Busy => None,
         }
     }
 }
@@ -52,7 +52,7 @@ struct OnLane {
     is_first: bool,
     /// A frame of the journal's own, and how much of it has gone.
     control: Option<(Entry, usize)>,
-    /// The transport has taken a part of an entry, so nothing else may come next.
+    /// The transport has begun an entry, even with none of its bytes, so nothing else may come next.
     is_mid_frame: bool,
     peer_serial: u8,
     /// The peer's address as it arrives, and its length.
@@ -164,15 +164,17 @@ impl Journal {
                 (None, Some(entry)) if is_open => (entry, &mut self.next.1),
                 (None, _) => break,
             };
-            if std::mem::replace(done, entry.send(*done, transport, lane)) == *done {
-                break;
-            }
-            has_moved = true;
-            match (*done == entry.count(), is_control) {
+            let Some(reached) = entry.send(*done, transport, lane) else { break };
+            let is_stuck = std::mem::replace(done, reached) == reached;
+            match (reached == entry.count(), is_control) {
                 (true, true) => self.lane.control = None,
                 (true, false) => (self.next, self.lane.is_mid_frame) = ((self.next.0 + 1, 0), false),
                 (false, _) => self.lane.is_mid_frame = !is_control,
             }
+            if is_stuck {
+                break;
+            }
+            has_moved = true;
         }
         has_moved
     }

@@ -199,7 +199,7 @@ impl RemoteKey {
             let window = match scope {
                 _ if gpu.is_some() => None,
                 Scope::Network => None,
-                _ => (regions.find_own(region).filter(|own| !own.is_words).map(Window::Own))
+                _ => (regions.find_own(region).filter(|own| own.guard.is_none()).map(Window::Own))
                     .or_else(map)
                     .or_else(|| attach(grant?, copier()?, region, extent, mark)),
             };

@@ -72,10 +72,10 @@ pub struct Region {
     id: u64,
     span: Span,
     pub(crate) extent: Extent,
-    /// The same, but without rights on a GPU or on [`Words`]: plain accesses fail there with no test of their own.
+    /// The same, but without rights on a GPU or behind a guard: plain accesses fail there with no test of their own.
     touchable: Extent,
     pub(super) gpu_kind: Option<MemoryKind>,
-    pub(super) is_words: bool,
+    pub(super) guard: Option<Guard>,
     /// Holds the id while the region lives, for peers that copy without our help.
     pub(super) mark: AtomicU64,
     /// Every access by a peer's message holds this lock, so none outlasts the unmap.
@@ -85,16 +85,27 @@ pub struct Region {
     pub(super) maker: Maker,
 }
 
+/// What keeps this process's threads from racing on the bytes, which safe Rust must not let them do.
+#[derive(Clone, Copy)]
+pub(super) enum Guard {
+    Words,
+    /// Each access has `holdings` to itself.
+    Lock,
+}
+
 /// A way into a region that plain loads and stores must not touch.
 enum Indirect<'a> {
     Gpu(&'a GpuRegion),
     Words(Words<'a>),
+    Locked(Span),
 }
 
 /// Where a region's memory comes from.
 #[derive(Clone, Copy)]
 pub enum Backing {
     Lent(Span),
+    /// Lent host memory that this process touches only through the region, one thread at a time.
+    Surrendered(Span),
     /// `at` replaces whatever is mapped there.
     Allocated {
         length: usize,
@@ -143,7 +154,7 @@ impl Region {
         };
         let (span, allocation) = match backing {
             _ if let Some(gpu) = &gpu => (gpu.addresses(), None),
-            Backing::Lent(span) => (span, None),
+            Backing::Lent(span) | Backing::Surrendered(span) => (span, None),
             Backing::Allocated { length: 0, .. } | Backing::OnGpu { .. } => (Span::EMPTY, None),
             Backing::Allocated { length, at } => allocate(length, at)?,
             Backing::Words { length } => allocate(length, None)?,
@@ -154,14 +165,20 @@ impl Region {
         let extent = Extent { address: span.address(), length: span.len() as u64, access };
         let (handles, atomic_domain) =
             if span.is_empty() { Default::default() } else { register(span, gpu.as_ref()) };
-        let (gpu_kind, is_words) =
-            (gpu.as_ref().map(GpuRegion::kind), matches!(backing, Backing::Words { .. }));
-        let touchable =
-            Extent { access: if gpu.is_some() || is_words { Access::default() } else { access }, ..extent };
+        let gpu_kind = gpu.as_ref().map(GpuRegion::kind);
+        let guard = match backing {
+            Backing::Words { .. } => Some(Guard::Words),
+            Backing::Surrendered(_) => Some(Guard::Lock),
+            _ => None,
+        };
+        let touchable = Extent {
+            access: if gpu.is_some() || guard.is_some() { Access::default() } else { access },
+            ..extent
+        };
         let holdings =
             Holdings { entry, handles, pinned: OnceLock::new(), allocation, gpu: gpu.map(Box::new) };
         let (mark, holdings, maker) = (id.into(), RwLock::new(Some(holdings)), Maker::this_process());
-        Ok(Self { id, span, extent, touchable, gpu_kind, is_words, mark, holdings, atomic_domain, maker })
+        Ok(Self { id, span, extent, touchable, gpu_kind, guard, mark, holdings, atomic_domain, maker })
     }
 
     pub fn kind(&self) -> MemoryKind {
@@ -189,8 +206,14 @@ impl Region {
         (status, touch): (Status, Touch),
         access: impl FnOnce(Indirect<'_>, usize) -> Result<T, Status>,
     ) -> Result<T, Status> {
-        (self.gpu_kind.is_some() || self.is_words).then_some(()).ok_or(status)?;
-        let (offset, holdings) = (self.extent.locate(touch)?, self.holdings.read());
+        (self.gpu_kind.is_some() || self.guard.is_some()).then_some(()).ok_or(status)?;
+        let offset = self.extent.locate(touch)?;
+        if let Some(Guard::Lock) = self.guard {
+            let holdings = self.holdings.write();
+            holdings.as_ref().ok_or(Status::INVALID_ADDR)?;
+            return access(Indirect::Locked(self.span.part(offset, touch.length)), offset);
+        }
+        let holdings = self.holdings.read();
         match &holdings.as_ref().ok_or(Status::INVALID_ADDR)?.gpu {
             Some(gpu) => access(Indirect::Gpu(gpu), offset),
             // SAFETY: the library has allocated whole pages, which stay while the lock is held.
@@ -209,6 +232,10 @@ impl Region {
                     words.write(offset, bytes);
                     Ok(())
                 }
+                Indirect::Locked(span) => {
+                    span.write(bytes);
+                    Ok(())
+                }
             })
         })
     }
@@ -219,6 +246,10 @@ impl Region {
             Indirect::Gpu(gpu) => gpu.read(offset, into),
             Indirect::Words(words) => {
                 words.read(offset, into);
+                Ok(())
+            }
+            Indirect::Locked(span) => {
+                into.copy_from_slice(span.bytes());
                 Ok(())
             }
         })
@@ -234,6 +265,7 @@ impl Region {
                 match way {
                     Indirect::Gpu(gpu) => gpu.apply(offset, atomic),
                     Indirect::Words(words) => Ok(words.apply(offset, atomic)),
+                    Indirect::Locked(word) => atomic.apply(word),
                 }
             })
         })

@@ -25,6 +25,8 @@ struct End {
     is_over: bool,
     /// Nothing more gets to it.
     is_cut: bool,
+    /// Whether the last frame was taken in part.
+    is_mid_frame: bool,
 }
 
 impl End {
@@ -312,6 +314,7 @@ impl Transport for Port {
             transfers: VecDeque::new(),
             is_over: false,
             is_cut: false,
+            is_mid_frame: false,
         };
         let (mut near, mut far) =
             (end(self.address, Some(dial.token)), end(address.try_into().unwrap(), None));
@@ -329,11 +332,16 @@ impl Transport for Port {
         if state.random.u8(..6) == 0 || state.ends[lane ^ 1].incoming.len() > 50 {
             return Sent::Busy;
         }
-        let length = if state.random.bool() {
-            frame.body.len()
-        } else {
-            frame.body.len().min(state.random.usize(1..40_000))
-        };
+        let length = frame.body.len().min(match state.random.u8(..16) {
+            0 => 0,
+            1..8 => state.random.usize(1..40_000),
+            _ => usize::MAX,
+        });
+        let was_mid_frame = std::mem::replace(&mut state.ends[lane].is_mid_frame, length < frame.body.len());
+        assert!(
+            !was_mid_frame || frame.kind == Frame::CONTINUATION,
+            "a frame has come before the rest of the last"
+        );
         state.carried[usize::from(self.address[0])] += length;
         state.ends[lane].gathered.push(Item::Frame(
             frame.kind,

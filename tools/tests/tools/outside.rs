@@ -45,6 +45,10 @@ fn the_manuals_plugin_carries_messages_and_its_program_talks_to_c() {
         fs::write(project.join(source), block(page, "rust")).unwrap();
         shell(&project, r#"cp "$WORKSPACE/Cargo.lock" .; "$CARGO" build"#);
     }
+    shell(
+        &folder.path().join("rust.md"),
+        r#"mkdir src/bin; cp "$WORKSPACE/examples/table.rs" src/bin; "$CARGO" build"#,
+    );
     let built = cache("outside").join("debug");
 
     let with_plugin = |line: &str| {
@@ -79,4 +83,13 @@ fn the_manuals_plugin_carries_messages_and_its_program_talks_to_c() {
     let client = tree.compile("shout_client", &["tools/tests/shout_client.c"], &[]);
     assert_eq!(tree.command(client).args([&port, "from c to rust"]).succeed(), "FROM C TO RUST\n");
     server.finish().success();
+
+    let table = || tree.command(built.join("table"));
+    let mut server = table().args(["serve", "127.0.0.1:0"]).start();
+    let address = server.line_after("listening on ");
+    for (row, transports) in [(1, "all"), (2, "tcp")] {
+        let said = table().env("UCX_TLS", transports).args(["add", &address, transports]).succeed();
+        assert_eq!(said, format!("added row {row}\n"));
+        assert_eq!(server.line_after(&format!("row {row}: ")), transports);
+    }
 }
