@@ -306,6 +306,52 @@ CASE(rma_after_release, .stricter = true)
     after_release(me, capped(MIB));
 }
 
+/* More than one system call reads. In the second round the owner is away, and in the third one region has gone. */
+CASE(rma_burst_of_scattered_gets, .apart = true, .on_host = true, .stricter = true)
+{
+    enum { COUNT = 1500, BLOCKS = 16, DOOMED = 777 };
+    size_t block = capped(20000);
+    window_t window = open_window(me, BLOCKS * block, false, 0), gone = open_window(me, block, false, 0);
+    for (size_t i = 0; me->rank == 0 && i < BLOCKS; i++)
+        fill(window.local + i * block, block, i);
+    for (int round = 0; round < 3; round++) {
+        if (me->rank == 0 && round == 2) {
+            OK(ucp_mem_unmap(me->context, gone.memh));
+            gone.memh = NULL;
+        }
+        barrier(me);
+        if (me->rank == 0) {
+            usleep(round ? 50000 : 0);
+        } else {
+            ucs_status_ptr_t requests[COUNT];
+            unsigned char *rooms[COUNT];
+            ucp_transport_entry_t way;
+            ucp_ep_attr_t attr = {.field_mask = UCP_EP_ATTR_FIELD_TRANSPORTS, .transports = {&way, 1, sizeof(way)}};
+            OK(ucp_ep_query(EP, &attr));
+            /* A card ends its whole queue with the bad one. */
+            bool may_fail = round == 2 && (strchr(way.transport_name, '_') != NULL);
+            for (size_t i = 0; i < COUNT; i++) {
+                window_t *from = round == 2 && i == DOOMED ? &gone : &window;
+                size_t size = i % 5 ? block : 1 + i % block, offset = from == &gone ? 0 : i * 7 % BLOCKS * block;
+                requests[i] = ucp_get_nbx(EP, rooms[i] = blank(size), size, from->address + offset, from->rkey, &plain);
+            }
+            for (size_t i = 0; i < COUNT; i++) {
+                ucs_status_t status = await(me, requests[i]);
+                if (round == 2 && i == DOOMED) {
+                    CHECK(status < 0);
+                } else if (status == UCS_OK || !may_fail) {
+                    OK(status);
+                    VERIFY(rooms[i], i % 5 ? block : 1 + i % block, i * 7 % BLOCKS);
+                }
+                release(rooms[i]);
+            }
+        }
+        barrier(me);
+    }
+    close_window(me, &window);
+    close_window(me, &gone);
+}
+
 static void progress_rarely(rank_t *me, int calls)
 {
     for (; calls > 0; calls--, usleep(1500))

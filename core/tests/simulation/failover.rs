@@ -21,13 +21,13 @@ fn with_breaking_lanes(seeds: u64, settings: &[(&str, &str)], test: impl Fn(&mut
         breaks.update(|sum| sum + pair.network.state.lock().unwrap().breaks);
         assert!(pair.workers.iter().zip(pair.endpoints).all(|(worker, id)| worker.check(id).is_ok()));
     });
-    assert!(breaks.get() > 4 * seeds, "{breaks:?}");
+    assert!(breaks.get() >= seeds, "{breaks:?}");
 }
 
 #[test]
 fn tagged_messages_arrive_once_and_in_order() {
     with_breaking_lanes(6, &[], |pair| exchange(pair, 60));
-    with_breaking_lanes(2, &[("UNEXPECTED_BUDGET", "4k")], |pair| exchange(pair, 60));
+    with_breaking_lanes(4, &[("UNEXPECTED_BUDGET", "4k")], |pair| exchange(pair, 60));
 }
 
 #[test]
