@@ -314,3 +314,15 @@ fn a_borrowed_slice_is_closed_when_its_scope_panics() {
         assert_eq!(words, [7, 7, 9]);
     });
 }
+
+#[test]
+fn keys_have_one_length_whatever_the_region() {
+    for context in ["sm", "tcp"].map(context) {
+        for length in [1, 5000, 1 << 30] {
+            let keys =
+                [context.allocate(length).unwrap().key(), context.register(vec![0u8; length]).unwrap().key()];
+            // The address, and what `ucp_rkey_pack` gives.
+            assert_eq!(keys.map(|key| key.len()), [8 + 64; 2]);
+        }
+    }
+}

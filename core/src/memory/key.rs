@@ -32,6 +32,9 @@ struct Packed {
     flags: u8,
 }
 
+/// Keys are padded to a multiple of this, since programs take a peer's key to be as long as their own.
+const LENGTH_STEP: usize = 64;
+
 const READABLE: u8 = 1;
 const WRITABLE: u8 = 2;
 const ON_GPU: u8 = 4;
@@ -147,9 +150,14 @@ impl Region {
             DeviceKeys::pack_export(held.gpu.as_ref().and_then(|gpu| gpu.export.as_ref()), &mut keys);
             DeviceKeys::pack(&held.handles, &mut keys);
         }
-        for (domain, key) in DeviceKeys::unpack(&keys).0 {
+        let keys = DeviceKeys::unpack(&keys).0;
+        _ = Varint(keys.len() as u64).serialize(&mut bytes);
+        for (domain, key) in keys {
             _ = (domain, Varint(key)).serialize(&mut bytes);
         }
+        bytes
+            .resize((bytes.len() + envelope::OVERHEAD).next_multiple_of(LENGTH_STEP) - envelope::OVERHEAD, 0);
+
         ENVELOPE.seal(&bytes)
     }
 }
@@ -186,9 +194,10 @@ impl RemoteKey {
             };
             let extent =
                 Extent { address, length, access: Access { local_write: false, remote_read, remote_write } };
+            let Varint(count) = Varint::deserialize(&mut bytes).ok()?;
             let next_key =
-                || <(u8, Varint)>::deserialize(&mut bytes).ok().map(|(domain, key)| (domain, key.0));
-            let mut device_keys = DeviceKeys(std::iter::from_fn(next_key).collect());
+                |_| <(u8, Varint)>::deserialize(&mut bytes).ok().map(|(domain, key)| (domain, key.0));
+            let mut device_keys = DeviceKeys((0..count).map(next_key).collect::<Option<_>>()?);
             let grant = device_keys.take_grant();
             let gpu = match device_keys.take_export() {
                 _ if !is_on_gpu => None,
