@@ -54,8 +54,14 @@ expect 0 "within bounds" env -u UCX_KEEPALIVE_INTERVAL "$COSTS" --check
 expect 0 "cases pass" "$SUITE" --host 127.0.0.1 listener_accept_handler
 
 ip link add roce1 up mtu 9000 type dummy
-ip address add 198.51.100.1/24 dev roce1
 rdma link add rxe1 type rxe netdev roce1
+# Addresses that have gone leave a long gap in the table of GIDs.
+printf 'address add 203.0.113.%d/32 dev roce1\n' {1..20} | ip -batch -
+ip address add 198.51.100.1/24 dev roce1
+until grep -qs c633:6401 /sys/class/infiniband/rxe1/ports/1/gids/21; do sleep 0.1; done
+printf 'address delete 203.0.113.%d/32 dev roce1\n' {1..20} | ip -batch -
+while grep -qs cb00:7114 /sys/class/infiniband/rxe1/ports/1/gids/20; do sleep 0.1; done
+expect 1 "21 (::ffff:198.51.100.1)" env UCX_NET_DEVICES=rxe1:1 UCX_IB_GID_INDEX=7 "$CHECKS" open rc_verbs
 expect 0 "" env UCX_NET_DEVICES=rxe0:1,rxe1:1 "$TREE/bin/ucx_perftest" -l -t tag_lat -s 1048576 -n 20 -w 0
 # Far more than a handshake: the second device has carried its share of the large messages.
 expect 0 "" test "$(cat /sys/class/infiniband/rxe1/ports/1/hw_counters/sent_pkts)" -gt 1000

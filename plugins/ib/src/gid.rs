@@ -8,9 +8,6 @@ use crate::address::Fabric;
 use crate::verbs::Object;
 use crate::verbs::sys::{ibv_context, ibv_query_gid};
 
-/// A table has hundreds of entries, each a system call to read, and the kernel fills it from the start.
-const EMPTY_RUN: usize = 16;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Gid {
     pub index: u8,
@@ -45,15 +42,10 @@ impl Table<'_> {
         Some(Gid { index, value: Ipv6Addr::from_bits(high << 64 | low), fabric })
     }
 
+    /// Addresses that have come and gone, as those of containers do, leave gaps of any length.
     pub fn entries(&self) -> Vec<Gid> {
-        let mut found: Vec<Gid> = Vec::new();
-        for index in (0..=u8::MAX).take(if self.is_ethernet { self.length } else { 1 }) {
-            if usize::from(index - found.last().map_or(0, |gid| gid.index)) > EMPTY_RUN {
-                break;
-            }
-            found.extend(self.get(index));
-        }
-        found
+        let indexes = (0..=u8::MAX).take(if self.is_ethernet { self.length } else { 1 });
+        indexes.filter_map(|index| self.get(index)).collect()
     }
 }
 

@@ -137,7 +137,7 @@ settings! {
         partition: Partition = "PKEY", "auto";
         /// The service level, which on RoCE is the Ethernet priority. `auto` is 0.
         service_level: Auto<Count<u8, 0, 15>> = "SL", "auto";
-        /// The traffic class, which on RoCE v2 holds the DSCP and ECN bits. `auto` is 106 there, and 0 elsewhere.
+        /// The traffic class, which on RoCE v2 holds the DSCP and ECN bits. `auto` is the port's own there, or else 106, and 0 elsewhere.
         traffic_class: Auto<Count<u8>> = "TRAFFIC_CLASS", "auto";
         /// The routers that a packet may pass.
         hop_limit: Count<u8> = "HOP_LIMIT", "255";

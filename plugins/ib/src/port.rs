@@ -77,8 +77,12 @@ impl Adapter {
     }
 
     pub fn numa_node(&self) -> i32 {
-        let text = fs::read_to_string(self.sysfs.join("device/numa_node"));
-        text.ok().and_then(|text| text.trim().parse().ok()).unwrap_or(-1)
+        self.attribute("device/numa_node").trim().parse().unwrap_or(-1)
+    }
+
+    /// Empty if this driver does not have it.
+    fn attribute(&self, path: &str) -> String {
+        fs::read_to_string(self.sysfs.join(path)).unwrap_or_default()
     }
 
     pub fn port_name(&self, number: u8) -> String {
@@ -117,7 +121,11 @@ impl Adapter {
             },
             reads: reads as u8,
         };
-        let usual_class = if gid.fabric == Fabric::RoceV2 { ROCE_TRAFFIC_CLASS } else { 0 };
+        let usual_class = match gid.fabric {
+            Fabric::RoceV2 => roce_traffic_class(&self.attribute(&format!("tc/{number}/traffic_class"))),
+            Fabric::RoceV1 | Fabric::InfiniBand => 0,
+        };
+        let rate = self.attribute(&format!("ports/{number}/rate"));
         let route = ibv_ah_attr {
             port_num: number,
             sgid_index: gid.index,
@@ -133,7 +141,7 @@ impl Adapter {
             locator,
             partition_index,
             atomics: self.limits.atomic_cap != IBV_ATOMIC_NONE,
-            bandwidth: bandwidth(port.active_width, port.active_speed),
+            bandwidth: bandwidth(port.active_width, port.active_speed, &rate),
             max_transfer: port.max_msg_sz.min(1 << 30),
             route,
         })
@@ -193,13 +201,20 @@ fn choose_gid(table: &gid::Table<'_>, options: &PortOptions, port: &str) -> Resu
     }
 }
 
-/// Bytes per second, after line coding, from the codes that a port reports.
-fn bandwidth(width: u8, speed: u8) -> u64 {
+/// The class that the administrator has given the whole port, among the rules that its driver lists.
+fn roce_traffic_class(rules: &str) -> u8 {
+    let global = rules.lines().find_map(|rule| rule.strip_prefix("Global tclass=")?.trim().parse().ok());
+    global.unwrap_or(ROCE_TRAFFIC_CLASS)
+}
+
+/// Bytes per second, after line coding, from the codes that a port reports and its rate in words.
+fn bandwidth(width: u8, speed: u8, rate: &str) -> u64 {
     const LANES: [u64; 5] = [1, 4, 8, 12, 2];
     const MEGABITS: [u64; 8] = [2_000, 4_000, 8_000, 10_000, 13_636, 25_000, 50_000, 100_000];
     let lanes = LANES.get(width.trailing_zeros() as usize).unwrap_or(&1);
-    // Speeds beyond the eighth no longer fit the field.
-    lanes * MEGABITS.get(speed.trailing_zeros() as usize).unwrap_or(&200_000) * 125_000
+    // XDR does not fit the field, so the kernel puts NDR there.
+    let coded = MEGABITS.get(speed.trailing_zeros() as usize).filter(|_| !rate.contains("XDR"));
+    lanes * coded.unwrap_or(&200_000) * 125_000
 }
 
 /// A port that is up, with the GID and the partition that a transport uses on it.
@@ -226,7 +241,14 @@ impl Port {
 mod tests {
     #[test]
     fn bandwidth_follows_width_and_speed() {
-        let gigabits = |width, speed| super::bandwidth(width, speed) * 8 / 1_000_000_000;
+        let gigabits = |width, speed| super::bandwidth(width, speed, "") * 8 / 1_000_000_000;
         assert_eq!([gigabits(1, 1), gigabits(2, 32), gigabits(16, 64), gigabits(2, 128)], [2, 100, 100, 400]);
+        assert_eq!(super::bandwidth(2, 128, "800 Gb/sec (4X XDR)\n"), 100_000_000_000);
+    }
+
+    #[test]
+    fn a_ports_own_traffic_class_comes_before_the_usual_one() {
+        let rules = ["", "Global tclass=160\n", "Global tclass=-1\n", "dst_ip=10.0.0.1,tclass=8\n"];
+        assert_eq!(rules.map(super::roce_traffic_class), [106, 160, 106, 106]);
     }
 }
