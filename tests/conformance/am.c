@@ -106,7 +106,7 @@ CASE(am_longest_header)
 {
     ucp_worker_attr_t attr = {.field_mask = UCP_WORKER_ATTR_FIELD_MAX_AM_HEADER};
     OK(ucp_worker_query(me->worker, &attr));
-    CHECK(attr.max_am_header >= 256);
+    CHECK(attr.max_am_header >= 256 && attr.max_am_header <= 16384); /* MPICH aborts on more. */
     EACH_SIZE(size, MIB)
         deliver(me, attr.max_am_header, size, 0);
 }

@@ -76,8 +76,8 @@ CASE(misuse_values_out_of_range, .ranks = 1, .stricter = true)
 
     ucp_worker_attr_t attr = {.field_mask = UCP_WORKER_ATTR_FIELD_MAX_AM_HEADER};
     OK(ucp_worker_query(me->worker, &attr));
-    unsigned char *header = host_blank(attr.max_am_header + 1);
-    REFUSED(ucp_am_send_nbx(EP, 1, header, attr.max_am_header + 1, NULL, 0, &plain));
+    unsigned char *header = host_blank(2 * attr.max_am_header + 1);
+    REFUSED(ucp_am_send_nbx(EP, 1, header, 2 * attr.max_am_header + 1, NULL, 0, &plain));
     REFUSED(ucp_am_send_nbx(EP, 65536, NULL, 0, NULL, 0, &plain));
     release(header);
 

@@ -27,6 +27,10 @@ use crate::ffi::{fixed_text, guard, print, report, text};
 use crate::lock::{Guard, Lock};
 use crate::{answer, field};
 
+/// Less than is taken. MPICH makes it its eager limit, and its buffers have this size.
+const STATED_ACTIVE_HEADER: usize = 16 << 10;
+const _: () = assert!(STATED_ACTIVE_HEADER <= MAX_ACTIVE_HEADER);
+
 pub struct Worker {
     /// The features, or none if calls need the lock: one test then admits a call to the short path.
     unlocked_features: u64,
@@ -273,7 +277,7 @@ pub unsafe extern "C" fn ucp_worker_query(worker: ucp_worker_h, attr: *mut ucp_w
         let worker: &Worker = required(worker, "worker")?;
         present(attr, "place for the attributes")?;
         answer!(attr, UCP_WORKER_ATTR_FIELD_THREAD_MODE, thread_mode = worker.thread_mode);
-        answer!(attr, UCP_WORKER_ATTR_FIELD_MAX_AM_HEADER, max_am_header = MAX_ACTIVE_HEADER);
+        answer!(attr, UCP_WORKER_ATTR_FIELD_MAX_AM_HEADER, max_am_header = STATED_ACTIVE_HEADER);
         answer!(attr, UCP_WORKER_ATTR_FIELD_NAME, name = fixed_text(&worker.name));
         answer!(attr, UCP_WORKER_ATTR_FIELD_MAX_INFO_STRING, max_debug_string = request::MAX_DESCRIPTION);
         if (*attr).field_mask & UCP_WORKER_ATTR_FIELD_ADDRESS == 0 {
