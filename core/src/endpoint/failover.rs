@@ -50,7 +50,12 @@ impl Endpoints {
         let link = &mut self.links[id];
         (link.attr, link.role.remote_domain) = (link.attr.with_frames_only(), 0);
         link.resumable = Some(Box::new(resumable));
-        self.table[link.endpoint].is_resumable = true;
+        let endpoint = &mut self.table[link.endpoint];
+        endpoint.is_resumable = true;
+        // Only now can a listener's client be dialled.
+        if endpoint.is_introduced() {
+            self.directory.insert(link.endpoint, endpoint);
+        }
     }
 
     /// The one that this side first dialled, or the one that the peer did.

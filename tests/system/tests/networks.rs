@@ -335,6 +335,14 @@ fn a_listeners_client_fails_over_from_a_card_that_goes_down() {
 }
 
 #[test]
+fn a_server_dials_a_busy_client_whose_link_has_fallen_silent() {
+    fail_over("cut_link_by_listener", |site, number| {
+        site.firewall(number);
+        std::thread::sleep(std::time::Duration::from_secs(5));
+    });
+}
+
+#[test]
 fn an_endpoint_fails_over_from_a_card_that_is_removed() {
     fail_over("cut_link_by_address", |site, number| {
         drop(site.server().ip(&format!("link delete eth{number}")))
