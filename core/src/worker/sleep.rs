@@ -37,7 +37,7 @@ impl Worker {
     }
 
     fn try_to_arm(&mut self) -> bool {
-        if self.wakeup.is_none() || (self.timer.has_just_worked() && self.linger()) {
+        if self.wakeup.is_none() || (self.timer.expects_answer() && self.linger()) {
             return false;
         }
         let was_signalled = self.wakeup.as_ref().is_some_and(|wakeup| wakeup.take_signal());
@@ -56,13 +56,14 @@ impl Worker {
 
     /// An answer often comes sooner than the thread could fall asleep and be woken. Returns whether one did.
     fn linger(&mut self) -> bool {
-        let start = Instant::now();
-        while start.elapsed() < LINGER {
-            if self.engine.poll() + self.engine.pump() > 0 {
-                self.timer.note_work();
-                return true;
+        let (start, mut is_answered) = (Instant::now(), false);
+        while !is_answered && start.elapsed() < LINGER {
+            if self.wakeup.as_ref().is_some_and(|wakeup| wakeup.is_signalled()) {
+                return false;
             }
+            is_answered = self.engine.poll() + self.engine.pump() > 0;
         }
-        false
+        self.timer.note_wait(is_answered);
+        is_answered
     }
 }

@@ -16,6 +16,10 @@ const CROWDED: Range<Duration> = Duration::from_micros(2)..Duration::from_millis
 const CROWDED_CALLS: u32 = 4;
 const IDLE_INTERVAL: Duration = Duration::from_micros(20);
 const BUSY_INTERVAL: Duration = Duration::from_millis(1);
+/// A thread that sleeps between its calls is not spinning, until it has made this many without a sleep.
+const CALLS_BETWEEN_SLEEPS: u32 = 64;
+/// After waits in vain, up to this many sleeps start without one.
+const MOST_SKIPPED_WAITS: u32 = 64;
 
 /// What the last yield of this thread has shown.
 #[derive(Clone, Copy)]
@@ -43,6 +47,10 @@ pub struct TickTimer {
     calls_left: u32,
     /// Whether anything has happened since the clock was last read.
     has_worked: bool,
+    /// How many more calls are taken for a sleeper's.
+    grace: u32,
+    /// How many waits before a sleep are still to be skipped, and how many after the next one in vain.
+    skipped_waits: (u32, u32),
     read_at: Instant,
     worked_at: Instant,
     ticked_at: Instant,
@@ -58,7 +66,16 @@ impl TickTimer {
     pub fn new() -> Self {
         let now = Instant::now();
         let long_ago = now.checked_sub(BUSY_INTERVAL).unwrap_or(now);
-        Self { calls: 1, calls_left: 1, has_worked: false, read_at: now, worked_at: now, ticked_at: long_ago }
+        Self {
+            calls: 1,
+            calls_left: 1,
+            has_worked: false,
+            grace: 0,
+            skipped_waits: (0, 0),
+            read_at: now,
+            worked_at: now,
+            ticked_at: long_ago,
+        }
     }
 
     /// Counts a call. Returns whether it is time to ask `due`.
@@ -74,6 +91,7 @@ impl TickTimer {
         let Core { is_crowded, yielded_at, .. } = CORE.get();
         let since = now - yielded_at.map_or(self.read_at, |then| then.max(self.read_at));
         self.read_at = now;
+        self.grace = self.grace.saturating_sub(self.calls);
         let is_spinning = since < BUSY_INTERVAL;
         self.calls = match is_spinning {
             false => 1,
@@ -89,15 +107,27 @@ impl TickTimer {
         }
         let is_idle = now - self.worked_at >= IDLE_INTERVAL;
         let tick = now - self.ticked_at >= if is_idle { IDLE_INTERVAL } else { BUSY_INTERVAL };
-        Due { tick, should_yield: is_spinning && !has_worked && (is_crowded || (is_idle && tick)) }
+        let is_in_vain = is_spinning && self.grace == 0 && !has_worked;
+        Due { tick, should_yield: is_in_vain && (is_crowded || (is_idle && tick)) }
     }
 
     pub fn note_work(&mut self) {
         self.has_worked = true;
     }
 
-    pub fn has_just_worked(&self) -> bool {
-        self.has_worked || self.worked_at.elapsed() < BUSY_INTERVAL
+    /// Call it before each sleep. Returns whether an answer is likely enough to wait for it first.
+    pub fn expects_answer(&mut self) -> bool {
+        self.grace = CALLS_BETWEEN_SLEEPS;
+        let is_due = self.skipped_waits.0 == 0;
+        self.skipped_waits.0 -= u32::from(!is_due);
+        is_due && (self.has_worked || self.worked_at.elapsed() < BUSY_INTERVAL)
+    }
+
+    /// A wait in vain may have kept the core from the very thread that is to send the question.
+    pub fn note_wait(&mut self, was_answered: bool) {
+        let next = self.skipped_waits.1;
+        self.skipped_waits = if was_answered { (0, 0) } else { (next, MOST_SKIPPED_WAITS.min(2 * next + 1)) };
+        self.has_worked |= was_answered;
     }
 
     /// The time that a tick takes does not count towards the next.
@@ -106,5 +136,24 @@ impl TickTimer {
         if std::mem::take(&mut self.has_worked) {
             self.worked_at = self.ticked_at;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn waits_in_vain_grow_rare_until_one_is_answered() {
+        let mut timer = TickTimer::new();
+        let mut waits = |sleeps, is_answered| {
+            let mut sleep = || {
+                timer.note_work();
+                timer.expects_answer().then(|| timer.note_wait(is_answered))
+            };
+            (0..sleeps).filter_map(|_| sleep()).count()
+        };
+        assert!((15..25).contains(&waits(1000, false)));
+        assert!(waits(1000, true) >= 1000 - MOST_SKIPPED_WAITS as usize);
     }
 }

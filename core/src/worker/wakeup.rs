@@ -2,8 +2,8 @@
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 use ucx_plugin_api::{Error, Result};
@@ -14,6 +14,8 @@ use crate::iface::poller::{EventFlags, Poller};
 pub struct Wakeup {
     poller: Poller,
     signal: OwnedFd,
+    /// A hint of what `signal` holds, which takes no system call.
+    is_signalled: AtomicBool,
     /// The threads that have armed the worker in order to [`Sleeper::wait`], and have not woken since.
     sleepers: AtomicUsize,
 }
@@ -40,7 +42,7 @@ impl Wakeup {
     pub(super) fn new() -> Result<Self> {
         let signal = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
             .map_err(|error| Error::os("make an eventfd", error))?;
-        let wakeup = Self { poller: Poller::new()?, signal, sleepers: AtomicUsize::new(0) };
+        let wakeup = Self { poller: Poller::new()?, signal, is_signalled: false.into(), sleepers: 0.into() };
         wakeup.watch(wakeup.signal.as_fd()).map(|()| wakeup)
     }
 
@@ -50,7 +52,12 @@ impl Wakeup {
 
     /// Ends the current wait, or makes the next `arm` return false.
     pub fn signal(&self) {
+        self.is_signalled.store(true, Relaxed);
         self.add(1);
+    }
+
+    pub(super) fn is_signalled(&self) -> bool {
+        self.is_signalled.load(Relaxed)
     }
 
     /// Ends the current wait, without spoiling the next `arm`.
@@ -76,6 +83,7 @@ impl Wakeup {
     /// Returns whether the caller must not sleep.
     pub(super) fn take_signal(&self) -> bool {
         let mut count = [0; 8];
+        self.is_signalled.store(false, Relaxed);
         let _ = rustix::io::read(&self.signal, &mut count);
         let count = u64::from_ne_bytes(count);
         let is_for_another = count != 0 && self.sleepers.load(Relaxed) > 0;
