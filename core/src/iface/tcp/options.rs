@@ -12,6 +12,18 @@ use ucx_plugin_api::{PrivateFd, Status, log};
 use crate::config::Config;
 use crate::iface::socket;
 
+/// Loopback has no congestion, and a default such as BBR would pace it. Every kernel has Reno.
+fn stop_pacing(socket: &PrivateFd) {
+    let _ = sockopt::set_tcp_congestion(socket, "reno");
+}
+
+/// A connection to one of the host's own addresses goes over loopback too.
+pub fn adapt_to_path(socket: &PrivateFd) {
+    if matches!((local_address(socket), peer_address(socket)), (Ok(own), Ok(peer)) if own.ip() == peer.ip()) {
+        stop_pacing(socket);
+    }
+}
+
 /// The most that the kernel takes for a number of probes or repeats, and for a time between them.
 const MOST_PROBES: u32 = 127;
 const LONGEST_PAUSE: Duration = Duration::from_secs(32767);
@@ -109,10 +121,10 @@ impl SocketOptions {
 
     /// `end` is the address of either end.
     pub fn apply(&self, socket: &PrivateFd, end: SocketAddr) -> Result<()> {
-        // Loopback has no congestion, and a default such as BBR would pace it. Every kernel has Reno.
         if end.ip().to_canonical().is_loopback() {
-            let _ = sockopt::set_tcp_congestion(socket, "reno");
+            stop_pacing(socket);
         }
+
         sockopt::set_tcp_nodelay(socket, self.no_delay)?;
         if let Some(Keepalive { idle, interval, probes }) = self.keepalive {
             sockopt::set_socket_keepalive(socket, true)?;

@@ -14,6 +14,7 @@ use slab::Slab;
 use ucx_plugin_api::{Frame, MAX_HEAD, PrivateFd, Sent, log, spawn_service};
 
 use super::inbound::{MAX_BODY, Prefix};
+use super::options;
 use crate::iface::socket;
 
 /// Sends closer together than about the cost of a system call are a burst.
@@ -160,6 +161,7 @@ pub struct Attachment(Arc<Shared>, usize);
 impl Attachment {
     /// Sends what has been gathered meanwhile.
     pub fn attach(&self, socket: Arc<PrivateFd>) {
+        options::adapt_to_path(&socket);
         let mut streams = self.0.streams.lock();
         let Some(stream) = streams.all.get_mut(self.1) else { return };
         stream.socket = Some(socket);
