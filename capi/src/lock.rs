@@ -48,14 +48,21 @@ fn pause(tries: u64, pauses: u32) {
 impl Flag {
     #[cold]
     fn wait(&self) {
-        for tries in 0.. {
+        let is_taken_after = |tries: u64| {
             self.is_wanted.store(true, Relaxed);
-            pause(tries, LONGEST_GAP.min(2 << (2 * tries.min(4))));
-            if self.try_lock() {
+            pause(0, LONGEST_GAP.min(2 << (2 * tries.min(4))));
+            self.try_lock()
+        };
+        for round in SPINS.. {
+            let is_taken = (0..if round == SPINS { SPINS } else { SPINS / 4 }).any(is_taken_after);
+            // Polls must not stand back for a thread that may be off its core for a whole time slice.
+            self.is_wanted.store(false, Relaxed);
+            if is_taken {
                 break;
             }
+            pause(round, 0);
         }
-        self.is_wanted.store(false, Relaxed);
+
         self.polite_polls.store(POLITE_POLLS, Relaxed);
     }
 }
@@ -64,6 +71,13 @@ impl Lock {
     #[inline(never)]
     pub fn take(&self) -> Guard<'_> {
         self.0.lock()
+    }
+
+    /// Gives a call that is waiting the time to go first. A thread that arms in a loop would otherwise keep it out.
+    pub fn stand_back(&self) {
+        // SAFETY: the flag is only looked at.
+        let flag = unsafe { self.0.raw() };
+        (0..SPINS).take_while(|_| flag.is_wanted.load(Relaxed)).for_each(|tries| pause(tries, LONGEST_GAP));
     }
 
     pub fn is_mine(&self) -> bool {

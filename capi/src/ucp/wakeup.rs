@@ -52,7 +52,7 @@ impl State {
 }
 
 fn prepare_to_sleep<T>(worker: &Worker, prepare: impl FnOnce(&mut raw::Worker) -> T) -> T {
-    worker.hold().with(|state| {
+    worker.hold_after_others().with(|state| {
         state.heartbeat.iter_mut().for_each(Heartbeat::wind_if_due);
         prepare(&mut state.core)
     })

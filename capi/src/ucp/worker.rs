@@ -91,6 +91,11 @@ impl Worker {
         Held { worker: self, lock: self.lock.as_deref().map(Lock::take) }
     }
 
+    pub fn hold_after_others(&self) -> Held<'_> {
+        self.lock.iter().for_each(|lock| lock.stand_back());
+        self.hold()
+    }
+
     #[inline(always)]
     fn hold_if_free(&self) -> Option<Held<'_>> {
         let guard = self.lock.as_deref().map_or(Some(None), |lock| lock.take_if_free().map(Some))?;
