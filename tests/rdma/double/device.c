@@ -1,20 +1,19 @@
 /*
- * Usage: device FILE [lossy|corrupt]
+ * Usage: device FILE [sound|lossy|corrupt [CARD...]]
  *
  * Runs until its input closes. Whatever no correct program would post is refused, and named on standard error.
  * "lossy" drops, repeats and delays 5% of datagrams each. "corrupt" damages what is sent through Direct Verbs.
+ * cluster.c says how a CARD is written. With none, there is one on InfiniBand.
  */
 #include "fabric.h"
 
-#include <fcntl.h>
 #include <poll.h>
 #include <sched.h>
-#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <time.h>
 
-enum { DONE = 0, WAIT = -1, SEGMENT = 16, ROUTE_HEADER = 40, RETRY_MS = 200, CHUNK = 1 << 20 };
+enum { DONE = 0, WAIT = -1, SEGMENT = 16, ROUTE_HEADER = 40, CHUNK = 1 << 20, FLOW = 64 << 10 };
 
 struct fabric *fabric;
 static bool lossy, corrupt;
@@ -28,6 +27,7 @@ struct request {
     struct mlx5_wqe_atomic_seg operands;
     uint8_t *inlined;
     uint64_t local, length;
+    bool is_on_gpu;
 };
 
 static uint64_t milliseconds(void)
@@ -119,22 +119,49 @@ static int receive(struct qp *to, uint8_t *bytes, uint32_t length, uint32_t skip
     return syndrome ? MLX5_CQE_SYNDROME_REMOTE_INVAL_REQ_ERR : DONE;
 }
 
-static struct qp *find(uint32_t number, enum kind kind)
+/* Whether a packet with this vector gets from one card to the other. */
+static bool leads(const struct card *from, const struct mlx5_wqe_av *path, const struct card *to)
+{
+    if (from->link != UP || to->link != UP || from->network != to->network || from->is_roce != to->is_roce) return false;
+    if (!to->is_roce) return be16toh(path->rlid) == to->lid;
+    int index = be32toh(path->grh_gid_fl) >> 20 & 0xff;
+    return !memcmp(path->rgid, gid_of(to, index).raw, sizeof path->rgid) &&
+           (from->number == to->number || (index == GID_IP_V2 && path->hop_limit > 1));
+}
+
+static struct qp *find(const struct card *from, const struct mlx5_wqe_av *path, uint32_t number, enum kind kind)
 {
     struct qp *qp = &fabric->qps[(number - FIRST_QPN) % OBJECTS];
     bool receiving = qp->state == IBV_QPS_RTR || qp->state == IBV_QPS_RTS;
-    return qp->owner && number == number_of(qp) && qp->kind == kind && receiving ? qp : NULL;
+    return qp->owner && number == number_of(qp) && qp->kind == kind && receiving && leads(from, path, card_of(qp)) ? qp : NULL;
+}
+
+/* Counts bytes that have passed a queue pair's port, which may be the last before its link is cut. */
+static void carry(struct qp *qp, uint64_t length, bool is_on_gpu)
+{
+    struct card *card = card_of(qp);
+    int node = fabric->contexts[qp->context].node;
+    card->counted.bytes += length;
+    card->counted.far_bytes += node >= 0 && node != card->node ? length : 0;
+    card->counted.gpu_bytes += is_on_gpu ? length : 0;
+    card->counted.flows += qp->kind == RC && qp->carried <= FLOW && qp->carried + length > FLOW;
+    qp->carried += length;
+    if (card->cut_at && card->counted.bytes >= card->cut_at) set_link(card, CUT);
 }
 
 struct datagram {
-    uint32_t number, key, length;
+    const struct card *from;
+    struct mlx5_wqe_av path;
+    uint32_t length;
     uint8_t bytes[PORT_MTU];
 };
 
 static void land(struct datagram *datagram)
 {
-    struct qp *to = find(datagram->number, UD);
-    if (to && to->key == datagram->key) receive(to, datagram->bytes, datagram->length, ROUTE_HEADER);
+    const struct mlx5_wqe_av *path = &datagram->path;
+    struct qp *to = datagram->from ? find(datagram->from, path, be32toh(path->dqp_dct) & 0xffffff, UD) : NULL;
+    if (to && to->key == be32toh(path->key.qkey.qkey) && receive(to, datagram->bytes, datagram->length, ROUTE_HEADER) == DONE)
+        carry(to, datagram->length, false);
 }
 
 static bool mishap(void)
@@ -142,11 +169,11 @@ static bool mishap(void)
     return lossy && random() % 100 < 5;
 }
 
-static void send_datagram(const struct request *request, const uint8_t *bytes)
+static void send_datagram(const struct qp *qp, const struct request *request, const uint8_t *bytes)
 {
     static struct datagram now, delayed;
-    now.number = be32toh(request->address.dqp_dct) & 0xffffff;
-    now.key = be32toh(request->address.key.qkey.qkey);
+    now.from = card_of(qp);
+    now.path = request->address;
     now.length = request->length;
     memcpy(now.bytes, bytes, now.length);
     if (mishap()) return;
@@ -171,7 +198,7 @@ static int decode(struct qp *qp, uint8_t *entry, unsigned segments, struct reque
 #define TAKE(field) (memcpy(&request->field, at, sizeof request->field), at += sizeof request->field)
     if (qp->kind != RC) {
         TAKE(address);
-        if (!(be32toh(request->address.dqp_dct) & MLX5_EXTENDED_UD_AV) || be16toh(request->address.rlid) != PORT_LID)
+        if (!(be32toh(request->address.dqp_dct) & MLX5_EXTENDED_UD_AV) || (!card_of(qp)->is_roce && !request->address.rlid))
             return refuse(qp, bad, "the address vector is damaged");
     }
     if (remote) TAKE(remote);
@@ -192,6 +219,7 @@ static int decode(struct qp *qp, uint8_t *entry, unsigned segments, struct reque
             if (!covers(qp->domain, be32toh(data->lkey), request->local, request->length, access))
                 return refuse(qp, MLX5_CQE_SYNDROME_LOCAL_PROT_ERR, "the local key does not allow that");
             request->local += region_of(be32toh(data->lkey))->shift;
+            request->is_on_gpu = region_of(be32toh(data->lkey))->shift;
             at += SEGMENT;
         }
     }
@@ -205,11 +233,12 @@ static int decode(struct qp *qp, uint8_t *entry, unsigned segments, struct reque
 static struct qp *find_responder(struct qp *qp, const struct request *request)
 {
     if (qp->kind == DCI) {
-        struct qp *target = find(be32toh(request->address.dqp_dct) & 0xffffff, DCT);
+        struct qp *target = find(card_of(qp), &request->address, be32toh(request->address.dqp_dct) & 0xffffff, DCT);
         return target && target->key == be64toh(request->address.key.dc_key) ? target : NULL;
     }
-    struct qp *peer = find(qp->peer, RC);
-    return peer && peer->peer == number_of(qp) && peer->receive_psn == qp->send_psn ? peer : NULL;
+    struct qp *peer = find(card_of(qp), &qp->path, qp->peer, RC);
+    bool answers = peer && peer->peer == number_of(qp) && leads(card_of(peer), &peer->path, card_of(qp));
+    return answers && peer->receive_psn == qp->send_psn ? peer : NULL;
 }
 
 static int access_memory(struct qp *qp, struct qp *peer, const struct request *request)
@@ -221,7 +250,7 @@ static int access_memory(struct qp *qp, struct qp *peer, const struct request *r
     bool allowed =
         !request->length || covers(peer->domain, be32toh(request->remote.rkey), address, request->length, access);
     if (!allowed || !(peer->access & access)) {
-        if (peer->kind == RC) peer->state = IBV_QPS_ERR;
+        if (peer->kind == RC) fail_qp(peer, IBV_EVENT_QP_ACCESS_ERR);
         return MLX5_CQE_SYNDROME_REMOTE_ACCESS_ERR;
     }
     address += region_of(be32toh(request->remote.rkey))->shift;
@@ -238,6 +267,7 @@ static int access_memory(struct qp *qp, struct qp *peer, const struct request *r
         return DONE;
     }
     if (address % 8) return refuse(qp, MLX5_CQE_SYNDROME_REMOTE_INVAL_REQ_ERR, "an atomic word is not aligned");
+    card_of(peer)->counted.atomics++;
     uint64_t old, new = be64toh(request->operands.swap_add);
     if (!copy(false, peer->owner, address, &old, 8)) return silence;
     if (request->opcode == MLX5_OPCODE_ATOMIC_FA) new += old;
@@ -247,22 +277,37 @@ static int access_memory(struct qp *qp, struct qp *peer, const struct request *r
     return DONE;
 }
 
-static int execute(struct qp *qp, const struct request *request)
+static int carry_out(struct qp *qp, struct qp *peer, const struct request *request)
 {
-    struct qp *peer = qp->kind == UD ? NULL : find_responder(qp, request);
-    if (qp->kind != UD && !peer) {
-        if (!qp->silent_since) qp->silent_since = milliseconds();
-        return milliseconds() - qp->silent_since < RETRY_MS ? WAIT : MLX5_CQE_SYNDROME_TRANSPORT_RETRY_EXC_ERR;
-    }
-    qp->silent_since = 0;
     if (request->opcode != MLX5_OPCODE_SEND) return access_memory(qp, peer, request);
     uint8_t *bytes = request->inlined ? request->inlined : payload;
     if (!request->inlined && !copy(false, qp->owner, request->local, bytes, request->length))
         return MLX5_CQE_SYNDROME_LOCAL_PROT_ERR;
     if (corrupt && qp->direct && request->length > 200) bytes[request->length - 1] ^= 1;
     if (peer) return receive(peer, bytes, request->length, 0);
-    send_datagram(request, bytes);
+    send_datagram(qp, request, bytes);
     return DONE;
+}
+
+static int execute(struct qp *qp, const struct request *request)
+{
+    struct qp *peer = qp->kind == UD ? NULL : find_responder(qp, request);
+    if (qp->kind != UD && !peer) {
+        if (!qp->silent_since) qp->silent_since = milliseconds();
+        return milliseconds() - qp->silent_since < qp->patience_ms ? WAIT : MLX5_CQE_SYNDROME_TRANSPORT_RETRY_EXC_ERR;
+    }
+    qp->silent_since = 0;
+    if (!qp->lacks_ack) {
+        int outcome = carry_out(qp, peer, request);
+        if (outcome != DONE) return outcome;
+        card_of(qp)->counted.traffic_class = qp->kind == RC ? qp->path.tclass : request->address.tclass;
+        if (card_of(qp)->link == UP) carry(qp, request->length, request->is_on_gpu);
+        bool is_remote_on_gpu = request->opcode != MLX5_OPCODE_SEND && region_of(be32toh(request->remote.rkey))->shift;
+        if (peer) carry(peer, request->length, is_remote_on_gpu);
+    }
+    /* The request that a cut comes with has had its effect, and its sender cannot know. */
+    qp->lacks_ack = peer && !find_responder(qp, request);
+    return qp->lacks_ack ? WAIT : DONE;
 }
 
 /* Runs what a doorbell has announced. Returns whether anything ended. */
@@ -271,6 +316,7 @@ static bool run_queue(struct qp *qp)
     for (int half = 0; half < 2; half++) {
         uint64_t word = qp->doorbell[half][0] ? be64toh(atomic_exchange(&qp->doorbell[half][0], 0)) : 0;
         if (!word) continue;
+        card_of(qp)->counted.doorbells++;
         if ((uint32_t)word >> 8 != number_of(qp)) refuse(qp, 0, "the doorbell names another queue");
         else if (qp->state != IBV_QPS_RTS && qp->state != IBV_QPS_ERR) refuse(qp, 0, "it is not ready to send");
         else qp->announced = be32toh(qp->record[MLX5_SND_DBR]);
@@ -298,7 +344,7 @@ static bool run_queue(struct qp *qp)
         if (outcome == DONE) outcome = decode(qp, entry, segments, &request);
         if (outcome == DONE) outcome = execute(qp, &request);
         if (outcome == WAIT) break;
-        if (outcome != DONE) qp->state = IBV_QPS_ERR;
+        if (outcome != DONE) fail_qp(qp, 0);
         if (outcome != DONE || control->fm_ce_se & MLX5_WQE_CTRL_CQ_UPDATE)
             complete(qp, (struct mlx5_cqe64){0}, outcome ? MLX5_CQE_REQ_ERR : MLX5_CQE_REQ, qp->next_block, outcome);
         qp->next_block += blocks;
@@ -318,10 +364,7 @@ static void raise_event(struct cq *cq)
     if (!cq->armed || cq->armed_at == (cq->produced & 0xffffff)) return;
     cq->armed = false;
     cq->events++;
-    char path[64];
-    snprintf(path, sizeof path, "/proc/%d/fd/%d", cq->owner, cq->event_fd);
-    int fd = open(path, O_RDWR | O_NONBLOCK);
-    if (fd >= 0 && (write(fd, &cq->handle, sizeof cq->handle) < 0 || close(fd) < 0)) perror(path);
+    if (cq->event_fd >= 0) notify(cq->owner, cq->event_fd, &cq->handle, sizeof cq->handle);
 }
 
 static bool is_dead(pid_t process)
@@ -335,9 +378,8 @@ static bool is_dead(pid_t process)
 /* What the kernel does for a process that ends. */
 static void clear_up(void)
 {
-#define EACH(kind) for (__auto_type at = fabric->kind##s; at < fabric->kind##s + fabric->kind##_count; at++)
     pid_t alive = 0;
-    EACH(region) {
+    EACH(context) {
         pid_t owner = at->owner;
         if (!owner || owner == alive) continue;
         if (!is_dead(owner)) {
@@ -348,6 +390,7 @@ static void clear_up(void)
         EACH(srq) if (at->owner == owner) at->owner = 0;
         EACH(cq) if (at->owner == owner) at->owner = 0;
         EACH(region) if (at->owner == owner) at->owner = 0;
+        EACH(context) if (at->owner == owner) at->owner = 0;
     }
 }
 
@@ -356,11 +399,12 @@ int main(int count, char **arguments)
     lossy = count > 2 && !strcmp(arguments[2], "lossy");
     corrupt = count > 2 && !strcmp(arguments[2], "corrupt");
     int file = count > 1 ? open(arguments[1], O_RDWR | O_CREAT | O_EXCL, 0600) : -1;
-    if (file < 0 || ftruncate(file, sizeof *fabric) < 0 ||
-        (fabric = mmap(NULL, sizeof *fabric, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0)) == MAP_FAILED) {
+    if (file < 0 || ftruncate(file, sizeof *fabric) < 0 || !map_fabric(file)) {
         perror("cannot make the fabric's file");
         return 1;
     }
+    for (int at = 3; at < count || at == 3; at++)
+        if (!add_card(arguments[1], at < count ? arguments[at] : "")) return 1;
     pthread_mutexattr_t shared;
     pthread_mutexattr_init(&shared);
     pthread_mutexattr_setpshared(&shared, PTHREAD_PROCESS_SHARED);
@@ -377,7 +421,7 @@ int main(int count, char **arguments)
         bool busy = false;
         lock_fabric();
         if (now - cleared > 50) cleared = now, clear_up();
-        EACH(qp) if (at->owner) busy |= run_queue(at);
+        EACH(qp) if (at->owner && card_of(at)->link != FATAL) busy |= run_queue(at);
         EACH(cq) if (at->owner) raise_event(at);
         unlock_fabric();
         if (busy) worked = now;

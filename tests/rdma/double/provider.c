@@ -21,8 +21,9 @@ static int post_send(struct ibv_qp *verbs, struct ibv_send_wr *request, struct i
 #define PUT(type, ...) (*(struct type *)at = (struct type){__VA_ARGS__}, at += sizeof(struct type))
         if (qp->shared->kind == UD) {
             __auto_type to = request->wr.ud;
-            mlx5dv_set_dgram_seg((void *)at, (uint64_t)to.remote_qkey << 32, to.remote_qpn, 1, 0, 0,
-                                 be16toh(((struct user_ah *)to.ah)->vector.rlid), entry, 0, 0, 0, entry);
+            struct mlx5_wqe_av *vector = memcpy(at, &((struct user_ah *)to.ah)->vector, sizeof *vector);
+            vector->key.qkey.qkey = htobe32(to.remote_qkey);
+            vector->dqp_dct = htobe32(to.remote_qpn | MLX5_EXTENDED_UD_AV);
             at += sizeof(struct mlx5_wqe_datagram_seg);
         } else if (request->opcode >= IBV_WR_ATOMIC_CMP_AND_SWP) {
             __auto_type atomic = request->wr.atomic;

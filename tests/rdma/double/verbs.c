@@ -1,40 +1,21 @@
-/* The calls of libibverbs and libmlx5 that make, connect and destroy objects, on one InfiniBand port. */
+/* The calls of libibverbs and libmlx5 that make, connect and destroy objects. */
 #include "library.h"
 
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <sys/prctl.h>
+#include <sched.h>
 
-#undef ibv_query_port
 #undef ibv_reg_mr
 
 struct fabric *fabric;
 struct user_qp *user_qps[OBJECTS];
 struct user_srq *user_srqs[OBJECTS];
 
-static struct ibv_device adapter = {.name = "mlx5_0", .transport_type = IBV_TRANSPORT_IB, .ibdev_path = "/dev/null"};
-
-#define NEW(type, ...) memcpy(malloc(sizeof(struct type)), &(struct type){__VA_ARGS__}, sizeof(struct type))
-#define FAIL(code) (errno = (code), NULL)
-
-/* With the fabric locked, takes the first free object of a kind and zeroes it up to the field `rest`. */
-#define CLAIM(kind, rest) ({                                                             \
-    struct kind *at = fabric->kind##s;                                                   \
-    while (at->owner) at++;                                                              \
-    if (at == fabric->kind##s + sizeof fabric->kind##s / sizeof *at - 1) misuse("too many objects"); \
-    if (at == fabric->kind##s + fabric->kind##_count) fabric->kind##_count++;            \
-    memset(at, 0, offsetof(struct kind, rest));                                          \
-    at->owner = getpid();                                                                \
-    at;                                                                                  \
-})
-
-static void misuse(const char *what)
+void misuse(const char *what)
 {
     fprintf(stderr, "mlx5 double: %s\n", what);
     abort();
 }
 
-static int release(pid_t *owner, void *object)
+int release(pid_t *owner, void *object)
 {
     lock_fabric();
     if (*owner != getpid()) misuse("an object is destroyed by a process that does not own it");
@@ -59,93 +40,23 @@ static uint32_t power_of_two(uint32_t least)
 __attribute__((constructor)) static void attach(void)
 {
     const char *path = getenv("MLX5_DOUBLE");
-    int file = path ? open(path, O_RDWR) : -1;
-    fabric = mmap(NULL, sizeof *fabric, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-    if (fabric == MAP_FAILED) misuse("MLX5_DOUBLE does not name the file of a running device");
-    close(file);
+    if (!path || !map_fabric(open(path, O_RDWR))) misuse("MLX5_DOUBLE does not name the file of a running device");
 }
 
-struct ibv_device **ibv_get_device_list(int *count)
+int event_file(void)
 {
-    static struct ibv_device *list[] = {&adapter, NULL};
-    *count = 1;
-    return list;
+    int ends[2];
+    char path[64];
+    if (pipe2(ends, O_CLOEXEC)) return -1;
+    snprintf(path, sizeof path, "/proc/self/fd/%d", ends[0]);
+    int both = open(path, O_RDWR | O_CLOEXEC);
+    close(ends[0]), close(ends[1]);
+    return both;
 }
 
-void ibv_free_device_list(struct ibv_device **list)
+static struct card *card_at(struct ibv_pd *pd)
 {
-    (void)list;
-}
-
-bool mlx5dv_is_supported(struct ibv_device *device)
-{
-    return device == &adapter;
-}
-
-static struct ibv_td *alloc_td(struct ibv_context *context, struct ibv_td_init_attr *attributes)
-{
-    return attributes->comp_mask ? FAIL(EINVAL) : NEW(ibv_td, context);
-}
-
-static int dealloc_td(struct ibv_td *td)
-{
-    free(td);
-    return 0;
-}
-
-static struct ibv_pd *alloc_parent_domain(struct ibv_context *context, struct ibv_parent_domain_init_attr *attributes)
-{
-    return attributes->comp_mask || !attributes->td ? FAIL(EINVAL) : NEW(ibv_pd, context, attributes->pd->handle);
-}
-
-struct ibv_context *ibv_open_device(struct ibv_device *device)
-{
-    prctl(PR_SET_PTRACER, fabric->device);
-    struct verbs_context *whole =
-        NEW(verbs_context, .sz = sizeof *whole, .alloc_td = alloc_td, .dealloc_td = dealloc_td,
-                                      .alloc_parent_domain = alloc_parent_domain,
-                                      .context = {device, provider, .abi_compat = __VERBS_ABI_IS_EXTENDED});
-    whole->context.cmd_fd = open("/dev/null", O_RDWR | O_CLOEXEC);
-    return &whole->context;
-}
-
-int ibv_close_device(struct ibv_context *context)
-{
-    close(context->cmd_fd);
-    free(verbs_get_ctx(context));
-    return 0;
-}
-
-int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *limits)
-{
-    *limits = (struct ibv_device_attr){
-        .max_qp_wr = MAX_ENTRIES, .max_cqe = MAX_ENTRIES - 1, .max_qp_rd_atom = 16, .max_qp_init_rd_atom = 16,
-        .atomic_cap = IBV_ATOMIC_HCA, .max_srq = OBJECTS, .max_srq_wr = MAX_ENTRIES - 1, .phys_port_cnt = 1,
-    };
-    return context ? 0 : EINVAL;
-}
-
-int ibv_query_port(struct ibv_context *context, uint8_t port, struct _compat_ibv_port_attr *attributes)
-{
-    struct ibv_port_attr known = {
-        .state = IBV_PORT_ACTIVE, .active_mtu = IBV_MTU_4096, .gid_tbl_len = 1, .max_msg_sz = 1 << 30,
-        .pkey_tbl_len = 1, .lid = PORT_LID, .active_width = 2, .active_speed = 32,
-        .link_layer = IBV_LINK_LAYER_INFINIBAND,
-    };
-    memcpy(attributes, &known, offsetof(struct ibv_port_attr, port_cap_flags2));
-    return context && port == 1 ? 0 : EINVAL;
-}
-
-int ibv_query_gid(struct ibv_context *context, uint8_t port, int index, union ibv_gid *gid)
-{
-    *gid = (union ibv_gid){.raw = {0xfe, 0x80, [15] = 1}};
-    return context && port == 1 && index == 0 ? 0 : -1;
-}
-
-int ibv_query_pkey(struct ibv_context *context, uint8_t port, int index, __be16 *key)
-{
-    *key = 0xffff;
-    return context && port == 1 && index == 0 ? 0 : -1;
+    return user_context(pd->context)->card;
 }
 
 struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
@@ -166,7 +77,9 @@ struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *start, size_t length, int acc
     size_t lead = (uintptr_t)start % getpagesize();
     if (madvise((char *)start - lead, lead + length, writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ) < 0)
         return FAIL(EFAULT);
+    if (card_at(pd)->link == FATAL) return FAIL(EIO);
     lock_fabric();
+    card_at(pd)->counted.registrations++;
     struct region *region = CLAIM(region, domain);
     uint32_t place = region - fabric->regions, key = place << 8 | ((region->key + 1) & 0xff ?: 1);
     *region = (struct region){getpid(), pd->handle, key, access, (uintptr_t)start, length, 0};
@@ -198,15 +111,13 @@ int ibv_dereg_mr(struct ibv_mr *mr)
 
 struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context)
 {
-    int ends[2];
-    /* The count of references is not needed, and keeps the writing end. */
-    return pipe2(ends, O_CLOEXEC) ? NULL : NEW(ibv_comp_channel, context, ends[0], ends[1]);
+    int fd = event_file();
+    return fd < 0 ? NULL : NEW(ibv_comp_channel, context, fd, 0);
 }
 
 int ibv_destroy_comp_channel(struct ibv_comp_channel *channel)
 {
     close(channel->fd);
-    close(channel->refcnt);
     free(channel);
     return 0;
 }
@@ -231,7 +142,7 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *context, int depth, void *user,
     lock_fabric();
     struct cq *cq = CLAIM(cq, entries);
     cq->count = power_of_two(depth + 1);
-    cq->event_fd = channel->refcnt;
+    cq->event_fd = channel ? channel->fd : -1;
     for (uint32_t at = 0; at < cq->count; at++) cq->entries[at].op_own = MLX5_CQE_INVALID << 4;
     cq->handle = NEW(user_cq, {context, channel, user, .handle = cq - fabric->cqs + 1}, .shared = cq);
     unlock_fabric();
@@ -278,11 +189,15 @@ static struct ibv_qp *create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr
         attributes->send_cq != attributes->recv_cq || (kind == DCT && !attributes->srq) ||
         (kind == DCI && cap.max_recv_wr))
         return FAIL(EINVAL);
+    if (card_at(pd)->link == FATAL) return FAIL(EIO);
     struct user_qp *user = calloc(1, sizeof *user);
     lock_fabric();
     struct qp *qp = user->shared = CLAIM(qp, send_ring);
     qp->kind = kind;
     qp->key = key;
+    qp->context = user_context(pd->context)->shared - fabric->contexts;
+    qp->serial = __atomic_add_fetch(&fabric->serial, 1, __ATOMIC_RELAXED);
+    card_at(pd)->counted.qps++;
     qp->domain = pd->handle;
     qp->cq = attributes->send_cq->handle - 1;
     qp->srq = attributes->srq ? (int)attributes->srq->handle : -1;
@@ -316,8 +231,29 @@ struct ibv_qp *mlx5dv_create_qp(struct ibv_context *context, struct ibv_qp_init_
 
 int ibv_destroy_qp(struct ibv_qp *verbs)
 {
+    struct qp *qp = ((struct user_qp *)verbs)->shared;
+    /* Its unread events are dropped, and the others are waited for. */
+    lock_fabric();
+    qp->serial = 0;
+    unlock_fabric();
+    while (__atomic_load_n(&qp->unacknowledged_events, __ATOMIC_ACQUIRE)) sched_yield();
     user_qps[verbs->handle] = NULL;
-    return release(&((struct user_qp *)verbs)->shared->owner, verbs);
+    return release(&qp->owner, verbs);
+}
+
+/* Fills a vector in as the provider does. RoCE needs a global route, and an entry of the table to send from. */
+static bool resolve(const struct card *card, const struct ibv_ah_attr *route, struct mlx5_wqe_av *vector)
+{
+    const struct ibv_global_route *global = &route->grh;
+    if (route->port_num != 1 || (route->is_global ? !gid_of(card, global->sgid_index).global.interface_id : card->is_roce))
+        return false;
+    *vector = (struct mlx5_wqe_av){.rlid = card->is_roce ? 0 : htobe16(route->dlid)};
+    if (route->is_global) {
+        vector->tclass = global->traffic_class, vector->hop_limit = global->hop_limit;
+        vector->grh_gid_fl = htobe32(!card->is_roce << 30 | global->sgid_index << 20 | (global->flow_label & 0xfffff));
+        memcpy(vector->rgid, global->dgid.raw, sizeof vector->rgid);
+    }
+    return true;
 }
 
 int ibv_modify_qp(struct ibv_qp *verbs, struct ibv_qp_attr *attributes, int mask)
@@ -341,10 +277,14 @@ int ibv_modify_qp(struct ibv_qp *verbs, struct ibv_qp_attr *attributes, int mask
         state == qp->state + 1 && state <= IBV_QPS_RTS && mask == (steps[qp->kind][qp->state] | IBV_QP_STATE);
     if (state == IBV_QPS_ERR ? mask != IBV_QP_STATE || qp->kind == DCT : !is_step) return EINVAL;
     if (mask & IBV_QP_PORT && (attributes->port_num != 1 || attributes->pkey_index)) return EINVAL;
-    if (mask & IBV_QP_AV && (attributes->ah_attr.dlid != PORT_LID || attributes->ah_attr.port_num != 1)) return EINVAL;
+    if (mask & IBV_QP_AV && !resolve(card_of(qp), &attributes->ah_attr, &qp->path)) return EINVAL;
     if (mask & IBV_QP_PATH_MTU && attributes->path_mtu - IBV_MTU_256 > IBV_MTU_4096 - IBV_MTU_256) return EINVAL;
     lock_fabric();
+    if (state == IBV_QPS_ERR) fail_qp(qp, 0);
     qp->state = state;
+    /* The shortest wait that the specification allows. */
+    if (mask & IBV_QP_TIMEOUT)
+        qp->patience_ms = attributes->timeout ? (4096ull << attributes->timeout) * (attributes->retry_cnt + 1) / 1000000 : ~0ull;
     if (mask & IBV_QP_QKEY) qp->key = attributes->qkey;
     if (mask & IBV_QP_ACCESS_FLAGS) qp->access = attributes->qp_access_flags;
     if (mask & IBV_QP_DEST_QPN) qp->peer = attributes->dest_qp_num;
@@ -357,8 +297,8 @@ int ibv_modify_qp(struct ibv_qp *verbs, struct ibv_qp_attr *attributes, int mask
 
 struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attributes)
 {
-    if (attributes->port_num != 1) return FAIL(EINVAL);
-    return NEW(user_ah, {.context = pd->context}, {.rlid = htobe16(attributes->dlid)});
+    struct mlx5_wqe_av vector;
+    return resolve(card_at(pd), attributes, &vector) ? NEW(user_ah, {.context = pd->context}, vector) : FAIL(EINVAL);
 }
 
 int ibv_destroy_ah(struct ibv_ah *ah)

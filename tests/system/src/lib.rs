@@ -1,6 +1,7 @@
 //! What several of these tests need.
 
 pub mod model;
+pub mod rdma;
 mod rebuild;
 
 use std::collections::BTreeSet;

@@ -1,7 +1,6 @@
-use std::process::Command;
-
-use testkit::{Run, compile, scratch};
+use testkit::{Run, compile};
 use ucx_gpu_tests::{DATA_CASES, MEMORY_SOURCES, Machine};
+use ucx_system_tests::rdma::Double;
 use ucx_system_tests::{force_ucx, job_is_right, passes};
 
 pub const SOURCES: &[&str] = &["cuda.c", "cuda_kernel.c", "cuda_virtual.c", "device.c"];
@@ -273,25 +272,18 @@ fn open_mpi_sends_device_memory() {
 
 #[test]
 fn an_rdma_adapter_reaches_device_memory_as_a_dma_buf() {
-    let adapter = compile("cc", "mlx5-double", &["tests/rdma/double/device.c"], &["-pthread"]);
-    let sources = ["tests/rdma/double/verbs.c", "tests/rdma/double/provider.c"];
-    let verbs = compile("cc", "mlx5-double.so", &sources, &["-shared", "-fPIC", "-pthread"]);
     // Without a dma-buf the double refuses device memory, as an adapter does with no peer memory module.
     for (setting, value, has_dma_buf) in [
         ("UCX_CUDA_COPY_DMABUF", "try", true),
         ("UCX_CUDA_COPY_DMABUF", "n", false),
         ("UCX_IB_GPU_DIRECT_RDMA", "n", false),
     ] {
-        let (machine, folder) = (machine(), scratch());
-        let fabric = folder.path().join("fabric");
-        let mut adapter = Command::new(&adapter).arg(&fabric).arg("sound").start();
-        adapter.line_after("ready");
+        let (machine, adapter) = (machine(), Double::start("sound"));
         let mut suite = machine.suite("rc_x,cuda_copy", "cuda");
-        suite.env("LD_PRELOAD", &verbs).env("MLX5_DOUBLE", fabric).env("UCX_NET_DEVICES", "mlx5_0:1");
-        suite.env(setting, value);
+        adapter.plug(&mut suite).env(setting, value);
         passes(suite.arg("gpu_reused_buffer"));
         assert_eq!(machine.count("load") + machine.count("store") == 0, has_dma_buf);
         passes(suite.args(["--max-size", "3000000", "gpu_*", "tag_expected", "rma_*_memory", "rma_fence"]));
-        assert_eq!(adapter.finish().success().stderr, "", "the adapter refused something");
+        adapter.stop();
     }
 }

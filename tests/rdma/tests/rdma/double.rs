@@ -1,38 +1,10 @@
-use std::path::PathBuf;
 use std::process::Command;
 
-use testkit::{Process, Run, TempDir, Tree, compile, scratch};
+use testkit::{Run, Tree, compile};
+use ucx_system_tests::rdma::Double;
 use ucx_system_tests::{conformance, model, passes};
 
-use crate::{CHECKS, QUICK_TIMERS};
-
-/// A running adapter of tests/rdma/double.
-struct Double {
-    device: Process,
-    library: PathBuf,
-    folder: TempDir,
-}
-
-impl Double {
-    fn start(mood: &str) -> Self {
-        let device = compile("cc", "mlx5-double", &["tests/rdma/double/device.c"], &["-pthread"]);
-        let sources = ["tests/rdma/double/verbs.c", "tests/rdma/double/provider.c"];
-        let library = compile("cc", "mlx5-double.so", &sources, &["-shared", "-fPIC", "-pthread"]);
-        let folder = scratch();
-        let mut device = Command::new(device).arg(folder.path().join("fabric")).arg(mood).start();
-        device.line_after("ready");
-        Self { device, library, folder }
-    }
-
-    fn plug<'a>(&self, command: &'a mut Command) -> &'a mut Command {
-        command.env("LD_PRELOAD", &self.library).env("MLX5_DOUBLE", self.folder.path().join("fabric"));
-        command.env("UCX_NET_DEVICES", "mlx5_0:1").envs(QUICK_TIMERS)
-    }
-
-    fn stop(self) {
-        assert_eq!(self.device.finish().success().stderr, "", "the adapter refused something");
-    }
-}
+use crate::CHECKS;
 
 fn check_lanes(transport: &str, mood: &str, settings: &[(&str, &str)]) {
     let double = Double::start(mood);

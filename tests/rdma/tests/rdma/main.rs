@@ -1,5 +1,6 @@
 //! The RDMA plugins against rdma-core's headers, on a double of an mlx5 adapter, and on Soft-RoCE.
 
+mod cluster;
 mod double;
 mod layouts;
 mod soft_roce;
