@@ -131,6 +131,15 @@ pub struct Staged {
 /// What another process on the host needs to reach a range of memory. The core passes it on unread, to any host.
 pub type Export = [u64; 17];
 
+/// One of the copies between a local allocation and a peer's export.
+#[derive(Clone, Copy, Debug, StableAbi)]
+#[repr(C)]
+pub struct Block {
+    pub local: u64,
+    pub remote: u64,
+    pub length: usize,
+}
+
 /// Names a copy that needs the help of a peer's process, and so does not end in the order of tickets.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, StableAbi)]
 #[repr(transparent)]
@@ -165,6 +174,11 @@ pub trait Accelerator: Send + Sync {
     /// `None` for anything that the processor treats as ordinary memory, pinned or not. Once it has returned, all
     /// transfers of that memory come after the synchronous copies and fills that the program has made before them.
     fn identify(&self, address: u64) -> Option<Allocation>;
+
+    /// What `identify` does for order, for memory that is known already. An allocation with an id needs it only once.
+    fn follow_program(&self, at: &Location) {
+        self.identify(at.address);
+    }
 
     /// Whether an allocation with an id has not been freed.
     fn still_holds(&self, allocation: &Allocation) -> bool {
@@ -205,18 +219,17 @@ pub trait Accelerator: Send + Sync {
     /// Returns once this process has ended its copies of that range on behalf of peers.
     fn withdraw(&self, _export: &Export) {}
 
-    /// Like `copy`, with one side at `remote` in a peer's export, which it maps. After an error nothing has
-    /// been copied, and the core sends the bytes another way. The export may be damaged, or another vendor's.
+    /// Like `copy`, for blocks with one side in a peer's export, which it maps. After an error nothing has been
+    /// copied, and the core sends the bytes another way. The export may be damaged, or another vendor's.
     ///
     /// # Safety
     /// The local side stays valid until the ticket has ended, and the peer has offered its bytes.
     unsafe fn copy_with_peer(
         &self,
         _direction: Direction,
-        _local: &Location,
+        _local: &Allocation,
         _export: &Export,
-        _remote: u64,
-        _length: usize,
+        _blocks: &[Block],
     ) -> Result<Ticket, Status> {
         Err(Status::UNSUPPORTED)
     }
@@ -229,10 +242,9 @@ pub trait Accelerator: Send + Sync {
     unsafe fn relay(
         &self,
         _direction: Direction,
-        _local: &Location,
+        _local: &Allocation,
         _export: &Export,
-        _remote: u64,
-        _length: usize,
+        _blocks: &[Block],
     ) -> Result<Relay, Status> {
         Err(Status::UNSUPPORTED)
     }

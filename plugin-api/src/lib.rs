@@ -19,7 +19,7 @@ pub mod table;
 mod transport;
 
 pub use accelerator::{
-    Accelerator, AcceleratorInfo, Allocation, Copies, CpuCopy, DmaBuf, Export, Location, MemoryKind,
+    Accelerator, AcceleratorInfo, Allocation, Block, Copies, CpuCopy, DmaBuf, Export, Location, MemoryKind,
     Progress, Relay, Staged, Ticket,
 };
 pub use connection::{ConnectionEvent, ConnectionManager, Detached, Handle, Introduction};

@@ -161,3 +161,90 @@ SHARING_CASE(shared_gpu_blocks_by_tag)
 {
     move_blocks(me, BY_TAG);
 }
+
+enum { SLOTS = 900, SLOT = 5000, ACCESSES = 1500 };
+
+typedef struct {
+    window_t window;
+    unsigned char *image;
+    /* How many fences there had been when each slot was last written, plus one. */
+    unsigned written[SLOTS];
+} cache_t;
+
+typedef struct {
+    unsigned char *at, *image;
+    ucp_mem_h memh;
+} local_t;
+
+static local_t new_local(rank_t *me, uint64_t seed)
+{
+    local_t made = {filled(ACCESSES * SLOT, seed), host_filled(ACCESSES * SLOT, seed), NULL};
+    ucp_mem_map_params_t params = {.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH,
+                                   .address = made.at, .length = ACCESSES * SLOT};
+    OK(ucp_mem_map(me->context, &params, &made.memh));
+    return made;
+}
+
+/* Runs of puts and gets, which change their direction, their region, their buffer and whether they name its handle. They
+ * have the effect of one after the other, with a fence only between a put and the next access to its slot. */
+static void access_in_runs(rank_t *me, cache_t caches[2], local_t locals[2], unsigned *seed, unsigned *fences)
+{
+    static void *requests[ACCESSES];
+    unsigned left = 0, choice = 0, slot = 0;
+    for (size_t index = 0; index < ACCESSES; index++, left--, slot = (slot + 7) % SLOTS) {
+        if (!left)
+            left = 1 + rand_r(seed) % (rand_r(seed) % 4 ? 40 : 700), choice = rand_r(seed) >> 4, slot = (slot + SLOTS - 70) % SLOTS;
+        cache_t *cache = &caches[choice & 1];
+        local_t *local = &locals[choice >> 1 & 1];
+        bool is_put = choice & 4, is_from_host = is_put && rand_r(seed) % 300 == 0;
+        size_t size = 1 + rand_r(seed) % (is_from_host ? 64 : SLOT), at = slot * SLOT + rand_r(seed) % (SLOT - size + 1);
+        unsigned char *own = (is_from_host ? local->image : local->at) + index * SLOT, *mirror = local->image + index * SLOT;
+        ucp_request_param_t param = {.op_attr_mask = choice & 8 && !is_from_host ? UCP_OP_ATTR_FIELD_MEMH : 0, .memh = local->memh};
+        if (cache->written[slot] > *fences) {
+            OK(ucp_worker_fence(me->worker));
+            ++*fences;
+        }
+        uint64_t address = cache->window.address + at;
+        requests[index] = is_put ? ucp_put_nbx(EP, own, size, address, cache->window.rkey, &param)
+                                 : ucp_get_nbx(EP, own, size, address, cache->window.rkey, &param);
+        memcpy(is_put ? cache->image + at : mirror, is_put ? mirror : cache->image + at, size);
+        cache->written[slot] = is_put ? *fences + 1 : 0;
+    }
+    DONE(ucp_ep_flush_nbx(EP, &plain));
+    for (size_t index = 0; index < ACCESSES; index++) {
+        CHECK(!UCS_PTR_IS_PTR(requests[index]) || ucp_request_check_status(requests[index]) == UCS_OK);
+        DONE(requests[index]);
+    }
+}
+
+static bool holds(const unsigned char *at, const unsigned char *image, size_t length)
+{
+    unsigned char *found = host_blank(length);
+    copy(found, at, length);
+    bool is_same = memcmp(found, image, length) == 0;
+    release(found);
+    return is_same;
+}
+
+SHARING_CASE(shared_gpu_runs_of_any_kind)
+{
+    static cache_t caches[2];
+    for (int each = 0; each < 2; each++)
+        caches[each] = (cache_t){open_window(me, SLOTS * SLOT, false, 0), host_blank(SLOTS * SLOT), {0}};
+    exchange(me);
+    if (me->rank == 1) {
+        local_t locals[] = {new_local(me, 1), new_local(me, 2)};
+        for (unsigned round = 0, seed = 18, fences = 0; round < 6; round++) {
+            access_in_runs(me, caches, locals, &seed, &fences);
+            CHECK(holds(locals[0].at, locals[0].image, ACCESSES * SLOT) && holds(locals[1].at, locals[1].image, ACCESSES * SLOT));
+        }
+        for (int each = 0; each < 2; each++) {
+            DONE(start_access(me, false, locals[each].at, SLOTS * SLOT, &caches[each].window, 0));
+            CHECK(holds(locals[each].at, caches[each].image, SLOTS * SLOT));
+            OK(ucp_mem_unmap(me->context, locals[each].memh));
+            release(locals[each].at), release(locals[each].image);
+        }
+    }
+    for (int each = 0; each < 2; each++)
+        close_window(me, &caches[each].window), release(caches[each].image);
+}

@@ -5,7 +5,9 @@ use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::Relaxed;
 
 use ucx_abi::*;
-use ucx_core::raw::{self, Buffer, Completion, EndpointId, MemoryKind, Notice, Request, Span};
+use ucx_core::raw::{
+    self, Buffer, Completion, EndpointId, MemoryKind, Notice, RemoteAccess, RemoteKey, Request, Span,
+};
 
 use super::datatype::{Data, Direction};
 use super::dispatch::{self, Callback};
@@ -166,15 +168,24 @@ impl Worker {
     }
 }
 
+/// A request of the worker's, or one in the room that the caller has left in front of `own`.
+#[inline(always)]
+unsafe fn request_at(core: &mut raw::Worker, own: Option<NonNull<c_void>>) -> Option<(Request, Completion)> {
+    // SAFETY: the caller's contract.
+    unsafe {
+        match own {
+            None => core.new_request(),
+            Some(own) => Some(core.place_request(own)),
+        }
+    }
+}
+
 impl Held<'_> {
     #[inline(always)]
     pub fn new_request(&self, options: Options) -> Result<(Request, Completion), Status> {
-        match options.own_request()? {
-            // SAFETY: the API's contract on requests is the core's.
-            None => self.with(|state| unsafe { state.core.new_request() }).ok_or(Status::NO_MEMORY),
-            // SAFETY: the caller has left room in front of its request.
-            Some(own) => Ok(self.with(|state| unsafe { state.core.place_request(own) })),
-        }
+        let own = options.own_request()?;
+        // SAFETY: the API's contract on requests is the core's.
+        self.with(|state| unsafe { request_at(&mut state.core, own) }).ok_or(Status::NO_MEMORY)
     }
 
     /// Starts an operation. If it ends at once and may, `at_once` sees the request before it goes back.
@@ -246,6 +257,11 @@ pub trait Outgoing: Copy {
     fn attempt(self, core: &mut raw::Worker, endpoint: EndpointId, data: Span) -> Option<Status>;
 
     fn start(self, core: &mut raw::Worker, endpoint: EndpointId, buffer: Buffer, completion: Completion);
+
+    /// What a put or a get does, and where.
+    fn access(&self) -> Option<(RemoteAccess, &RemoteKey, u64)> {
+        None
+    }
 }
 
 #[inline(always)]
@@ -291,6 +307,12 @@ fn issue_with_care(
         });
         ended.map(|status| held.worker.reported(status))
     };
+    if may_attempt
+        && let Some(access) = outgoing.access()
+        && let Some(request) = held.try_join(id, access, data, options)
+    {
+        return Ok(request.extension());
+    }
     if may_attempt && outgoing.is_get() && held.worker.always_calls_back(options) {
         return held.start_with_callback(options, id, outgoing, data);
     }
@@ -332,6 +354,35 @@ impl Worker {
 }
 
 impl Held<'_> {
+    /// The short path of a put or a get on a GPU.
+    #[inline(always)]
+    fn try_join(
+        &self,
+        id: EndpointId,
+        access: (RemoteAccess, &RemoteKey, u64),
+        data: Data,
+        options: Options,
+    ) -> Option<Request> {
+        (self.worker.looks_at_buffers && !options.has(UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL)).then_some(())?;
+        // SAFETY: the API's contract.
+        let region = match unsafe { options.mapping() } {
+            Some(Memory::Imported(_)) => return None,
+            Some(Memory::Own(region)) => Some(&**region),
+            None => None,
+        };
+        let (span, own) = (data.contiguous()?, options.own_request().ok()?);
+        let begin = |core: &mut raw::Worker, kind: MemoryKind| {
+            options.memory_type().is_none_or(|stated| stated == kind as ucs_memory_type_t).then_some(())?;
+            // SAFETY: the API's contract on requests is the core's.
+            let (request, completion) = unsafe { request_at(core, own) }?;
+            completion.set_length(span.len());
+            completion.label(kind as u8);
+            options.notice(Callback::Send).into_iter().for_each(|notice| request.notify(notice));
+            Some((request, completion))
+        };
+        self.with(|state| state.core.try_join(id, access, (span, region), begin))
+    }
+
     /// Starts a get whose callback runs in a later progress call, however soon it ends.
     #[inline(never)]
     fn start_with_callback(

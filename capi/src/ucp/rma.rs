@@ -5,7 +5,7 @@ use std::ptr;
 
 use ucx_abi::*;
 use ucx_core::logging::warn_once;
-use ucx_core::raw::{self, Atomic, AtomicOp, Buffer, Completion, EndpointId, RemoteAccess, Span};
+use ucx_core::raw::{self, Atomic, AtomicOp, Buffer, Completion, EndpointId, RemoteAccess, RemoteKey, Span};
 
 use super::datatype::{Data, Direction};
 use super::endpoint::Endpoint;
@@ -53,6 +53,11 @@ impl Outgoing for Remote<'_> {
 
     fn start(self, core: &mut raw::Worker, endpoint: EndpointId, buffer: Buffer, completion: Completion) {
         core.access(endpoint, self.access, self.key, self.address, buffer, completion);
+    }
+
+    #[inline(always)]
+    fn access(&self) -> Option<(RemoteAccess, &RemoteKey, u64)> {
+        Some((self.access, self.key, self.address))
     }
 }
 

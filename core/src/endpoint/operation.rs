@@ -6,6 +6,7 @@ use super::id::FlushId;
 use super::link::Payload;
 use super::order::Generation;
 use crate::memory::buffer::Buffer;
+use crate::memory::gpu::GpuBlocks;
 use crate::memory::{RemoteAccess, RemoteKey, RemoteOp};
 use crate::request::Completion;
 use crate::wire::header::Label;
@@ -14,6 +15,7 @@ pub enum Operation {
     Message(Envelope, Buffer, Completion),
     Stream(StreamSend),
     Access(RemoteOperation),
+    Blocks(Box<BlockList>),
     PartialPut(PartialPut),
     /// Holds back what follows until all that has started has finished.
     Fence,
@@ -83,6 +85,15 @@ impl RemoteOperation {
     pub fn op(&self) -> RemoteOp<'_> {
         RemoteOp { access: self.access, key: &self.key, address: self.address }
     }
+}
+
+/// Puts, or gets, between an allocation on a GPU and a region on one, which were issued one after the other.
+pub struct BlockList {
+    pub is_get: bool,
+    pub key: Arc<RemoteKey>,
+    pub(crate) local: GpuBlocks,
+    /// One for each block.
+    pub completions: Vec<Completion>,
 }
 
 /// What is left of a put that goes in pieces.

@@ -10,7 +10,7 @@ use ucx_plugin_api::{MAX_SHORT, Status};
 
 use super::id::{FlushId, LinkId};
 use super::link::{Link, Outflow};
-use super::operation::{Operation, PartialPut, StreamSend};
+use super::operation::{BlockList, Operation, PartialPut, StreamSend};
 use super::order::Order;
 use crate::iface::ShortPath;
 use crate::request::Completion;
@@ -157,7 +157,10 @@ impl SendQueue {
 
     /// Whether the next operation is a put, a get or an atomic.
     pub fn is_at_access(&self) -> bool {
-        matches!(self.operations.front(), Some(Operation::Access(_) | Operation::PartialPut(..)))
+        matches!(
+            self.operations.front(),
+            Some(Operation::Access(_) | Operation::Blocks(_) | Operation::PartialPut(..))
+        )
     }
 
     /// The link on which the operation can start, were it the next. A flush is not kept waiting by later sends.
@@ -176,6 +179,12 @@ impl SendQueue {
 
     pub fn push(&mut self, operation: Operation) {
         self.operations.push_back(operation);
+    }
+
+    /// The last operation, if it is a list that an access issued now may join.
+    #[inline(always)]
+    pub fn last_blocks(&mut self) -> Option<&mut BlockList> {
+        if let Some(Operation::Blocks(list)) = self.operations.back_mut() { Some(list) } else { None }
     }
 
     /// The next operation, if it can start.
@@ -257,6 +266,7 @@ impl SendQueue {
                 }
                 Operation::Stream(send) => sends.push(send.completion),
                 Operation::Access(access) => sends.extend(access.completion),
+                Operation::Blocks(list) => sends.extend(list.completions),
                 Operation::Flush(flush) => flushes.push(flush),
                 Operation::Fence | Operation::AfterGets => {}
             }

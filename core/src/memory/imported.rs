@@ -17,7 +17,7 @@ pub struct Imported {
 impl Region {
     /// The bytes that another process on this host turns into an [`Imported`]: those of a key.
     pub fn export(&self) -> Result<Vec<u8>> {
-        if self.gpu_kind.is_some() || self.holdings.read().as_ref().is_none_or(|held| held.entry.is_none()) {
+        if self.on_gpu.is_some() || self.holdings.read().as_ref().is_none_or(|held| held.entry.is_none()) {
             fail!(UNSUPPORTED, "only host memory can be exported, and only if UCX_TLS allows shared memory");
         }
         Ok(self.pack_key())

@@ -143,7 +143,7 @@ impl Region {
             atomic_domain: self.atomic_domain,
             flags: flag(access.remote_read, READABLE)
                 | flag(access.remote_write, WRITABLE)
-                | flag(self.gpu_kind.is_some(), ON_GPU),
+                | flag(self.on_gpu.is_some(), ON_GPU),
         };
         let (mut bytes, mut keys) = (borsh::to_vec(&packed).unwrap_or_default(), Vec::new());
         if let Some(held) = &*holdings {

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
 use parking_lot::RwLock;
-use ucx_plugin_api::{Access, MemoryKind, Result, Status, fail};
+use ucx_plugin_api::{Access, Allocation as GpuAllocation, MemoryKind, Result, Status, fail};
 
 use super::arena::{Allocation, Arena, Whereabouts};
 use super::gpu::{Gpu, GpuRegion, HostRegistration};
@@ -74,7 +74,7 @@ pub struct Region {
     pub(crate) extent: Extent,
     /// The same, but without rights on a GPU or behind a guard: plain accesses fail there with no test of their own.
     touchable: Extent,
-    pub(super) gpu_kind: Option<MemoryKind>,
+    pub(super) on_gpu: Option<GpuAllocation>,
     pub(super) guard: Option<Guard>,
     /// Holds the id while the region lives, for peers that copy without our help.
     pub(super) mark: AtomicU64,
@@ -165,7 +165,7 @@ impl Region {
         let extent = Extent { address: span.address(), length: span.len() as u64, access };
         let (handles, atomic_domain) =
             if span.is_empty() { Default::default() } else { register(span, gpu.as_ref()) };
-        let gpu_kind = gpu.as_ref().map(GpuRegion::kind);
+        let on_gpu = gpu.as_ref().map(GpuRegion::allocation);
         let guard = match backing {
             Backing::Words { .. } => Some(Guard::Words),
             Backing::Surrendered(_) => Some(Guard::Lock),
@@ -178,11 +178,18 @@ impl Region {
         let holdings =
             Holdings { entry, handles, pinned: OnceLock::new(), allocation, gpu: gpu.map(Box::new) };
         let (mark, holdings, maker) = (id.into(), RwLock::new(Some(holdings)), Maker::this_process());
-        Ok(Self { id, span, extent, touchable, gpu_kind, guard, mark, holdings, atomic_domain, maker })
+        Ok(Self { id, span, extent, touchable, on_gpu, guard, mark, holdings, atomic_domain, maker })
     }
 
     pub fn kind(&self) -> MemoryKind {
-        self.gpu_kind.unwrap_or(MemoryKind::Host)
+        self.on_gpu.map_or(MemoryKind::Host, |allocation| allocation.kind)
+    }
+
+    #[inline]
+    pub(super) fn holds_on_gpu(&self, allocation: &GpuAllocation, span: Span) -> bool {
+        let Extent { address: base, length, .. } = self.extent;
+        self.on_gpu.as_ref() == Some(allocation)
+            && GpuAllocation { base, length, ..*allocation }.contains(span.address(), span.len())
     }
 
     /// A word for the memory.
@@ -206,7 +213,7 @@ impl Region {
         (status, touch): (Status, Touch),
         access: impl FnOnce(Indirect<'_>, usize) -> Result<T, Status>,
     ) -> Result<T, Status> {
-        (self.gpu_kind.is_some() || self.guard.is_some()).then_some(()).ok_or(status)?;
+        (self.on_gpu.is_some() || self.guard.is_some()).then_some(()).ok_or(status)?;
         let offset = self.extent.locate(touch)?;
         if let Some(Guard::Lock) = self.guard {
             let holdings = self.holdings.write();

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::AcqRel;
 use std::sync::atomic::fence;
 
-use ucx_plugin_api::{Result, Status};
+use ucx_plugin_api::{MemoryKind, Result, Status};
 
 use super::Worker;
 use super::call::observed;
@@ -17,9 +17,9 @@ use super::engine::Engine;
 use super::observer::Call;
 use crate::endpoint::{EndpointId, Envelope, List, Operation, RemoteOperation, SendMode, StreamSend};
 use crate::memory::buffer::Buffer;
-use crate::memory::{RemoteAccess, RemoteKey, RemoteOp, Span};
+use crate::memory::{Region, RemoteAccess, RemoteKey, RemoteOp, Span};
 use crate::proto::am::{ActiveMessage, ActiveSend, RtsId};
-use crate::proto::rma::Rma;
+use crate::proto::rma::{Rma, blocks};
 use crate::proto::stream::{StreamData, StreamReceive};
 use crate::proto::tag::{MessageId, Probed};
 use crate::proto::transfer::{Receive, Transfer};
@@ -253,6 +253,25 @@ impl Worker {
         })
     }
 
+    /// Issues a put or a get that continues a run between a GPU's allocation and the key's region, with no question to the
+    /// driver. `region` is one that the caller says holds the buffer. `begin` makes the operation's request.
+    #[inline(always)]
+    pub fn try_join(
+        &mut self,
+        id: EndpointId,
+        (access, key, address): (RemoteAccess, &RemoteKey, u64),
+        (local, region): (Span, Option<&Region>),
+        begin: impl FnOnce(&mut Self, MemoryKind) -> Option<(Request, Completion)>,
+    ) -> Option<Request> {
+        let (io, op) = (&mut self.engine.io, RemoteOp { access, key, address });
+        io.check_usable(id).and(op.check(local.len())).ok().filter(|()| self.carefree.is_current())?;
+        let list = blocks::list_for(io, id, op, local.len()).filter(|list| list.recognises(local, region))?;
+        let kind = list.kind();
+        let (request, completion) = begin(self, kind)?;
+        blocks::join(&mut self.engine.io, id, op, local, completion);
+        Some(request)
+    }
+
     /// A put, get or atomic. A write completes when its buffer is free; a flush says that it has taken effect.
     pub fn access(
         &mut self,
@@ -277,10 +296,15 @@ impl Worker {
                 std::mem::forget(buffer);
                 let transfer = Transfer::new(id, into.into(), Some(completion));
                 protocols.rma.asked(io, protocols.movers.transfers(), op, transfer);
+            } else if let Some(local) = buffer.gpu().and_then(|it| engine.gather(id, (op, key), it)) {
+                blocks::join(&mut engine.io, id, op, local, completion);
             } else {
                 let (key, completion) = (key.clone(), Some(completion));
-                let operation =
-                    Rma::issue(io, id, RemoteOperation { access, key, address, buffer, completion });
+                let operation = Rma::issue(
+                    &mut engine.io,
+                    id,
+                    RemoteOperation { access, key, address, buffer, completion },
+                );
                 engine.submit(id, operation);
             }
         })

@@ -1,5 +1,6 @@
 //! The pump: it starts each endpoint's operations in turn, and has the protocols hand what is due to the transports.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::fence;
 
@@ -7,7 +8,10 @@ use ucx_plugin_api::Status;
 
 use super::engine::Engine;
 use crate::endpoint::{EndpointId, LinkId, List, Operation, Started, StreamSend};
+use crate::memory::gpu::GpuBuffer;
+use crate::memory::{RemoteKey, RemoteOp, Span};
 use crate::proto::policy::{self, Protocol};
+use crate::proto::rma::blocks;
 use crate::proto::{eager, flush, rndv, stream};
 use crate::request::Completion;
 use crate::wire::header::Header;
@@ -61,6 +65,24 @@ impl Engine {
         }
     }
 
+    /// Finds or opens a list of blocks that the access can join, and returns its buffer's addresses.
+    #[cold]
+    pub fn gather(
+        &mut self,
+        id: EndpointId,
+        op: (RemoteOp, &Arc<RemoteKey>),
+        buffer: &GpuBuffer,
+    ) -> Option<Span> {
+        let joined =
+            blocks::list_for(&mut self.io, id, op.0, buffer.len()).and_then(|list| list.locate(buffer));
+        joined.or_else(|| {
+            if let Some(main) = self.io.main(id).filter(|_| self.io.queue(id).last_blocks().is_some()) {
+                self.start_queued(id, main);
+            }
+            self.protocols.rma.open_list(&mut self.io, id, op, buffer)
+        })
+    }
+
     /// A worker that only sends would otherwise never hear that it has to hold back.
     pub fn heed_throttle(&mut self, id: EndpointId, has_credit: bool) {
         if !has_credit && self.io.get(id).is_some_and(|endpoint| !endpoint.queue().has_operations()) {
@@ -83,6 +105,9 @@ impl Engine {
             }
             Operation::Stream(send) => return stream::send(io, main, send),
             Operation::Access(access) => return protocols.rma.start(io, &mut protocols.movers, main, access),
+            Operation::Blocks(list) => {
+                return protocols.rma.start_list(io, &mut protocols.movers, main, list);
+            }
             Operation::PartialPut(put) => return protocols.rma.puts().send(io, main, put),
             Operation::Fence => io.order(id).pass_fence(),
             Operation::AfterGets => {}

@@ -4,12 +4,12 @@ use std::os::fd::{FromRawFd, IntoRawFd, OwnedFd};
 
 use abi_stable::StableAbi;
 
-use super::ffi::{Bytes, Callback, Explain, Object, PANICKED, explained, table};
+use super::ffi::{Bytes, Callback, Explain, Object, PANICKED, Span, explained, table};
 use super::settings::{self, RawSettings};
 use crate::settings::Settings;
 use crate::{
-    Accelerator, AcceleratorInfo, Allocation, CpuCopy, Direction, DmaBuf, Export, Location, MemoryKind,
-    Plugin, Progress, Relay, Result, Staged, Status, Ticket,
+    Accelerator, AcceleratorInfo, Allocation, Block, CpuCopy, Direction, DmaBuf, Export, Location,
+    MemoryKind, Plugin, Progress, Relay, Result, Staged, Status, Ticket,
 };
 
 /// After a panic nobody waits for a copy any longer, and nobody trusts one.
@@ -48,6 +48,9 @@ table! {
         fn identify(&gpu, address: u64, found: &mut Allocation) -> bool, else false, {
             gpu.identify(address).map(|allocation| *found = allocation).is_some()
         }
+        fn follow_program(&gpu, at: &Location) {
+            gpu.follow_program(at)
+        }
         fn still_holds(&gpu, allocation: &Allocation) -> bool, else false, {
             gpu.still_holds(allocation)
         }
@@ -75,16 +78,14 @@ table! {
             gpu.withdraw(export)
         }
         fn copy_with_peer(
-            &gpu, direction: Direction, local: &Location, export: &Export, remote: u64, length: usize,
-            made: &mut Ticket
+            &gpu, direction: Direction, local: &Allocation, export: &Export, blocks: Span<Block>, made: &mut Ticket
         ) -> Status, else PANICKED, {
-            gpu.copy_with_peer(direction, local, export, remote, length).map(|ticket| *made = ticket).into()
+            gpu.copy_with_peer(direction, local, export, blocks.get()).map(|ticket| *made = ticket).into()
         }
         fn relay(
-            &gpu, direction: Direction, local: &Location, export: &Export, remote: u64, length: usize,
-            made: &mut Relay
+            &gpu, direction: Direction, local: &Allocation, export: &Export, blocks: Span<Block>, made: &mut Relay
         ) -> Status, else PANICKED, {
-            gpu.relay(direction, local, export, remote, length).map(|relay| *made = relay).into()
+            gpu.relay(direction, local, export, blocks.get()).map(|relay| *made = relay).into()
         }
         fn is_relaying(&gpu, relay: Relay) -> bool, else false, {
             gpu.is_relaying(relay)
@@ -169,6 +170,10 @@ impl Accelerator for AcceleratorProxy {
         call!(self.identify(address, &mut found)).then_some(found)
     }
 
+    fn follow_program(&self, at: &Location) {
+        call!(self.follow_program(at))
+    }
+
     fn still_holds(&self, allocation: &Allocation) -> bool {
         call!(self.still_holds(allocation))
     }
@@ -208,25 +213,25 @@ impl Accelerator for AcceleratorProxy {
     unsafe fn copy_with_peer(
         &self,
         direction: Direction,
-        local: &Location,
+        local: &Allocation,
         export: &Export,
-        remote: u64,
-        length: usize,
+        blocks: &[Block],
     ) -> Result<Ticket, Status> {
         let mut made = Ticket::default();
-        call!(self.copy_with_peer(direction, local, export, remote, length, &mut made)).check().map(|()| made)
+        call!(self.copy_with_peer(direction, local, export, Span::new(blocks), &mut made))
+            .check()
+            .map(|()| made)
     }
 
     unsafe fn relay(
         &self,
         direction: Direction,
-        local: &Location,
+        local: &Allocation,
         export: &Export,
-        remote: u64,
-        length: usize,
+        blocks: &[Block],
     ) -> Result<Relay, Status> {
         let mut made = Relay::default();
-        call!(self.relay(direction, local, export, remote, length, &mut made)).check().map(|()| made)
+        call!(self.relay(direction, local, export, Span::new(blocks), &mut made)).check().map(|()| made)
     }
 
     fn is_relaying(&self, relay: Relay) -> bool {

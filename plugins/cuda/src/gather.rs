@@ -73,7 +73,7 @@ impl Gather {
             }
             let (first, list) = (self.used, ptr::with_exposed_provenance_mut::<Entry>(self.list as usize));
             for &Step { to, from, length } in steps {
-                for offset in (0..length).step_by(piece) {
+                for offset in (0..length.div_ceil(piece)).map(|index| index * piece) {
                     let entry = [
                         to.address + offset as u64,
                         from.address + offset as u64,

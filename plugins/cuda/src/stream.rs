@@ -73,13 +73,17 @@ impl Stream {
         };
         // SAFETY: the caller's contract. A context's kernels reach its memory and its mappings.
         unsafe {
-            if steps.iter().filter(|step| is_within(step)).count() >= WORTH_BATCHING
+            let count = steps.iter().filter(|step| is_within(step)).count();
+            if count >= WORTH_BATCHING
                 && let Some(gather) = self.gather()
             {
-                let (within, others): (Vec<_>, Vec<_>) = steps.iter().copied().partition(is_within);
                 if is_idle {
                     gather.rewind();
                 }
+                if count == steps.len() {
+                    return gather.launch(api, stream, steps);
+                }
+                let (within, others): (Vec<_>, Vec<_>) = steps.iter().copied().partition(is_within);
                 return gather.launch(api, stream, &within).and_then(|()| self.copy_all(&others));
             }
             self.copy_all(steps)

@@ -194,9 +194,4 @@ pub trait Mapping: Send + Sync + 'static {
 
     /// How many bytes are really there.
     fn length(&self) -> u64;
-
-    /// Where a range of the allocation lies here, if all of it does.
-    fn locate(&self, offset: u64, length: usize) -> Option<Side> {
-        (offset.checked_add(length as u64)? <= self.length()).then(|| self.start().plus(offset as usize))
-    }
 }

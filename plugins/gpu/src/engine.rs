@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use ucx_plugin_api::settings::{Declaration, Settings};
 use ucx_plugin_api::{
-    Accelerator, AcceleratorInfo, Allocation, Direction, DmaBuf, Export, Generation, Location, MemoryKind,
-    Progress, Relay, Result, Staged, Status, Ticket, fail, log,
+    Accelerator, AcceleratorInfo, Allocation, Block, Direction, DmaBuf, Export, Generation, Location,
+    MemoryKind, Progress, Relay, Result, Staged, Status, Ticket, fail, log,
 };
 
 use crate::Options;
 use crate::driver::{Driver, Side, Step};
 use crate::lanes::Setup;
-use crate::sharing::{Access, Sharing};
+use crate::sharing::{Accesses, Sharing};
 
 pub struct Gpu<D: Driver> {
     /// In a forked child its queues, mappings and threads are still the parent's.
@@ -52,10 +52,13 @@ impl<D: Driver> Accelerator for Gpu<D> {
     }
 
     fn identify(&self, address: u64) -> Option<Allocation> {
-        let Setup { driver, options } = &*self.setup;
-        let allocation = driver.identify(address)?;
-        driver.follow_program(&Location { address, allocation }, options.await_default_stream);
+        let allocation = self.setup.driver.identify(address)?;
+        self.follow_program(&Location { address, allocation });
         Some(allocation)
+    }
+
+    fn follow_program(&self, at: &Location) {
+        self.setup.driver.follow_program(at, self.setup.options.await_default_stream);
     }
 
     fn still_holds(&self, allocation: &Allocation) -> bool {
@@ -88,7 +91,7 @@ impl<D: Driver> Accelerator for Gpu<D> {
         unsafe {
             match from.is_host() {
                 true => lane.store(ticket, step.to, from.address, length),
-                false => lane.copy(driver, ticket, step, None),
+                false => lane.copy(driver, ticket, [step], None),
             }
         }
         Ok(ticket)
@@ -123,27 +126,23 @@ impl<D: Driver> Accelerator for Gpu<D> {
     unsafe fn copy_with_peer(
         &self,
         direction: Direction,
-        local: &Location,
+        local: &Allocation,
         export: &Export,
-        remote: u64,
-        length: usize,
+        blocks: &[Block],
     ) -> Result<Ticket, Status> {
-        let access = Access { direction, near: Side::of(local, length)?, remote, length };
         // SAFETY: the caller's contract.
-        unsafe { self.sharing.copy_mapped(export, access) }
+        unsafe { self.sharing.copy_mapped(export, Accesses::new(direction, local, blocks)?) }
     }
 
     unsafe fn relay(
         &self,
         direction: Direction,
-        local: &Location,
+        local: &Allocation,
         export: &Export,
-        remote: u64,
-        length: usize,
+        blocks: &[Block],
     ) -> Result<Relay, Status> {
-        let access = Access { direction, near: Side::of(local, length)?, remote, length };
         // SAFETY: the caller's contract.
-        unsafe { self.sharing.relay(export, access) }
+        unsafe { self.sharing.relay(export, Accesses::new(direction, local, blocks)?) }
     }
 
     fn is_relaying(&self, relay: Relay) -> bool {

@@ -68,6 +68,7 @@ fn pointer(address: u64) -> *mut u8 {
 }
 
 /// Makes adjacent steps one.
+#[inline]
 fn append(steps: &mut Vec<Step>, step: Step) {
     let is_whole = step.to.base != 0 && step.from.base != 0;
     match steps.last_mut() {
@@ -132,20 +133,27 @@ impl<Q: Queue> Lane<Q> {
     ///
     /// # Safety
     /// Both sides stay valid until the ticket has ended.
-    pub unsafe fn copy(&mut self, driver: &impl Driver, ticket: Ticket, step: Step, far_device: Option<u64>) {
-        let Step { to, from, length } = step;
-        let is_pinned = |side: Side| length >= WORTH_ASKING && driver.is_pinned(side.address, length);
-        // SAFETY: the caller's contract.
-        unsafe {
-            match (to.context, from.context) {
-                (None, None) => ptr::copy(pointer(from.address), pointer(to.address), length),
-                (_, None) if !is_pinned(from) => self.store(ticket, to, from.address, length),
-                (None, _) if !is_pinned(to) => self.load(ticket, to.address, from, length),
-                (Some(_), Some(_)) if far_device == Some(self.device) => {
-                    append(&mut self.shared_steps, step);
-                    self.account(ticket, (0, 0));
+    pub unsafe fn copy(
+        &mut self,
+        driver: &impl Driver,
+        ticket: Ticket,
+        steps: impl IntoIterator<Item = Step>,
+        far_device: Option<u64>,
+    ) {
+        for step @ Step { to, from, length } in steps {
+            let is_pinned = |side: Side| length >= WORTH_ASKING && driver.is_pinned(side.address, length);
+            // SAFETY: the caller's contract.
+            unsafe {
+                match (to.context, from.context) {
+                    (Some(_), Some(_)) if far_device == Some(self.device) => {
+                        append(&mut self.shared_steps, step);
+                        self.account(ticket, (0, 0));
+                    }
+                    (None, None) => ptr::copy(pointer(from.address), pointer(to.address), length),
+                    (_, None) if !is_pinned(from) => self.store(ticket, to, from.address, length),
+                    (None, _) if !is_pinned(to) => self.load(ticket, to.address, from, length),
+                    _ => self.add(ticket, step, None),
                 }
-                _ => self.add(ticket, step, None),
             }
         }
     }
@@ -236,6 +244,7 @@ impl<Q: Queue> Lane<Q> {
         self.account(ticket, staged);
     }
 
+    #[inline]
     fn account(&mut self, ticket: Ticket, (steps, bytes): (usize, usize)) {
         self.gathered.tickets.get_or_insert((ticket, ticket)).1 = ticket;
         (self.count, self.staged) = (self.count + 1, (self.staged.0 + steps, self.staged.1 + bytes));
@@ -256,6 +265,9 @@ impl<Q: Queue> Lane<Q> {
             _ => bounce::LONGEST_IN_A_BATCH,
         };
         let mut first_legs = Vec::new();
+        if longest == 0 && self.steps.is_empty() {
+            mem::swap(&mut self.steps, &mut self.shared_steps);
+        }
         for mut step in self.shared_steps.drain(..) {
             while (1..=longest).contains(&step.length)
                 && let length = step.length.min(BLOCK)
@@ -285,6 +297,7 @@ impl<Q: Queue> Lane<Q> {
         }
     }
 
+    #[inline(never)]
     fn submit(&mut self) {
         if self.count == 0 {
             return;

@@ -1,10 +1,12 @@
 /* A double of libcuda.so.1, with two devices. It has what the plugin and the suite call, and refuses what the
- * driver refuses. Its own faults are no-device and old-driver; without NEWEST it has only CUDA 11.0's calls. */
+ * driver refuses. Its own faults are no-device, old-driver and no-stream-for-threads; without NEWEST it has only
+ * CUDA 11.0's calls. */
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "cuda.h"
 
@@ -332,6 +334,8 @@ int cuStreamCreate(object_t **stream, unsigned flags)
 
 int cuStreamCreateWithPriority(object_t **stream, unsigned flags, int priority)
 {
+    if (has_fault("no-stream-for-threads") && gettid() != getpid())
+        return OUT_OF_MEMORY;
     return priority > 0 ? INVALID_VALUE : cuStreamCreate(stream, flags);
 }
 

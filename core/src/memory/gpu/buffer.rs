@@ -5,9 +5,9 @@ use std::ops::Range;
 use std::slice;
 use std::sync::Arc;
 
-use ucx_plugin_api::{Access, Copies, Direction, Export, Location, Relay, Staged, Status};
+use ucx_plugin_api::{Access, Allocation, Block, Copies, Direction, Export, Location, Relay, Staged, Status};
 
-use super::{Gpu, Permit};
+use super::{Gpu, GpuBlocks, Permit};
 use crate::memory::{Domain, Memh, Span};
 
 /// How far reading runs ahead: enough for the device to copy while the transport sends.
@@ -81,7 +81,7 @@ impl GpuBuffer {
         self.parts.last().map_or(0, |part| part.end)
     }
 
-    fn whole(&self) -> Option<&Location> {
+    pub(super) fn whole(&self) -> Option<&Location> {
         if let [part] = &self.parts[..] { Some(&part.at) } else { None }
     }
 
@@ -214,27 +214,51 @@ impl GpuBuffer {
 
     /// Starts the copy. If it cannot, no copy is under way.
     pub fn copy_with_peer(&mut self, with: &PeerRange<'_>) -> bool {
-        let (&PeerRange { direction, peer: (export, remote), ref range, way }, gpu) =
-            (with, &self.gpu.accelerator);
-        let start = |(local, done, length): (Location, usize, usize)| {
-            let remote = remote.wrapping_add(done as u64);
+        let &PeerRange { direction, peer: (export, remote), ref range, way } = with;
+        let (parts, copies, relays) = (&self.parts, &mut self.copies, &mut self.relays);
+        let started = Self::runs(parts, range.start, range.len()).try_for_each(|(at, done, length)| {
+            let block = Block { local: at.address, remote: remote.wrapping_add(done as u64), length };
             // SAFETY: the run is within the buffer, `self` waits for the copy, and the export came from the peer.
             unsafe {
-                match gpu.copy_with_peer(direction, &local, export, remote, length) {
-                    Err(_) if way == Way::Any => {
-                        gpu.relay(direction, &local, export, remote, length).map(|it| self.relays.push(it))
-                    }
-                    started => started.map(|ticket| self.copies.add(ticket)),
-                }
+                start(&self.gpu, (direction, export, way), (&at.allocation, &[block]), (copies, relays))
             }
-        };
-        let runs = || Self::runs(&self.parts, range.start, range.len()).try_for_each(start);
-        let started = (self.gpu.permit == Permit::Sharing).then(runs);
-        started.is_some_and(|started| started.inspect_err(|_| _ = self.settle()).is_ok())
+        });
+        started.inspect_err(|_| _ = self.settle()).is_ok()
+    }
+
+    /// Starts the copies of all the blocks, or of none. The buffer that it returns has no bytes, and waits for them.
+    pub fn copying(blocks: &GpuBlocks, direction: Direction, export: &Export) -> Option<Self> {
+        let GpuBlocks { gpu, allocation, blocks } = blocks;
+        // SAFETY: the contracts of `GpuBlocks`; the buffer waits for the copies, and the export came from the peer.
+        unsafe {
+            let mut made = Self::new(gpu.clone(), []);
+            let waits = (&mut made.copies, &mut made.relays);
+            start(gpu, (direction, export, Way::Any), (allocation, blocks), waits).ok().map(|()| made)
+        }
     }
 
     fn forget_ahead(&mut self) {
         self.ahead.drain(..).for_each(|(_, staged)| self.gpu.accelerator.recycle(&staged));
+    }
+}
+
+/// # Safety
+/// As for [`Accelerator::relay`](ucx_plugin_api::Accelerator::relay).
+unsafe fn start(
+    gpu: &Gpu,
+    (direction, export, way): (Direction, &Export, Way),
+    (local, blocks): (&Allocation, &[Block]),
+    (copies, relays): (&mut Copies, &mut Vec<Relay>),
+) -> Result<(), Status> {
+    let gpu = (gpu.permit == Permit::Sharing).then_some(&gpu.accelerator).ok_or(Status::UNSUPPORTED)?;
+    // SAFETY: the caller's contract.
+    unsafe {
+        match gpu.copy_with_peer(direction, local, export, blocks) {
+            Err(_) if way == Way::Any => {
+                gpu.relay(direction, local, export, blocks).map(|it| relays.push(it))
+            }
+            started => started.map(|ticket| copies.add(ticket)),
+        }
     }
 }
 

@@ -43,8 +43,8 @@ impl GpuRegion {
         Ok(Self { _owned: Some(Owned(gpu.clone(), allocation)), ..lent })
     }
 
-    pub fn kind(&self) -> MemoryKind {
-        self.at.allocation.kind
+    pub fn allocation(&self) -> Allocation {
+        self.at.allocation
     }
 
     /// They are for devices: the processor must not touch them.

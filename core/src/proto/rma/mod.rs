@@ -1,6 +1,7 @@
 //! Puts, gets and atomics. Each goes the most direct way that keeps it behind the last fence: a load or a
 //! store, a device's transfer, or a message that the peer's worker carries out.
 
+pub mod blocks;
 mod get;
 mod put;
 mod takeover;
@@ -30,6 +31,8 @@ fn atomic_header(atomic: Atomic, RemoteOp { key, address, .. }: RemoteOp, transf
 pub struct Rma {
     puts: Puts,
     gets: Gets,
+    /// That of the last access with a buffer on a GPU.
+    last_gpu_region: u64,
 }
 
 impl Rma {

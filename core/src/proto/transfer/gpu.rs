@@ -3,14 +3,14 @@
 
 use std::collections::VecDeque;
 
-use ucx_plugin_api::{Direction, Export, Status};
+use ucx_plugin_api::{Block, Direction, Export, Status};
 
 use super::source::{Origin, Source};
-use super::table::{Job, TransferId, Transfers};
+use super::table::{Job, Transfer, TransferId, Transfers};
 use crate::config::Capability;
-use crate::endpoint::{Io, LinkId, Outflow, to_word};
-use crate::memory::gpu::{PeerRange, Way};
-use crate::memory::{DeviceKeys, RemoteOp};
+use crate::endpoint::{BlockList, Io, LinkId, Outflow, to_word};
+use crate::memory::gpu::{GpuBuffer, PeerRange, Way};
+use crate::memory::{DeviceKeys, RemoteAccess, RemoteOp};
 use crate::wire::header::{ANY_ORDER, CONFIRMED, COPIED, INVITED, UNSHARED};
 
 /// A shorter message crosses in about the time that a copy takes to start.
@@ -47,21 +47,46 @@ impl GpuCopies {
 
     /// Has a GPU do a transfer, if it can reach the peer's memory.
     fn start(&mut self, job: &mut Job, from: Option<Source>, peer: (&Export, u64), way: Way) -> bool {
-        let (transfer, copy) =
-            (&mut job.transfers.table[job.id], Copying { transfer: job.id, link: job.main, from });
+        let transfer = &mut job.transfers.table[job.id];
         let direction = if from.is_some() { Direction::FromPeer } else { Direction::ToPeer };
         let with = PeerRange { direction, peer, range: 0..transfer.expected, way };
         let is_started = job.io.context().copy_with_peer(&mut transfer.buffer, &with);
+        is_started.then(|| self.watch(job, from));
+        is_started
+    }
+
+    fn watch(&mut self, job: &mut Job, from: Option<Source>) {
+        let (transfer, copy) =
+            (&mut job.transfers.table[job.id], Copying { transfer: job.id, link: job.main, from });
         // The sender of an RTS may yet be asked to confirm it.
-        transfer.is_device_work = is_started && from.is_none();
-        let Some(buffer) = transfer.buffer.gpu().filter(|_| is_started) else { return false };
+        transfer.is_device_work = from.is_none();
+        let Some(buffer) = transfer.buffer.gpu() else { return };
         job.transfers.staging.poll_soon(&buffer.gpu);
         let relay = buffer.is_relayed().then_some(job.main);
         match self.0.iter_mut().find(|queue| queue.0 == relay) {
             Some((_, queue)) => queue.push_back(copy),
             None => self.0.push((relay, [copy].into())),
         }
-        true
+    }
+
+    /// Has the GPU copy a whole list as one transfer, or returns it.
+    pub fn copy_list(
+        &mut self,
+        io: &mut Io,
+        transfers: &mut Transfers,
+        main: LinkId,
+        list: Box<BlockList>,
+    ) -> Option<Box<BlockList>> {
+        let (key, direction) = (&list.key, if list.is_get { Direction::FromPeer } else { Direction::ToPeer });
+        let export = key.gpu.as_ref().and_then(|region| region.export());
+        let Some(copying) = export.and_then(|export| GpuBuffer::copying(&list.local, direction, export))
+        else {
+            return Some(list);
+        };
+        let from = list.is_get.then(|| RemoteOp { access: RemoteAccess::Get, key, address: 0 }.into());
+        let transfer = Transfer::of_list(io[main].endpoint(), copying.into(), list);
+        self.watch(&mut Job { id: transfers.add_access(io, transfer), io, transfers, main }, from);
+        None
     }
 
     /// Has this side's GPU copy the data of an RTS, if it can. `export` is that of the sender's memory.
@@ -122,7 +147,17 @@ impl Copying {
             // The peer's process cannot help, so the bytes come as messages.
             (Err(_), Some(from)) => {
                 transfer.ats = None;
-                return io.reply(id, ask(from, ANY_ORDER));
+                let Some(BlockList { local, .. }) = transfer.list() else {
+                    return io.reply(id, ask(from, ANY_ORDER));
+                };
+                let mut offset = 0;
+                for &Block { remote, length, .. } in local.blocks() {
+                    // The peer adds the offset, which says where in the buffer the bytes go.
+                    let from = Source { address: remote.wrapping_sub(offset as u64), ..from };
+                    io.reply(id, from.request(to_word(self.transfer), offset..offset + length, None, 0));
+                    offset += length;
+                }
+                return transfer.buffer = local.buffer(local.blocks());
             }
             (Ok(()), Some(from @ Source { origin: Origin::Send(..), .. })) => match io.peer_memory(self.link)
             {

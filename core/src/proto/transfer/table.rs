@@ -12,7 +12,8 @@ use super::copy_model::{CopyModel, Timing};
 use super::source::{Rts, Source};
 use super::staging::Staging;
 use crate::endpoint::{
-    EndpointId, Endpoints, Generation, Io, LinkId, Outflow, PerEndpoint, from_word, next_key, to_word,
+    BlockList, EndpointId, Endpoints, Generation, Io, LinkId, Outflow, PerEndpoint, from_word, next_key,
+    to_word,
 };
 use crate::memory::buffer::Buffer;
 use crate::memory::{Atomic, Memh};
@@ -72,6 +73,7 @@ impl Job<'_> {
 /// Who hears of a transfer's end.
 enum Listener {
     Request(Completion),
+    Blocks(Box<BlockList>),
     /// [`Transfers::take_ended`] gives this word.
     Protocol(u64),
     /// An atomic whose request has completed already leaves its error to the next flush.
@@ -121,6 +123,16 @@ impl Transfer {
 
     pub fn for_protocol(endpoint: EndpointId, buffer: Buffer, word: u64) -> Self {
         Self { listener: Listener::Protocol(word), ..Self::new(endpoint, buffer, None) }
+    }
+
+    /// `copying` waits for the GPU.
+    pub(super) fn of_list(endpoint: EndpointId, copying: Buffer, list: Box<BlockList>) -> Self {
+        let expected = list.local.blocks().iter().map(|block| block.length).sum();
+        Self { listener: Listener::Blocks(list), expected, ..Self::new(endpoint, copying, None) }
+    }
+
+    pub(super) fn list(&self) -> Option<&BlockList> {
+        if let Listener::Blocks(list) = &self.listener { Some(list) } else { None }
     }
 
     pub fn endpoint(&self) -> EndpointId {
@@ -338,6 +350,9 @@ impl Transfers {
                 self.staging.complete(endpoints, buffer, completion)
             }
             (Listener::Request(completion), None) => endpoints.complete(completion, status),
+            (Listener::Blocks(list), _) => {
+                list.completions.into_iter().for_each(|completion| endpoints.complete(completion, status))
+            }
             (Listener::Protocol(word), _) => {
                 self.ended.push((word, status));
                 endpoints.wake(endpoint);

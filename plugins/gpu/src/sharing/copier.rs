@@ -5,11 +5,11 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use ucx_plugin_api::{Location, Progress, Relay, Status, Ticket};
 
-use super::Access;
+use super::Accesses;
 use super::key::Key;
 use super::peer::{Garbage, Peer};
 use super::request::Requests;
-use crate::driver::{Driver, Handle, Mapping, Queue, Side, Step};
+use crate::driver::{Driver, Handle, Mapping, Queue, Side};
 use crate::lanes::{Lanes, Setup};
 
 pub struct Copier<D: Driver> {
@@ -45,47 +45,45 @@ impl<D: Driver> Copier<D> {
 
     /// # Safety
     /// Both sides stay valid until the ticket has ended.
-    pub unsafe fn copy_own(&mut self, key: &Key, access: Access) -> Result<Ticket, Status> {
-        let Access { direction, near, remote, length } = access;
-        let allocation =
-            self.lanes.setup.driver.identify(remote).filter(|found| found.id == key.allocation.id);
-        let allocation = allocation.ok_or(Status::INVALID_ADDR)?;
-        let far = Side::of(&Location { address: remote, allocation }, length)?;
-        let (lane, ticket, driver) = self.lanes.open(near.context.unwrap_or(allocation.context))?;
+    pub unsafe fn copy_own(&mut self, key: &Key, accesses: Accesses<'_>) -> Result<Ticket, Status> {
+        let found = self.lanes.setup.driver.identify(accesses.first.remote);
+        let allocation = found.filter(|found| found.id == key.allocation.id).ok_or(Status::INVALID_ADDR)?;
+        let start = Side::of(&Location { address: allocation.base, allocation }, 0)?;
+        let steps = accesses.steps(start, allocation.base, allocation.length).ok_or(Status::INVALID_ADDR)?;
+        let context = accesses.first.near.context.unwrap_or(allocation.context);
+        let (lane, ticket, driver) = self.lanes.open(context)?;
         // SAFETY: the caller's contract.
-        unsafe { lane.copy(driver, ticket, Step::between(near, direction, far, length), None) };
+        unsafe { lane.copy(driver, ticket, steps, None) };
         Ok(ticket)
     }
 
     /// # Safety
     /// The near side stays valid until the ticket has ended.
-    pub unsafe fn copy_mapped(&mut self, key: &Key, access: Access) -> Result<Ticket, Status> {
-        let Access { direction, near, remote, length } = access;
+    pub unsafe fn copy_mapped(&mut self, key: &Key, accesses: Accesses<'_>) -> Result<Ticket, Status> {
         if key.handle == Handle::default() {
             return Err(Status::UNSUPPORTED);
         }
-        let context = self.context_for(near)?;
+        let context = self.context_for(accesses.first.near)?;
         let (lane, ticket, driver) = self.lanes.open(context)?;
         let mapping = lane.import(key.process, &key.allocation, |queue| {
             find_peer(&mut self.peers, key, context);
             drop(self.unmapping.lock());
             queue.import(&key.handle, key.allocation.length)
         })?;
-        let far =
-            mapping.locate(remote.wrapping_sub(key.allocation.base), length).ok_or(Status::OUT_OF_RANGE)?;
-        // SAFETY: the caller's contract; the far side lies within a mapping, which is kept.
-        unsafe { lane.copy(driver, ticket, Step::between(near, direction, far, length), Some(key.device)) };
+        let steps = accesses.steps(mapping.start(), key.allocation.base, mapping.length());
+        // SAFETY: the caller's contract; the far sides lie within a mapping, which is kept.
+        unsafe { lane.copy(driver, ticket, steps.ok_or(Status::OUT_OF_RANGE)?, Some(key.device)) };
         lane.keep(mapping);
         Ok(ticket)
     }
 
     /// # Safety
     /// The near side stays valid until `end_relay`.
-    pub unsafe fn relay(&mut self, key: &Key, access: Access) -> Result<Relay, Status> {
-        let context = self.context_for(access.near)?;
+    pub unsafe fn relay(&mut self, key: &Key, accesses: Accesses<'_>) -> Result<Relay, Status> {
+        let context = self.context_for(accesses.first.near)?;
         // SAFETY: the caller's contract.
         unsafe {
-            find_peer(&mut self.peers, key, context).add(&mut self.lanes, &mut self.requests, key, access)
+            find_peer(&mut self.peers, key, context).add(&mut self.lanes, &mut self.requests, key, accesses)
         }
     }
 

@@ -15,14 +15,15 @@ use crate::lanes::Setup;
 
 const CACHED_HANDLES: usize = 1024;
 
-struct Lease {
+#[derive(Clone, Copy)]
+pub struct Lease {
     start: Side,
     length: u64,
     is_in_use: bool,
 }
 
 impl Lease {
-    fn locate(&self, address: u64, length: u64) -> Option<Side> {
+    pub fn locate(&self, address: u64, length: u64) -> Option<Side> {
         let offset = address.checked_sub(self.start.address)?;
         (offset.checked_add(length)? <= self.length).then(|| self.start.plus(offset as usize))
     }
@@ -87,11 +88,12 @@ impl<D: Driver> Leases<D> {
         table.leases.remove(&lease);
     }
 
-    /// Where a part of a leased range is. It stays valid until `end_use`.
-    pub fn begin_use(&self, lease: u64, address: u64, length: u64) -> Option<Side> {
+    /// Its range stays valid until `end_use`.
+    pub fn begin_use(&self, lease: u64) -> Option<Lease> {
         let mut table = self.table.lock();
-        let lease = table.leases.get_mut(&lease).filter(|_| length > 0)?;
-        lease.locate(address, length).inspect(|_| lease.is_in_use = true)
+        let lease = table.leases.get_mut(&lease).filter(|lease| lease.length > 0)?;
+        lease.is_in_use = true;
+        Some(*lease)
     }
 
     pub fn end_use(&self, leases: impl Iterator<Item = u64>) {

@@ -6,6 +6,7 @@
 //!
 //! Mappings keep memory allocated, so a sweeper asks each owner what it has freed.
 
+mod access;
 mod area;
 mod channel;
 mod copier;
@@ -21,28 +22,20 @@ use std::time::Duration;
 use std::{fs, process};
 
 use parking_lot::{Mutex, MutexGuard};
-use ucx_plugin_api::{Direction, Export, Location, Periodic, Relay, Status, Ticket, log};
+use ucx_plugin_api::{Export, Location, Periodic, Relay, Status, Ticket, log};
 
+pub use self::access::Accesses;
 use self::copier::Copier;
 use self::key::Key;
 use self::leases::Leases;
 use self::server::Server;
-use crate::driver::{Driver, Side};
+use crate::driver::Driver;
 use crate::lanes::Setup;
 
 const SWEEP_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Tells this process's exports from others'. It is drawn with a runtime running, which no fork survives.
 static PROCESS: OnceLock<u64> = OnceLock::new();
-
-/// A copy between local memory and a peer's.
-#[derive(Clone, Copy)]
-pub struct Access {
-    pub direction: Direction,
-    pub near: Side,
-    pub remote: u64,
-    pub length: usize,
-}
 
 pub struct Sharing<D: Driver> {
     /// Both start at first need.
@@ -106,32 +99,32 @@ impl<D: Driver> Sharing<D> {
         self.leases.withdraw(Key::from(export).lease);
     }
 
-    fn read(&self, export: &Export, access: Access) -> Result<Key, Status> {
+    fn read(&self, export: &Export) -> Result<Key, Status> {
         let key = Key::from(export);
-        (key.realm == self.realm && access.length > 0).then_some(key).ok_or(Status::UNSUPPORTED)
+        (key.realm == self.realm).then_some(key).ok_or(Status::UNSUPPORTED)
     }
 
     /// # Safety
     /// The near side stays valid until the ticket has ended, and the peer has offered its bytes.
-    pub unsafe fn copy_mapped(&self, export: &Export, access: Access) -> Result<Ticket, Status> {
-        let key = self.read(export, access)?;
+    pub unsafe fn copy_mapped(&self, export: &Export, accesses: Accesses<'_>) -> Result<Ticket, Status> {
+        let key = self.read(export)?;
         // SAFETY: the caller's contract.
         unsafe {
             if PROCESS.get() == Some(&key.process) {
-                return self.copier().copy_own(&key, access);
+                return self.copier().copy_own(&key, accesses);
             }
-            self.copier().copy_mapped(&key, access).inspect(|_| self.start_sweeper())
+            self.copier().copy_mapped(&key, accesses).inspect(|_| self.start_sweeper())
         }
     }
 
     /// # Safety
     /// The near side stays valid until `end_relay`, and the peer has offered its bytes.
-    pub unsafe fn relay(&self, export: &Export, access: Access) -> Result<Relay, Status> {
-        let key = self.read(export, access)?;
+    pub unsafe fn relay(&self, export: &Export, accesses: Accesses<'_>) -> Result<Relay, Status> {
+        let key = self.read(export)?;
         if PROCESS.get() == Some(&key.process) {
             return Err(Status::UNSUPPORTED);
         }
         // SAFETY: the caller's contract.
-        unsafe { self.copier().relay(&key, access) }.inspect(|_| self.start_sweeper())
+        unsafe { self.copier().relay(&key, accesses) }.inspect(|_| self.start_sweeper())
     }
 }

@@ -10,13 +10,14 @@ use std::sync::Arc;
 
 use ucx_plugin_api::{Allocation, Copies, Direction, Relay, Status, log};
 
-use super::Access;
+use super::access::{Access, Accesses};
 use super::area::Area;
 use super::channel::{Channel, Piece, topic, verdict};
 use super::key::Key;
-use super::request::Requests;
+use super::request::{Request, Requests};
 use crate::batching::{self, Batching};
 use crate::driver::{Driver, Mapping, Queue, Step};
+use crate::lane::Lane;
 use crate::lanes::Lanes;
 
 const LEAST_AREA: usize = 2 << 20;
@@ -40,6 +41,13 @@ enum Phase {
     Draining(Copies),
 }
 
+/// Steps of one request, and the chunks that they lie in.
+struct Plan<D: Driver> {
+    relay: Relay,
+    steps: Vec<Step>,
+    chunks: Vec<Arc<Mapped<D>>>,
+}
+
 pub struct Peer<D: Driver> {
     /// They own its plain allocations and its chunks in the lane's cache.
     process: u64,
@@ -50,7 +58,8 @@ pub struct Peer<D: Driver> {
 
     queue: VecDeque<Relay>,
     /// Steps to and from chunks. They wait while more chunks are being mapped, so as to leave as one batch.
-    planned: Vec<(Relay, Step, Arc<Mapped<D>>)>,
+    planned: Vec<Plan<D>>,
+    planned_steps: usize,
     batching: Batching,
     phase: Phase,
     round: Vec<(Relay, Piece)>,
@@ -78,6 +87,7 @@ impl<D: Driver> Peer<D> {
             channel: Channel::connect(key.server).inspect_err(complain).ok(),
             queue: VecDeque::new(),
             planned: Vec::new(),
+            planned_steps: 0,
             batching: Batching::default(),
             phase: Phase::Idle,
             round: Vec::new(),
@@ -104,16 +114,16 @@ impl<D: Driver> Peer<D> {
         lanes: &mut Lanes<D>,
         requests: &mut Requests,
         key: &Key,
-        access: Access,
+        accesses: Accesses<'_>,
     ) -> Result<Relay, Status> {
         self.channel.as_ref().ok_or(Status::UNREACHABLE)?;
         let has_chunks = key.epoch != 0 && self.may_map_chunks;
         if !has_chunks && self.area.is_none() {
-            self.prepare_area(lanes, access.length)?;
+            self.prepare_area(lanes, accesses.first.length)?;
         }
         self.note_epoch(lanes, key.epoch);
         // SAFETY: the caller's contract.
-        let relay = unsafe { requests.add(key, access) };
+        let relay = unsafe { requests.add(key, accesses) };
         self.queue.push_back(relay);
         if has_chunks && matches!(self.phase, Phase::Idle) {
             self.copy_chunks(lanes, requests);
@@ -190,18 +200,18 @@ impl<D: Driver> Peer<D> {
 
     fn copy_chunks(&mut self, lanes: &mut Lanes<D>, requests: &mut Requests) {
         self.plan_chunks(lanes, requests);
-        if matches!(self.phase, Phase::Opening) && self.planned.len() < batching::FULL {
+        if matches!(self.phase, Phase::Opening) && self.planned_steps < batching::FULL {
             return;
         }
-        for (relay, step, mapping) in self.planned.drain(..) {
+        self.planned_steps = 0;
+        for Plan { relay, steps, chunks } in self.planned.drain(..) {
             let Some(request) = requests.get_mut(relay) else { continue };
             request.planned -= 1;
-            // SAFETY: the step lies in the mapping, which is kept.
-            unsafe { request.start(lanes, self.context, step) };
-            lanes
-                .iter_mut()
-                .filter(|lane| lane.context == self.context)
-                .for_each(|lane| lane.keep(mapping.clone()));
+            // SAFETY: the steps lie in the chunks, which are kept.
+            unsafe { request.start(lanes, self.context, steps) };
+            if let Some(lane) = lanes.iter_mut().find(|lane| lane.context == self.context) {
+                chunks.into_iter().for_each(|chunk| lane.keep(chunk));
+            }
         }
     }
 
@@ -212,25 +222,39 @@ impl<D: Driver> Peer<D> {
                 self.queue.pop_front();
                 continue;
             };
-            let (Access { remote, length, .. }, lease) = (request.access, request.lease);
             if !(request.has_chunks && self.may_map_chunks) {
                 return;
             }
-            let found =
-                lanes.open(self.context).ok().and_then(|(lane, ..)| lane.imports.find(self.server, remote));
-            let Some((base, Ok(mapping))) = found else {
+            let plan = lanes.open(self.context).ok().map(|(lane, ..)| self.plan(lane, relay, request));
+            if let Some(plan) = plan.filter(|plan| !plan.steps.is_empty()) {
+                request.planned += 1;
+                self.planned_steps += plan.steps.len();
+                self.planned.push(plan);
+            }
+            if request.is_waiting() {
                 self.phase = Phase::Opening;
-                return self.send(requests, [topic::OPEN, lease, remote], false);
-            };
-            let length = length.min((mapping.length() - (remote - base)) as usize);
-            self.planned.push((
-                relay,
-                request.step(mapping.start().plus((remote - base) as usize), length),
-                mapping.clone(),
-            ));
-            request.planned += 1;
-            request.skip(length);
+                let question = [topic::OPEN, request.lease, request.access.remote];
+                return self.send(requests, question, false);
+            }
         }
+    }
+
+    fn plan(&self, lane: &mut Lane<D::Queue>, relay: Relay, request: &mut Request) -> Plan<D> {
+        let (mut steps, mut chunks) = (Vec::with_capacity(request.remainder().size_hint().0), Vec::new());
+        while request.is_waiting()
+            && let Some((base, Ok(chunk))) = lane.imports.find(self.server, request.access.remote)
+        {
+            while request.is_waiting()
+                && let offset = request.access.remote.wrapping_sub(base)
+                && offset < chunk.length()
+            {
+                let length = request.access.length.min((chunk.length() - offset) as usize);
+                steps.push(request.access.step(chunk.start().plus(offset as usize), length));
+                request.skip(length);
+            }
+            chunks.push(chunk.clone());
+        }
+        Plan { relay, steps, chunks }
     }
 
     fn map_chunk(
@@ -283,31 +307,37 @@ impl<D: Driver> Peer<D> {
     }
 
     fn begin_round(&mut self, lanes: &mut Lanes<D>, requests: &mut Requests) {
-        let mut staged = Vec::new();
-        for &relay in self.queue.iter().take(batching::FULL) {
-            let request =
-                requests.waiting(relay).filter(|request| !(request.has_chunks && self.may_map_chunks));
-            staged.extend(request.map(|request| (relay, request.lease, request.access)));
-        }
+        let staged = self.queue.iter().filter_map(|&relay| Some((relay, requests.get(relay)?)));
+        let staged: Vec<_> = staged
+            .filter(|(_, request)| request.is_waiting() && !(request.has_chunks && self.may_map_chunks))
+            .flat_map(|(relay, request)| {
+                request.remainder().map(move |access| (relay, request.lease, access))
+            })
+            .take(batching::FULL)
+            .collect();
         let wanted = staged.iter().fold(0, |sum: usize, (.., access)| sum.saturating_add(access.length));
         let prepared = self.prepare_area(lanes, wanted);
         let (Ok(()), Some(area)) = (prepared, &self.area) else {
             return staged.iter().for_each(|&(relay, ..)| requests.fail(relay, Status::NO_MEMORY));
         };
         let (mut offset, mut copies) = (0, Copies::default());
-        for (relay, lease, Access { direction, remote, length, .. }) in staged {
-            offset += (remote as usize).wrapping_sub(offset) % ALIGNMENT;
-            let (length, is_put) =
-                (length.min(area.length().saturating_sub(offset)), direction == Direction::ToPeer);
-            let Some(request) = requests.waiting(relay).filter(|_| length > 0) else { break };
-            if is_put {
-                // SAFETY: the piece lies in the area, which is not replaced before the round has ended.
-                copies.add(unsafe {
-                    request.start(lanes, self.context, request.step(area.start().plus(offset), length))
-                });
+        for run in staged.chunk_by(|one, other| one.0 == other.0) {
+            let mut puts = Vec::new();
+            for &(relay, lease, access @ Access { direction, remote, length, .. }) in run {
+                offset += (remote as usize).wrapping_sub(offset) % ALIGNMENT;
+                let (length, is_put) =
+                    (length.min(area.length().saturating_sub(offset)), direction == Direction::ToPeer);
+                if length == 0 {
+                    break;
+                }
+                puts.extend(is_put.then(|| access.step(area.start().plus(offset), length)));
+                self.round.push((relay, [lease, remote, offset as u64, length as u64, is_put.into()]));
+                offset += length;
             }
-            self.round.push((relay, [lease, remote, offset as u64, length as u64, is_put.into()]));
-            offset += length;
+            if let Some(request) = requests.waiting(run[0].0).filter(|_| !puts.is_empty()) {
+                // SAFETY: the pieces lie in the area, which is not replaced before the round has ended.
+                copies.add(unsafe { request.start(lanes, self.context, puts) });
+            }
         }
         self.phase = Phase::Filling(copies);
         self.advance(lanes, requests);
@@ -343,15 +373,21 @@ impl<D: Driver> Peer<D> {
         let refused = refused.iter().filter_map(|&number| self.round.get(number as usize));
         refused.for_each(|&(relay, _)| requests.fail(relay, Status::INVALID_ADDR));
         let mut copies = Copies::default();
-        for (relay, [_, _, offset, length, is_put]) in self.round.drain(..) {
-            let Some(request) = requests.waiting(relay) else { continue };
-            if is_put == 0 {
-                let step = request.step(start.plus(offset as usize), length as usize);
-                // SAFETY: as in `begin_round`.
-                copies.add(unsafe { request.start(lanes, self.context, step) });
+        for run in self.round.chunk_by(|one, other| one.0 == other.0) {
+            let Some(request) = requests.waiting(run[0].0) else { continue };
+            let mut gets = Vec::new();
+            for &(_, [_, _, offset, length, is_put]) in run {
+                gets.extend(
+                    (is_put == 0).then(|| request.access.step(start.plus(offset as usize), length as usize)),
+                );
+                request.skip(length as usize);
             }
-            request.skip(length as usize);
+            if !gets.is_empty() {
+                // SAFETY: as in `begin_round`.
+                copies.add(unsafe { request.start(lanes, self.context, gets) });
+            }
         }
+        self.round.clear();
         self.phase = Phase::Draining(copies);
     }
 

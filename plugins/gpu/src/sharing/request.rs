@@ -1,19 +1,22 @@
 //! Copies that need an owner's server, from their start until the core ends them.
 
-use foldhash::HashMap;
-use ucx_plugin_api::{Copies, Progress, Relay, Status, Ticket};
+use std::{iter, vec};
 
-use super::Access;
+use foldhash::HashMap;
+use ucx_plugin_api::{Block, Copies, Progress, Relay, Status, Ticket};
+
+use super::access::{Access, Accesses};
 use super::key::Key;
-use crate::driver::{Driver, Side, Step};
+use crate::driver::{Driver, Step};
 use crate::lanes::Lanes;
 
 pub struct Request {
-    /// The part that is left.
+    /// What is left of the block in hand, and the later blocks.
     pub access: Access,
+    later: vec::IntoIter<Block>,
     pub lease: u64,
     pub has_chunks: bool,
-    /// How many of its steps are known, and have not been started.
+    /// How many runs of its steps are known, and have not been started.
     pub planned: usize,
     pub copies: Copies,
     device: u64,
@@ -21,27 +24,36 @@ pub struct Request {
 }
 
 impl Request {
-    fn is_waiting(&self) -> bool {
+    pub fn is_waiting(&self) -> bool {
         self.access.length > 0 && self.failure.is_none()
     }
 
-    /// The step for the first bytes of what is left.
-    pub fn step(&self, far: Side, length: usize) -> Step {
-        Step::between(self.access.near, self.access.direction, far, length)
+    pub fn remainder(&self) -> impl Iterator<Item = Access> {
+        iter::once(self.access).chain(self.later.as_slice().iter().map(|block| self.access.at(block)))
     }
 
     pub fn skip(&mut self, count: usize) {
         let Access { near, remote, length, .. } = &mut self.access;
         (*near, *remote, *length) = (near.plus(count), remote.wrapping_add(count as u64), *length - count);
+        if *length == 0
+            && let Some(next) = self.later.next()
+        {
+            self.access = self.access.at(&next);
+        }
     }
 
     /// # Safety
-    /// The step is one of this request's, and its far side stays valid until the ticket has ended.
-    pub unsafe fn start<D: Driver>(&mut self, lanes: &mut Lanes<D>, context: u64, step: Step) -> Ticket {
+    /// The steps are this request's, and their far sides stay valid until the ticket has ended.
+    pub unsafe fn start<D: Driver>(
+        &mut self,
+        lanes: &mut Lanes<D>,
+        context: u64,
+        steps: Vec<Step>,
+    ) -> Ticket {
         let opened = lanes.open(context).inspect_err(|&status| self.failure = Some(status));
         let Ok((lane, ticket, driver)) = opened else { return Ticket::default() };
         // SAFETY: the caller's contract, and that of `Requests::add`.
-        unsafe { lane.copy(driver, ticket, step, Some(self.device)) };
+        unsafe { lane.copy(driver, ticket, steps, Some(self.device)) };
         self.copies.add(ticket);
         ticket
     }
@@ -61,12 +73,22 @@ pub struct Requests {
 impl Requests {
     /// # Safety
     /// The near side stays valid until the request has been removed and its copies have ended.
-    pub unsafe fn add(&mut self, key: &Key, access: Access) -> Relay {
+    pub unsafe fn add(&mut self, key: &Key, accesses: Accesses<'_>) -> Relay {
+        let (access, later) = (accesses.first, Vec::from(&accesses.blocks[1..]).into_iter());
         let (Key { lease, device, epoch, .. }, copies) = (*key, Copies::default());
         self.last.0 += 1;
         self.all.insert(
             self.last,
-            Request { access, lease, has_chunks: epoch != 0, planned: 0, copies, device, failure: None },
+            Request {
+                access,
+                later,
+                lease,
+                has_chunks: epoch != 0,
+                planned: 0,
+                copies,
+                device,
+                failure: None,
+            },
         );
         self.last
     }

@@ -7,14 +7,13 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{self, EventfdFlags, PollFd, PollFlags};
 use rustix::io::Errno;
-use ucx_plugin_api::{
-    Allocation, Copies, Direction, Error, PrivateFd, Result, Status, log, spawn_driver_service,
-};
+use ucx_plugin_api::{Allocation, Copies, Direction, Error, PrivateFd, Result, log, spawn_driver_service};
 
+use super::access::Access;
 use super::area::{Description, HostArea};
 use super::channel::{self, Channel, Piece, topic, verdict};
 use super::leases::Leases;
-use crate::driver::{Driver, Mapping, Queue, Side, Step};
+use crate::driver::{Driver, Mapping, Queue};
 use crate::lanes::Lanes;
 
 /// Most copies end within this time. For the others the thread naps.
@@ -114,7 +113,7 @@ impl<D: Driver> Service<D> {
                 }
                 let (pieces, mut refused) = (pieces.as_chunks().0, Vec::new());
                 let verdict = self.copy(client, file, pieces, &mut refused);
-                self.leases.end_use(pieces.iter().map(|piece| piece[0]));
+                self.leases.end_use(pieces.chunk_by(|one, other| one[0] == other[0]).map(|run| run[0][0]));
                 client.channel.send([topic::COPY, verdict].into_iter().chain(refused), None)
             }
             [topic::OPEN, lease, address] => match self.leases.open_chunk(lease, address) {
@@ -145,16 +144,21 @@ impl<D: Driver> Service<D> {
         pieces: &[Piece],
         refused: &mut Vec<u64>,
     ) -> u64 {
-        let mut copies = Copies::default();
-        let started =
-            pieces.iter().zip(0..).try_for_each(|(&[lease, address, offset, length, is_put], number)| {
-                let Some(near) = self.leases.begin_use(lease, address, length) else {
-                    refused.push(number);
-                    return Ok(());
-                };
+        let (mut copies, mut number) = (Copies::default(), 0);
+        let started = pieces.chunk_by(|one, other| one[0] == other[0]).try_for_each(|run| {
+            let (lease, mut located) = (self.leases.begin_use(run[0][0]), Vec::with_capacity(run.len()));
+            for &[_, address, offset, length, is_put] in run {
                 let direction = if is_put != 0 { Direction::FromPeer } else { Direction::ToPeer };
-                self.start(client, &mut file, near, direction, (offset, length as usize), &mut copies)
-            });
+                match lease.and_then(|lease| lease.locate(address, length)).filter(|_| length > 0) {
+                    Some(near) => {
+                        located.push(Access { direction, near, remote: offset, length: length as usize })
+                    }
+                    None => refused.push(number),
+                }
+                number += 1;
+            }
+            self.start(client, &mut file, &located, &mut copies)
+        });
         let start = Instant::now();
         loop {
             match (copies.outcome(self.lanes.poll()), started) {
@@ -167,38 +171,36 @@ impl<D: Driver> Service<D> {
         }
     }
 
-    /// The error is a verdict.
+    /// Starts copies of one lease, whose remote addresses are offsets in the area. The error is a verdict.
     fn start(
         &mut self,
         client: &mut Client<D>,
         file: &mut Option<OwnedFd>,
-        near: Side,
-        direction: Direction,
-        (offset, length): (u64, usize),
+        accesses: &[Access],
         copies: &mut Copies,
     ) -> Result<(), u64> {
-        let ([size, id, device, handle @ ..], context) = (client.area, near.context.unwrap_or(0));
+        let Some(first) = accesses.first() else { return Ok(()) };
+        let ([size, id, device, handle @ ..], context) = (client.area, first.near.context.unwrap_or(0));
         let (lane, ticket, driver) = self.lanes.open(context).map_err(|_| verdict::FAILED)?;
-        let far = if id == 0 {
+        let area = if id == 0 {
             if let Some(file) = file.take().filter(|_| client.host_area.is_none()) {
                 let opened = HostArea::open(&self.leases.setup, context, file, size);
                 client.host_area = opened.inspect_err(|error| log!(Error, "{error}")).ok();
             }
-            let area = client
-                .host_area
-                .as_ref()
-                .filter(|area| offset.saturating_add(length as u64) <= area.length as u64);
-            area.map(|area| (area.start.plus(offset as usize), None)).ok_or(Status::OUT_OF_RANGE)
+            client.host_area.as_ref().map(|area| (area.start, area.length as u64, None))
         } else {
             let area = Allocation { id, length: size, ..Allocation::default() };
             let mapping = lane.import(client.number, &area, |queue| queue.import(&handle, size));
-            mapping.and_then(|mapping| {
-                Ok((mapping.locate(offset, length).ok_or(Status::OUT_OF_RANGE)?, Some(mapping)))
-            })
+            mapping.ok().map(|mapping| (mapping.start(), mapping.length(), Some(mapping)))
         };
-        let (far, mapping) = far.map_err(|_| verdict::OUT_OF_REACH)?;
+        let holds_all = |&(_, length, _): &_| {
+            accesses.iter().all(|access| access.remote.saturating_add(access.length as u64) <= length)
+        };
+        let (start, _, mapping) = area.filter(holds_all).ok_or(verdict::OUT_OF_REACH)?;
+        let steps =
+            accesses.iter().map(|access| access.step(start.plus(access.remote as usize), access.length));
         // SAFETY: the lease is in use and the area stays mapped until `copy` has waited for the ticket.
-        unsafe { lane.copy(driver, ticket, Step::between(near, direction, far, length), Some(device)) };
+        unsafe { lane.copy(driver, ticket, steps, Some(device)) };
         mapping.into_iter().for_each(|mapping| lane.keep(mapping));
         copies.add(ticket);
         Ok(())

@@ -72,3 +72,20 @@ fn blocks_also_move_where_the_driver_cannot_compile_the_kernel() {
         suite.env("GPU_DOUBLE_FAULTS", "no-compiler").env("BLOCK_SIZE", "4999").arg("shared_gpu_blocks_*"),
     );
 }
+
+#[test]
+fn runs_of_puts_and_gets_keep_their_order() {
+    for memory in KINDS.into_iter().chain(["cuda-vmm,cuda", "cuda,cuda-managed"]) {
+        run(&machine(), memory, "", "shared_gpu_runs_*");
+    }
+    run(&machine(), "cuda", "no-import", "shared_gpu_runs_*");
+}
+
+#[test]
+fn a_run_of_gets_comes_as_messages_if_the_owners_thread_cannot_copy() {
+    let machine = machine();
+    let mut suite = machine.suite("all", "cuda-async");
+    suite.env("GPU_DOUBLE_FAULTS", "no-stream-for-threads").env("BLOCK_SIZE", "999");
+    passes(suite.arg("shared_gpu_blocks_by_get"));
+    assert!(machine.count("load") >= 8192);
+}
