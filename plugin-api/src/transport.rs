@@ -184,7 +184,8 @@ pub trait Transport: Send {
     }
 
     /// Starts a transfer, which [`Sink::transferred`] ends. `NO_RESOURCE` means "ask again after progress".
-    /// A lane's transfers take effect in order, and a frame comes after the transfers that have ended.
+    /// A transfer or a frame comes after the lane's transfers that have ended. A read or an atomic also comes after the
+    /// writes that have not.
     ///
     /// # Safety
     /// The local bytes stay valid and registered until the transfer ends or the lane is closed.

@@ -20,6 +20,7 @@ pub enum Fabric {
     InfiniBand,
     RoceV1,
     RoceV2,
+    Efa,
 }
 
 /// A port's place in its fabric.
@@ -51,7 +52,7 @@ impl Locator {
         }
         let family = |gid: Ipv6Addr| (gid.to_ipv4_mapped().is_some(), gid.is_unicast_link_local());
         match self.fabric {
-            Fabric::RoceV1 => Reach::Direct,
+            Fabric::RoceV1 | Fabric::Efa => Reach::Direct,
             _ if self.shares_subnet(other) => Reach::Direct,
             Fabric::InfiniBand if self.global => Reach::Routed,
             Fabric::RoceV2 if family(self.gid) == family(other.gid) => Reach::Routed,
@@ -66,6 +67,7 @@ impl fmt::Display for Locator {
             Fabric::InfiniBand => write!(f, "LID {}", self.lid),
             Fabric::RoceV1 => write!(f, "{} (RoCE v1)", self.gid),
             Fabric::RoceV2 => write!(f, "{} (RoCE v2)", self.gid.to_canonical()),
+            Fabric::Efa => write!(f, "{} (EFA)", self.gid),
         }
     }
 }
@@ -104,8 +106,9 @@ impl Address {
 
     pub fn read(reader: &mut Reader<'_>) -> Option<Self> {
         let [format, service, fabric, prefix, global, reads] = reader.array()?;
-        let service = *[Service::Rc, Service::Ud, Service::Dc].get(usize::from(service))?;
-        let fabric = *[Fabric::InfiniBand, Fabric::RoceV1, Fabric::RoceV2].get(usize::from(fabric))?;
+        let service = *[Service::Rc, Service::Ud, Service::Dc, Service::Srd].get(usize::from(service))?;
+        let fabric =
+            *[Fabric::InfiniBand, Fabric::RoceV1, Fabric::RoceV2, Fabric::Efa].get(usize::from(fabric))?;
         let gid = Ipv6Addr::from(reader.array::<16>()?);
         let (lid, partition, mtu) = (reader.u16()?, reader.u16()?, reader.u16()?);
         let (packet_size, window) = (reader.u16()?, reader.u16()?);

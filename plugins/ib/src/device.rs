@@ -82,13 +82,17 @@ impl<D: DataPath> RdmaDevice<D> {
         port_options: &PortOptions,
         mut options: Options,
     ) -> Result<Self> {
-        let port = adapter.port(number, port_options)?;
+        if adapter.is_efa && flavour.service != Service::Srd {
+            fail!(NO_DEVICE, "{} is an EFA device, which is used through srd, from ucx-ib-efa", adapter.name);
+        }
+        let mut port = adapter.port(number, port_options)?;
+        D::survey(&mut port, &mut options)?;
         let limits = &adapter.limits;
         let mut traits = Traits::messages(Scope::Network, flavour.latency_ns, port.bandwidth);
         traits.numa_node = adapter.numa_node();
         options.send_depth = options.send_depth.min(limits.max_qp_wr as u32);
         options.receive_depth = options.receive_depth.min(limits.max_qp_wr as usize);
-        if flavour.service != Service::Ud {
+        if !flavour.service.is_datagram() {
             if limits.max_srq == 0 {
                 fail!(
                     NO_DEVICE,
@@ -98,6 +102,8 @@ impl<D: DataPath> RdmaDevice<D> {
                 );
             }
             options.receive_depth = options.receive_depth.min(limits.max_srq_wr as usize);
+        }
+        if flavour.service != Service::Ud && port.max_transfer > 0 {
             traits.memory_domain = port.pd.raw() as u64;
             traits.max_transfer = port.max_transfer.into();
             traits.atomics = port.atomics;
@@ -125,12 +131,15 @@ impl<D: DataPath> RdmaDevice<D> {
         Engine::new(hca, self.service, self.port.locator, key, options)
     }
 
-    fn access_flags(&self, access: Access) -> u32 {
+    fn access_flags(&self, access: Access) -> Result<u32> {
+        if access.remote_write && !self.port.writes {
+            fail!(UNSUPPORTED, "{} has no RDMA write", self.port.name);
+        }
         let remote_write =
             IBV_ACCESS_REMOTE_WRITE | if self.port.atomics { IBV_ACCESS_REMOTE_ATOMIC } else { 0 };
-        (u32::from(access.local_write || access.remote_write) * IBV_ACCESS_LOCAL_WRITE)
+        Ok((u32::from(access.local_write || access.remote_write) * IBV_ACCESS_LOCAL_WRITE)
             | (u32::from(access.remote_read) * IBV_ACCESS_REMOTE_READ)
-            | (u32::from(access.remote_write) * remote_write)
+            | (u32::from(access.remote_write) * remote_write))
     }
 }
 
@@ -149,7 +158,7 @@ impl<D: DataPath> Device for RdmaDevice<D> {
 
     unsafe fn register(&self, address: *mut u8, length: usize, access: Access) -> Result<Registration> {
         // SAFETY: as the caller promises.
-        unsafe { self.port.pd.register(address, length, self.access_flags(access), None) }.map(hand_out)
+        unsafe { self.port.pd.register(address, length, self.access_flags(access)?, None) }.map(hand_out)
     }
 
     unsafe fn register_dma_buf(
@@ -161,7 +170,7 @@ impl<D: DataPath> Device for RdmaDevice<D> {
         access: Access,
     ) -> Result<Registration> {
         // SAFETY: as the caller promises.
-        unsafe { self.port.pd.register_dma_buf((file, offset), address, length, self.access_flags(access)) }
+        unsafe { self.port.pd.register_dma_buf((file, offset), address, length, self.access_flags(access)?) }
             .map(hand_out)
     }
 

@@ -35,7 +35,17 @@ pub trait DataPath: Sized + Send + 'static {
     type Sender: Send;
     type Inbox: Send;
 
+    /// Corrects what verbs say of a port, and what the settings ask of it, by what only its provider knows.
+    fn survey(_port: &mut Port, _options: &mut Options) -> Result<()> {
+        Ok(())
+    }
+
     fn new(pd: &Shared<ibv_pd>) -> Result<Self>;
+
+    /// How often the datagram queue offers a packet again to a receiver that is out of buffers, if that can be set.
+    fn not_ready_retries(&self) -> Option<u8> {
+        None
+    }
 
     fn create_qp(&mut self, plan: &mut QpPlan<'_>, role: Role) -> Result<Shared<ibv_qp>>;
 
@@ -82,6 +92,7 @@ pub struct Hca<D: DataPath> {
     service: Service,
     key: u32,
     started: Instant,
+    has_events: bool,
     target: Option<Shared<ibv_qp>>,
     /// The connected side is made for the first lane.
     stations: [Option<Station<D>>; 2],
@@ -101,6 +112,7 @@ impl<D: DataPath> Hca<D> {
             service,
             key,
             started: Instant::now(),
+            has_events: true,
             target: None,
             stations: [None, None],
             channels: [port.pd.channel()?, port.pd.channel()?],
@@ -119,9 +131,19 @@ impl<D: DataPath> Hca<D> {
         let srq = if let Source::Shared(srq) = &source { Some(srq.clone()) } else { None };
         let mut inbox = self.data.inbox(cq, source)?;
         // The worker may already be asleep.
-        D::request_event(&mut inbox, 0);
+        if self.has_events {
+            D::request_event(&mut inbox, 0);
+        }
         self.stations[side as usize] = Some(Station { inbox, cq: cq.clone(), srq, events: 0 });
         Ok(())
+    }
+
+    /// The first EFA devices refuse a channel.
+    fn datagram_completions(&mut self, depth: usize) -> Result<Shared<ibv_cq>> {
+        self.channels[Side::Datagram as usize].completion_queue(depth).or_else(|error| {
+            self.has_events = self.service != Service::Srd;
+            if self.has_events { Err(error) } else { self.port.pd.polled_completion_queue(depth) }
+        })
     }
 
     fn connected_side(&mut self) -> Result<(Shared<ibv_cq>, Option<Shared<ibv_srq>>)> {
@@ -227,8 +249,7 @@ impl<D: DataPath> Nic for Hca<D> {
         let (depth, inline) = if role == Role::Watchdog { (WATCHDOG_DEPTH, 0) } else { (send_depth, inline) };
         let (kind, receives, (cq, srq)) = match role {
             Role::Datagram => {
-                let cq = self.channels[Side::Datagram as usize]
-                    .completion_queue(depth as usize + receive_depth)?;
+                let cq = self.datagram_completions(depth as usize + receive_depth)?;
                 (IBV_QPT_UD, receive_depth as u32, (cq, None))
             }
             Role::Watchdog => (IBV_QPT_RC, 1, self.connected_side()?),
@@ -251,7 +272,9 @@ impl<D: DataPath> Nic for Hca<D> {
             Role::Datagram => {
                 qp.enter(IBV_QPS_INIT, &attributes, PLACE | IBV_QP_QKEY)?;
                 qp.enter(IBV_QPS_RTR, &attributes, 0)?;
-                qp.enter(IBV_QPS_RTS, &attributes, IBV_QP_SQ_PSN)?;
+                let (rnr_retry, mask) =
+                    self.data.not_ready_retries().map_or((0, 0), |n| (n, IBV_QP_RNR_RETRY));
+                qp.enter(IBV_QPS_RTS, &ibv_qp_attr { rnr_retry, ..attributes }, IBV_QP_SQ_PSN | mask)?;
                 self.open_station(Side::Datagram, &cq, Source::Own(qp.clone()))?;
             }
             Role::Connection | Role::Watchdog => {
@@ -317,8 +340,13 @@ impl<D: DataPath> Nic for Hca<D> {
         }
     }
 
+    #[inline]
+    fn has_events(&self) -> bool {
+        self.has_events
+    }
+
     fn arm(&mut self, side: Side) {
-        if let Some(station) = &mut self.stations[side as usize] {
+        if let Some(station) = self.stations[side as usize].as_mut().filter(|_| self.has_events) {
             // Each request gives one event at most.
             station.events = station.events.wrapping_add(self.channels[side as usize].take_event().into());
             D::request_event(&mut station.inbox, station.events);

@@ -9,7 +9,7 @@ use crate::address::Address;
 /// The most work requests in one post, and the most completions from one poll.
 pub const BATCH: usize = 16;
 
-/// The bytes that a device puts before each datagram that it receives.
+/// The bytes that a device puts before each unreliable datagram that it receives.
 pub const ROUTE_HEADER: usize = 40;
 
 /// What carries a transport's data. Handshakes always travel as datagrams.
@@ -22,6 +22,28 @@ pub enum Service {
     Ud,
     /// Dynamic connections: one target, and a pool of initiators.
     Dc,
+    /// Reliable datagrams: one queue pair, whose requests take effect and end in any order.
+    Srd,
+}
+
+impl Service {
+    /// Whether all lanes send through the datagram queue.
+    #[inline]
+    pub fn is_datagram(self) -> bool {
+        matches!(self, Self::Ud | Self::Srd)
+    }
+
+    /// The side on which data arrives.
+    #[inline]
+    pub fn side(self) -> Side {
+        if self.is_datagram() { Side::Datagram } else { Side::Connected }
+    }
+
+    /// The bytes before each packet that a side receives.
+    #[inline]
+    pub fn route_header(self, side: Side) -> usize {
+        if side == Side::Datagram && self != Self::Srd { ROUTE_HEADER } else { 0 }
+    }
 }
 
 /// Datagrams have a completion queue and a receive queue to themselves. All else shares a second pair.
@@ -80,14 +102,18 @@ pub struct Work {
     /// The bytes are copied into the request.
     pub inline: bool,
     pub signal: bool,
+    /// What [`Completion::Ended`] quotes.
+    pub ticket: u16,
 }
 
-/// Why a request failed. Its queue executes nothing more.
+/// Why a request failed. Its queue executes nothing more, unless it is one of reliable datagrams.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
     Silence,
     RemoteAccess,
     Flushed,
+    /// The receiver of a reliable datagram had no buffer for it.
+    NotReady,
     /// The device's own number for the cause.
     Other(u32),
 }
@@ -98,7 +124,7 @@ impl Fault {
             Self::Silence => Status::ENDPOINT_TIMEOUT,
             Self::RemoteAccess => Status::INVALID_ADDR,
             Self::Flushed => Status::CONNECTION_RESET,
-            Self::Other(_) => Status::IO_ERROR,
+            Self::NotReady | Self::Other(_) => Status::IO_ERROR,
         }
     }
 }
@@ -117,6 +143,11 @@ pub enum Completion {
     Failed {
         number: u32,
         fault: Fault,
+    },
+    /// One request on a queue of reliable datagrams is over, and nothing is said of the others.
+    Ended {
+        ticket: u16,
+        fault: Option<Fault>,
     },
 }
 
@@ -182,4 +213,9 @@ pub trait Nic: Send + 'static {
 
     /// Clears the side's event, and asks for another at its next completion.
     fn arm(&mut self, side: Side);
+
+    /// False for a device that raises no events, and so has to be polled.
+    fn has_events(&self) -> bool {
+        true
+    }
 }

@@ -236,7 +236,8 @@ impl Flavour {
     /// it, and then those in `general`.
     fn with_prefixes<T>(&self, native: bool, general: &[&str], read: impl FnOnce(&[&str]) -> T) -> T {
         let own = format!("{}_", self.name.to_uppercase());
-        let mut prefixes = if native { vec![&own, &own[..3]] } else { Vec::new() };
+        let family = own.split_inclusive('_').next().unwrap_or_default();
+        let mut prefixes = if native { vec![&own, family] } else { Vec::new() };
         prefixes.extend(general);
         prefixes.dedup();
         read(&prefixes)
@@ -247,6 +248,7 @@ impl Flavour {
         all.extend(self.with_prefixes(true, &["IB_"], QueueOptions::declare));
         all.extend(match self.service {
             Service::Ud => self.with_prefixes(true, &[], DatagramOptions::declare),
+            Service::Srd => Vec::new(),
             _ => self.with_prefixes(true, &["RC_", "IB_"], ConnectionOptions::declare),
         });
         if self.service == Service::Dc {
@@ -260,8 +262,9 @@ impl Flavour {
         let mut port = self.with_prefixes(true, &["IB_"], |names| PortOptions::read(settings, names))?;
         port.global |= port.address_type == AddressType::Global;
         let queue = self.with_prefixes(true, &["IB_"], |names| QueueOptions::read(settings, names))?;
-        let connection = self
-            .with_prefixes(!datagrams, &["RC_", "IB_"], |names| ConnectionOptions::read(settings, names))?;
+        let connection = self.with_prefixes(!self.service.is_datagram(), &["RC_", "IB_"], |names| {
+            ConnectionOptions::read(settings, names)
+        })?;
         let datagram =
             self.with_prefixes(datagrams, &["UD_"], |names| DatagramOptions::read(settings, names))?;
         let pool = self.with_prefixes(true, &[], |names| InitiatorOptions::read(settings, names))?;
@@ -282,6 +285,7 @@ impl Flavour {
             initiators: pool.initiators,
             policy: pool.policy,
             quota: pool.quota,
+            reorders: self.service == Service::Srd,
             keeps_to_subnet: port.local_subnet || port.reachability == Reachability::LocalSubnet,
         };
         Ok((port, options))
@@ -306,6 +310,8 @@ pub struct Options {
     pub initiators: usize,
     pub policy: Policy,
     pub quota: usize,
+    /// Whether a transfer may take effect before an earlier one of its lane.
+    pub reorders: bool,
     /// On RoCE.
     pub keeps_to_subnet: bool,
 }

@@ -23,6 +23,8 @@ pub struct Adapter {
     context: Shared<ibv_context>,
     pub pd: Shared<ibv_pd>,
     pub limits: ibv_device_attr,
+    /// No other driver leaves its kind of transport unspecified.
+    pub is_efa: bool,
     sysfs: PathBuf,
 }
 
@@ -64,16 +66,19 @@ impl Adapter {
         // SAFETY: as the caller promises.
         let name = &*unsafe { CStr::from_ptr((*device).name.as_ptr()) }.to_string_lossy();
         let mut limits = ibv_device_attr::default();
+        // SAFETY: as the caller promises.
+        let transport = unsafe { (*device).transport_type };
+        let is_efa = transport == IBV_TRANSPORT_UNSPECIFIED;
         // SAFETY: as the caller promises. The context that results stands on its own.
         let (context, sysfs) = unsafe {
-            if (*device).transport_type != IBV_TRANSPORT_IB {
+            if transport != IBV_TRANSPORT_IB && !is_efa {
                 fail!(NO_DEVICE, "{name} is an iWARP or usNIC device, which is used through tcp");
             }
             let context = Object::adopt(ibv_open_device(device), &format!("open {name}"), [])?;
             check(ibv_query_device(context.raw(), &mut limits), name)?;
             (context, OsStr::from_bytes(CStr::from_ptr((*device).ibdev_path.as_ptr()).to_bytes()).into())
         };
-        Ok(Self { name: name.into(), pd: context.protection_domain()?, context, limits, sysfs })
+        Ok(Self { name: name.into(), pd: context.protection_domain()?, context, limits, is_efa, sysfs })
     }
 
     pub fn numa_node(&self) -> i32 {
@@ -123,7 +128,7 @@ impl Adapter {
         };
         let usual_class = match gid.fabric {
             Fabric::RoceV2 => roce_traffic_class(&self.attribute(&format!("tc/{number}/traffic_class"))),
-            Fabric::RoceV1 | Fabric::InfiniBand => 0,
+            Fabric::RoceV1 | Fabric::InfiniBand | Fabric::Efa => 0,
         };
         let rate = self.attribute(&format!("ports/{number}/rate"));
         let route = ibv_ah_attr {
@@ -141,6 +146,7 @@ impl Adapter {
             locator,
             partition_index,
             atomics: self.limits.atomic_cap != IBV_ATOMIC_NONE,
+            writes: true,
             bandwidth: bandwidth(port.active_width, port.active_speed, &rate),
             max_transfer: port.max_msg_sz.min(1 << 30),
             route,
@@ -225,6 +231,8 @@ pub struct Port {
     pub locator: Locator,
     pub partition_index: u16,
     pub atomics: bool,
+    /// Whether peers can write to its memory.
+    pub writes: bool,
     pub bandwidth: u64,
     pub max_transfer: u32,
     route: ibv_ah_attr,

@@ -31,7 +31,7 @@ impl Count {
 }
 
 /// A lane's slot, and random bits that tell it from the slot's other tenants.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LaneId(u64);
 
 impl LaneId {

@@ -92,8 +92,14 @@ impl Entry {
         event.add(link.channel.fd())?;
         link.cq.request_event();
         self.stage = Stage::Reading;
-        let work =
-            Work { verb: Verb::Read(remote), local, to: Destination::default(), inline: false, signal: true };
+        let work = Work {
+            verb: Verb::Read(remote),
+            local,
+            to: Destination::default(),
+            inline: false,
+            signal: true,
+            ticket: 0,
+        };
         // SAFETY: this is the link's one request, and the entry drops the link before the reply.
         Ok(unsafe { self.link.insert(link).post(work) }?)
     }

@@ -1,7 +1,8 @@
 //! Order, reliability and flow control for one lane. Nothing here touches a device or reads a clock.
 //!
-//! Every service uses the credits, which bound what a receiver holds for a lane. Datagrams also use the rest:
-//! selective repeat, driven by the receiver's reports of gaps and by a timer, inside a congestion window.
+//! Every service uses the credits, which bound what a receiver holds for a lane. Datagrams are put back in order,
+//! and unreliable ones also use the rest: selective repeat, driven by the receiver's reports of gaps and by a timer,
+//! inside a congestion window.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -9,6 +10,7 @@ use std::mem;
 use ucx_plugin_api::Status;
 
 use super::buffers::Buffer;
+use crate::nic::Service;
 use crate::wire::{Count, HEADER, Header, Kind, LaneId};
 
 const MIN_CONGESTION_WINDOW: usize = 4;
@@ -53,8 +55,15 @@ pub enum Debt {
     Ping,
 }
 
+impl Debt {
+    pub fn is_ageing(self) -> bool {
+        matches!(self, Self::Fresh | Self::Aged)
+    }
+}
+
 pub struct Flow {
-    /// Whether the device may lose, repeat or reorder packets.
+    /// Whether the device may reorder packets, and whether it may also lose and repeat them.
+    unordered: bool,
     lossy: bool,
 
     outbox: VecDeque<Packet>,
@@ -82,8 +91,10 @@ pub struct Flow {
 }
 
 impl Flow {
-    pub fn new(lossy: bool, window: u16, peer_window: u16) -> Self {
+    pub fn new(service: Service, window: u16, peer_window: u16) -> Self {
+        let lossy = service == Service::Ud;
         Self {
+            unordered: service.is_datagram(),
             lossy,
             outbox: VecDeque::new(),
             first: Count::START,
@@ -256,10 +267,10 @@ impl Flow {
         }
         if self.lossy {
             self.owe(Debt::Due);
-            if ahead < self.window + UNCREDITED {
-                self.early.resize(self.early.len().max(ahead + 1), None);
-                self.early[ahead].get_or_insert_with(|| (header.kind, payload.to_vec()));
-            }
+        }
+        if self.unordered && ahead < self.window + UNCREDITED {
+            self.early.resize(self.early.len().max(ahead + 1), None);
+            self.early[ahead].get_or_insert_with(|| (header.kind, payload.to_vec()));
         }
         false
     }
@@ -272,8 +283,8 @@ impl Flow {
 
     fn advance(&mut self) {
         self.expected = self.expected.plus(1);
+        let filled_gap = self.unordered && self.early.pop_front().is_some();
         if self.lossy {
-            let filled_gap = self.early.pop_front().is_some();
             self.owe(if filled_gap { Debt::Due } else { Debt::Fresh });
         }
     }

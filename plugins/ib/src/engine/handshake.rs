@@ -60,7 +60,7 @@ impl<N: Nic> Engine<N> {
             id,
             link,
             owner: Owner::Unaware,
-            flow: Flow::new(self.is_lossy(), self.address.window, peer.window),
+            flow: Flow::new(self.address.service, self.address.window, peer.window),
             hello,
             peer: *peer,
             peer_id: None,
@@ -69,16 +69,21 @@ impl<N: Nic> Engine<N> {
             packet_size: self.address.packet_size.min(peer.packet_size).into(),
             queue,
             transfers: 0,
+            writes: 0,
+            tickets: 0,
+            refused: None,
             burst: (0, 0),
+            greeting_due: false,
             probe_due: false,
             is_pending: false,
+            is_waiting: false,
             is_timed: false,
             waited: Duration::ZERO,
             backoff: FIRST_BACKOFF,
+            dozed_at: None,
             heard: true,
             silence: Duration::ZERO,
         });
-        self.start_timer(slot);
         Ok(slot)
     }
 
@@ -92,7 +97,7 @@ impl<N: Nic> Engine<N> {
             Service::Ud if may_watch && self.queues.len() <= self.options.watched_peers => {
                 Ok(self.create_queue(Role::Watchdog).ok())
             }
-            Service::Ud => Ok(None),
+            Service::Ud | Service::Srd => Ok(None),
             Service::Dc => {
                 self.nic.target()?;
                 if self.initiators.is_empty() {
@@ -107,7 +112,7 @@ impl<N: Nic> Engine<N> {
     fn fill_rings(&mut self) -> Result<()> {
         let depth = self.options.receive_depth;
         let wanted = depth.min(EXTRA_BUFFERS + (self.lanes.len() + 1) * usize::from(self.address.window));
-        let datagrams = if self.is_lossy() {
+        let datagrams = if self.address.service.is_datagram() {
             wanted
         } else {
             self.rings[Side::Connected as usize].fill(&mut self.nic, wanted)?;
@@ -116,9 +121,13 @@ impl<N: Nic> Engine<N> {
         self.rings[Side::Datagram as usize].fill(&mut self.nic, datagrams)
     }
 
-    /// Sends the lane's `Dial` or `Answer`.
+    /// Sends the lane's `Dial` or `Answer`. The peer's silence counts from when the first has left.
+    #[cold]
     pub(super) fn greet(&mut self, slot: usize) {
         let lane = &self.lanes[slot];
+        if !lane.is_live() {
+            return;
+        }
         let number = match self.address.service {
             Service::Dc => self.nic.target().unwrap_or(0),
             _ => lane.queue.map_or(0, |queue| self.queues[queue].info.number),
@@ -128,7 +137,9 @@ impl<N: Nic> Engine<N> {
             Some(peer_id) => Header::bare(Kind::Answer, peer_id),
             None => Header::bare(Kind::Dial, LaneId::default()),
         };
-        self.notify(lane.mailbox, header, &greeting.encode());
+        let is_sent = self.notify(lane.id, lane.mailbox, header, &greeting.encode());
+        self.lanes[slot].greeting_due = !is_sent;
+        if is_sent { self.start_timer(slot) } else { self.wait(slot) }
     }
 
     #[cold]
@@ -159,7 +170,8 @@ impl<N: Nic> Engine<N> {
 
     fn refuse(&mut self, dial: &Greeting) {
         if let Ok(mailbox) = self.pool.prepare(&mut self.nic).and_then(|()| self.mailbox(&dial.address)) {
-            self.notify(mailbox, Header::bare(Kind::Reset, dial.lane), &[]);
+            // If there is no room, the next `Dial` is refused instead.
+            self.send_reset(mailbox, dial.lane);
         }
     }
 
@@ -167,8 +179,9 @@ impl<N: Nic> Engine<N> {
     pub(super) fn on_answer(&mut self, slot: usize, answer: &Greeting) {
         if matches!(self.lanes[slot].link, Link::Dialling { .. }) && self.pair(slot, answer) {
             let lane = &mut self.lanes[slot];
-            lane.link = Link::Up;
+            (lane.link, lane.greeting_due) = (Link::Up, false);
             (lane.waited, lane.silence, lane.backoff) = (Duration::ZERO, Duration::ZERO, FIRST_BACKOFF);
+            lane.dozed_at = None;
             self.mark_pending(slot);
         }
     }

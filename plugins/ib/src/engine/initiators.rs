@@ -3,11 +3,14 @@
 //! Requests keep their order only within one initiator, so a lane changes initiator only when it has none
 //! in flight.
 
+use std::mem;
+
 use ucx_plugin_api::Result;
 
-use super::Engine;
+use super::{DATAGRAMS, Engine};
 use crate::nic::{Nic, Role};
 use crate::options::Policy;
+use crate::wire::LaneId;
 
 impl<N: Nic> Engine<N> {
     #[inline]
@@ -26,14 +29,19 @@ impl<N: Nic> Engine<N> {
         let (id, last) = (self.lanes[slot].id, self.lanes[slot].queue);
         let queue = match self.options.policy {
             Policy::Random => last.or_else(|| self.random_initiator(slot))?,
-            policy => match last.filter(|&queue| self.queues[queue].user == Some(id)) {
-                Some(queue) if policy == Policy::Quota && self.must_yield(queue) => return None,
+            _ => match last {
+                Some(queue) if self.is_over_quota(queue) => {
+                    if self.queues[queue].flight.is_empty() {
+                        self.pass_initiator(queue, None);
+                        self.unblocked = true;
+                    }
+                    return None;
+                }
                 Some(queue) => queue,
                 None => {
                     let queue = self.idle_initiator(slot);
                     self.contended = queue.is_none();
-                    let taken = &mut self.queues[queue?];
-                    (taken.user, taken.used) = (Some(id), 0);
+                    self.pass_initiator(queue?, Some(id));
                     queue?
                 }
             },
@@ -43,14 +51,20 @@ impl<N: Nic> Engine<N> {
     }
 
     /// A lane past its quota stops while others wait, and lets go once its requests have ended.
-    fn must_yield(&mut self, queue: usize) -> bool {
-        let queue = &mut self.queues[queue];
-        let over = self.contended && queue.used >= self.options.quota;
-        if over && queue.flight.is_empty() {
-            queue.user = None;
-            self.unblocked = true;
+    #[inline]
+    pub(super) fn is_over_quota(&self, queue: usize) -> bool {
+        self.contended
+            && queue != DATAGRAMS
+            && self.options.policy == Policy::Quota
+            && self.queues[queue].used >= self.options.quota
+    }
+
+    /// Takes an initiator from the lane that had it, so that no other than its user names it.
+    fn pass_initiator(&mut self, queue: usize, to: Option<LaneId>) {
+        self.queues[queue].used = 0;
+        if let Some(slot) = mem::replace(&mut self.queues[queue].user, to).and_then(|id| self.find(id)) {
+            self.lanes[slot].queue = None;
         }
-        over
     }
 
     fn idle_initiator(&mut self, slot: usize) -> Option<usize> {

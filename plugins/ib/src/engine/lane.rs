@@ -5,6 +5,7 @@ use std::time::Duration;
 use ucx_plugin_api::{Hello, Status, Token};
 
 use super::flow::Flow;
+use super::unordered::Refused;
 use crate::address::Address;
 use crate::nic::Destination;
 use crate::wire::{HEADER, LaneId};
@@ -56,19 +57,28 @@ pub struct Lane {
     pub destination: Destination,
     /// The longest packet that both sides take.
     pub packet_size: usize,
-    /// The connection, the watchdog, or the initiator used last.
+    /// The connection, the watchdog, or the initiator that the lane has.
     pub queue: Option<usize>,
-    pub transfers: usize,
+    /// The transfers in flight, and the writes among them.
+    pub transfers: u32,
+    pub writes: u32,
+    /// The requests on a queue of reliable datagrams, and those that have come back from it.
+    pub tickets: u32,
+    pub refused: Option<Box<Refused>>,
 
     /// The sends since the progress call with this number.
     pub burst: (u32, u32),
+    pub greeting_due: bool,
     pub probe_due: bool,
     pub is_pending: bool,
+    pub is_waiting: bool,
     pub is_timed: bool,
 
     /// The time since the last attempt, and the time between attempts.
     pub waited: Duration,
     pub backoff: Duration,
+    /// The engine's clock at the lane's last step, if it has been left out of those since.
+    pub dozed_at: Option<Duration>,
     pub heard: bool,
     pub silence: Duration,
 }
@@ -76,6 +86,10 @@ pub struct Lane {
 impl Lane {
     pub fn is_live(&self) -> bool {
         !matches!(self.link, Link::Condemned { .. } | Link::Down)
+    }
+
+    pub fn has_tickets(&self) -> bool {
+        self.tickets > 0 || self.refused.is_some()
     }
 
     /// Whether the next frame, of this size, should wait for others to share its packet.

@@ -1,7 +1,7 @@
 //! Lanes over queue pairs: handshake, order, reliability, flow control, transfers and liveness.
 //!
 //! The engine has no thread, lock or descriptor. It reaches the device and the clock through [`Nic`], so the
-//! same code serves verbs, mlx5 and a simulated fabric.
+//! same code serves verbs, mlx5, EFA and a simulated fabric.
 //!
 //! Whoever polls without a sink, such as the service thread, leaves events in a backlog for the worker. The
 //! credits bound that backlog, because they return only when the worker takes a packet.
@@ -15,6 +15,8 @@ mod queues;
 mod receive;
 #[cfg(test)]
 mod recorder;
+#[cfg(test)]
+mod scale;
 mod send;
 #[cfg(test)]
 mod simulation;
@@ -22,8 +24,11 @@ mod teardown;
 #[cfg(test)]
 mod tests;
 mod timers;
+mod unordered;
+mod waiting;
 
-use std::collections::{HashMap, VecDeque};
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, HashMap, VecDeque};
 use std::mem;
 use std::time::Duration;
 
@@ -33,11 +38,12 @@ use ucx_plugin_api::{Reach, Result, Sink, Transfer};
 use self::buffers::{Buffer, Pool, Ring};
 use self::lane::Lane;
 pub use self::queues::MAX_IN_FLIGHT;
-use self::queues::SendQueue;
+use self::queues::{Request, SendQueue};
 use self::receive::Event;
 pub use self::timers::STEP;
+use self::waiting::Lines;
 use crate::address::{Address, Fabric, Locator};
-use crate::nic::{Completion, Nic, ROUTE_HEADER, Role, Service, Side, Work};
+use crate::nic::{Completion, Destination, Nic, Role, Service, Side, Work};
 use crate::options::Options;
 use crate::wire::{LaneId, MIN_PACKET};
 
@@ -47,19 +53,28 @@ const DATAGRAMS: usize = 0;
 /// The receive buffers of a transport that has no lanes yet.
 const IDLE_RING: usize = 16;
 
+#[cfg(not(test))]
+type Lanes = Slab<Lane>;
+#[cfg(test)]
+type Lanes = scale::Counted<Lane>;
+
 pub struct Engine<N: Nic> {
     options: Options,
     address: Address,
     random: fastrand::Rng,
 
-    lanes: Slab<Lane>,
+    lanes: Lanes,
     /// Lanes that peers dialled, by the peer's key and name for them, so that a repeated `Dial` makes no other.
     dialled_by: HashMap<(u32, LaneId), LaneId>,
-    /// Lanes with something to post.
+    /// Lanes with something to post at the next push, and those that have tried.
     pending: VecDeque<LaneId>,
-    /// Lanes with a timer running.
+    lines: Lines,
+    /// Lanes with a timer running: those for the next step, and those that only wait, by the `clock` at which they stop.
     timed: Vec<LaneId>,
+    dozing: BinaryHeap<Reverse<(Duration, LaneId)>>,
     condemned: Vec<LaneId>,
+    /// When to try again to tell a peer that its lane has been dropped.
+    resets: VecDeque<(Duration, Destination, LaneId)>,
     backlog: VecDeque<Event<'static>>,
 
     queues: Slab<SendQueue<N::Queue>>,
@@ -72,6 +87,8 @@ pub struct Engine<N: Nic> {
     retired: VecDeque<(Duration, N::Queue)>,
     /// The requests on all queues that have not been seen to end.
     in_flight: usize,
+    /// Those on a queue of reliable datagrams.
+    tickets: Slab<Request>,
     /// Requests that await one doorbell, and the buffers of the inline ones.
     batch: Vec<Work>,
     copied: Vec<Buffer>,
@@ -87,7 +104,11 @@ pub struct Engine<N: Nic> {
     unblocked: bool,
     accepting: bool,
     last_step: Duration,
+    /// The sum of the steps.
+    clock: Duration,
     next_keepalive: Duration,
+    /// The slot that a round of keepalives has come to.
+    probing: Option<usize>,
 
     /// Last, because it owns the memory that the queues use.
     nic: N,
@@ -99,10 +120,11 @@ impl<N: Nic> Engine<N> {
         let (queue, info) = nic.queue(Role::Datagram)?;
         let (packet_size, datagram_size) = match service {
             Service::Ud => (port.mtu, port.mtu.into()),
+            Service::Srd => (options.packet_size, options.packet_size.into()),
             _ => (options.packet_size.max(Transfer::MAX_UNREGISTERED as u16), MIN_PACKET),
         };
         let mut rings = [
-            Ring::new(Side::Datagram, ROUTE_HEADER + datagram_size),
+            Ring::new(Side::Datagram, service.route_header(Side::Datagram) + datagram_size),
             Ring::new(Side::Connected, packet_size.into()),
         ];
         rings[Side::Datagram as usize].fill(&mut nic, IDLE_RING.min(options.receive_depth))?;
@@ -110,11 +132,14 @@ impl<N: Nic> Engine<N> {
             options: options.clone(),
             address: Address { service, port, number: info.number, key, packet_size, window: options.window },
             random: fastrand::Rng::with_seed(key.into()),
-            lanes: Slab::new(),
+            lanes: Lanes::default(),
             dialled_by: HashMap::new(),
             pending: VecDeque::new(),
+            lines: Lines::default(),
             timed: Vec::new(),
+            dozing: BinaryHeap::new(),
             condemned: Vec::new(),
+            resets: VecDeque::new(),
             backlog: VecDeque::new(),
             queues: Slab::new(),
             by_number: HashMap::new(),
@@ -123,6 +148,7 @@ impl<N: Nic> Engine<N> {
             broken: Vec::new(),
             retired: VecDeque::new(),
             in_flight: 0,
+            tickets: Slab::new(),
             batch: Vec::new(),
             copied: Vec::new(),
             completions: Vec::new(),
@@ -133,7 +159,9 @@ impl<N: Nic> Engine<N> {
             unblocked: false,
             accepting: true,
             last_step: nic.now(),
+            clock: Duration::ZERO,
             next_keepalive: nic.now(),
+            probing: None,
             nic,
         };
         engine.adopt(queue, info, Role::Datagram);
@@ -156,11 +184,15 @@ impl<N: Nic> Engine<N> {
 
     /// Whether data travels as datagrams now, so that each event on that side is not worth a wake-up.
     pub fn streams_datagrams(&self) -> bool {
-        self.is_lossy() && !self.lanes.is_empty()
+        self.address.service.is_datagram() && !self.lanes.is_empty()
     }
 
     fn is_lossy(&self) -> bool {
         self.address.service == Service::Ud
+    }
+
+    fn has_tickets(&self) -> bool {
+        self.address.service == Service::Srd
     }
 
     /// The worker's fast path: one poll of the side that carries data.
@@ -169,7 +201,7 @@ impl<N: Nic> Engine<N> {
         self.epoch = self.epoch.wrapping_add(1);
         self.push();
         let events = if self.backlog.is_empty() {
-            self.poll(if self.is_lossy() { Side::Datagram } else { Side::Connected }, Some(sink))
+            self.poll(self.address.service.side(), Some(sink))
         } else {
             self.deliver_backlog(sink)
         };
@@ -206,7 +238,7 @@ impl<N: Nic> Engine<N> {
 
     /// Whether packets wait for a `push`.
     pub fn has_pending(&self) -> bool {
-        !self.pending.is_empty()
+        !self.pending.is_empty() || !self.lines.is_empty()
     }
 
     #[inline]

@@ -25,6 +25,8 @@ pub enum Duty {
     None,
     /// The peer has the lane's last packet.
     Close,
+    /// The request tells a peer that the lane of this name has been dropped.
+    Reset(LaneId),
     /// With `copy_to`, the result is in the request's buffer and belongs at that address.
     Transfer {
         token: Token,
@@ -43,7 +45,7 @@ pub struct Request {
 impl Request {
     #[inline]
     pub fn new(lane: LaneId, verb: Verb, local: Span, to: Destination) -> Self {
-        let work = Work { verb, local, to, inline: false, signal: false };
+        let work = Work { verb, local, to, inline: false, signal: false, ticket: 0 };
         Self { work, lane, buffer: None, duty: Duty::None }
     }
 }
@@ -53,6 +55,8 @@ pub struct SendQueue<Q> {
     pub info: QueueInfo,
     pub role: Role,
     pub flight: VecDeque<Request>,
+    /// The lanes that wait for room.
+    pub line: VecDeque<LaneId>,
     /// The lane that has the queue to itself, and how many requests it has posted since it took it.
     pub user: Option<LaneId>,
     pub used: usize,
@@ -73,6 +77,7 @@ impl<N: Nic> Engine<N> {
             info,
             role,
             flight: VecDeque::new(),
+            line: VecDeque::new(),
             user: None,
             used: 0,
             is_broken: false,
@@ -84,22 +89,28 @@ impl<N: Nic> Engine<N> {
     }
 
     #[inline]
+    pub(super) fn is_full(&self, queue: usize) -> bool {
+        let SendQueue { flight, info, .. } = &self.queues[queue];
+        flight.len() + self.tickets.len() >= info.depth as usize
+    }
+
+    #[inline]
     pub(super) fn has_room(&self, queue: usize) -> bool {
-        let SendQueue { flight, info, is_broken, .. } = &self.queues[queue];
-        flight.len() < info.depth as usize
-            && !is_broken
+        !self.is_full(queue)
+            && !self.queues[queue].is_broken
             && (queue == DATAGRAMS || self.in_flight < MAX_IN_FLIGHT)
     }
 
     /// Adds a request to the batch of a queue that has room. The request takes over one hold on its buffer.
     #[inline]
     pub(super) fn stage(&mut self, index: usize, mut request: Request) {
-        let may_repeat = self.shares_initiators() && index != DATAGRAMS;
+        let has_ticket = self.has_tickets();
+        let may_repeat = has_ticket || self.shares_initiators() && index != DATAGRAMS;
         let queue = &mut self.queues[index];
         let work = &mut request.work;
         // The application's registered memory may be a GPU's, which the processor cannot read.
         work.inline = (matches!(work.verb, Verb::Send)
-            || (matches!(work.verb, Verb::Write(_)) && request.buffer.is_some()))
+            || (matches!(work.verb, Verb::Write(_)) && request.buffer.is_some() && !has_ticket))
             && (1..=queue.info.inline).contains(&work.local.length);
         if work.inline && !may_repeat {
             self.copied.extend(request.buffer.take());
@@ -108,17 +119,22 @@ impl<N: Nic> Engine<N> {
         queue.unsignalled += 1;
         queue.unsignalled_buffers += u32::from(request.buffer.is_some());
         // An idle queue never signals, so whatever is scarce is only ever given to signalled requests.
-        work.signal = queue.unsignalled >= SIGNAL_REQUESTS.min(queue.info.depth / 2)
+        work.signal = has_ticket
+            || queue.unsignalled >= SIGNAL_REQUESTS.min(queue.info.depth / 2)
             || queue.unsignalled_buffers >= SIGNAL_BUFFERS
-            || !matches!(request.duty, Duty::None)
+            || !matches!(request.duty, Duty::None | Duty::Reset(_))
             || queue.role == Role::Initiator
             || request.buffer.is_some() && self.pool.is_low()
             || self.in_flight >= MAX_IN_FLIGHT / 2;
         if work.signal {
             (queue.unsignalled, queue.unsignalled_buffers) = (0, 0);
         }
-        self.batch.push(*work);
-        queue.flight.push_back(request);
+        if has_ticket {
+            request.work.ticket = self.issue_ticket(request);
+        } else {
+            queue.flight.push_back(request);
+        }
+        self.batch.push(request.work);
         self.in_flight += 1;
         if self.batch.len() == BATCH {
             self.ring(index);
@@ -150,7 +166,7 @@ impl<N: Nic> Engine<N> {
                 break;
             }
         }
-        self.unblock();
+        self.make_room(queue);
         events
     }
 
@@ -171,7 +187,9 @@ impl<N: Nic> Engine<N> {
         }
         match (request.duty, self.find(request.lane)) {
             (Duty::Transfer { token, .. }, Some(slot)) => {
-                self.lanes[slot].transfers -= 1;
+                let lane = &mut self.lanes[slot];
+                lane.transfers -= 1;
+                lane.writes -= u32::from(matches!(request.work.verb, Verb::Write(_)));
                 return self.emit(Event::Transferred(request.lane, token, status), sink);
             }
             (Duty::Close, Some(slot)) => self.condemn(slot, Status::CONNECTION_RESET, false),
@@ -187,32 +205,43 @@ impl<N: Nic> Engine<N> {
     }
 
     #[cold]
-    fn break_queue(&mut self, index: usize, fault: Fault) {
+    pub(super) fn break_queue(&mut self, index: usize, fault: Fault) {
         let queue = &mut self.queues[index];
         if queue.is_broken {
             return;
         }
         queue.is_broken = true;
         let (number, culprit) = (queue.info.number, queue.flight.front().map(|request| request.lane));
-        match fault {
-            Fault::Other(code) => {
+        if index != DATAGRAMS {
+            self.broken.push(index);
+            return self.blame(culprit.and_then(|id| self.find(id)), number, fault);
+        }
+        self.blame(None, number, fault);
+        let slots: Vec<_> = self.lanes.iter().map(|(slot, _)| slot).collect();
+        slots.into_iter().for_each(|slot| self.condemn(slot, Status::IO_ERROR, false));
+        self.make_room(DATAGRAMS);
+        if self.has_tickets() {
+            self.void_tickets();
+        }
+    }
+
+    /// Reports the failure of a request on the queue with this number, and ends the lane that made it.
+    #[cold]
+    pub(super) fn blame(&mut self, slot: Option<usize>, number: u32, fault: Fault) {
+        let lane = slot.map(|slot| &self.lanes[slot]);
+        match (fault, lane) {
+            (_, Some(lane)) if !lane.is_live() => {}
+            (Fault::Other(code), _) => {
                 log!(Error, "RDMA queue pair {number:#x} failed with device error {code:#x}")
             }
-            Fault::RemoteAccess => log!(Error, "a peer's RDMA device refused an address or a remote key"),
-            Fault::Silence | Fault::Flushed => {}
-        }
-        if index == DATAGRAMS {
-            let slots: Vec<_> = self.lanes.iter().map(|(slot, _)| slot).collect();
-            slots.into_iter().for_each(|slot| self.condemn(slot, Status::IO_ERROR, false));
-            return;
-        }
-        self.broken.push(index);
-        if let Some(slot) = culprit.and_then(|id| self.find(id)) {
-            if fault == Fault::Silence {
-                let port = self.lanes[slot].peer.port;
-                log!(Diag, "the RDMA peer at {port} is gone: its device no longer answers for it");
+            (Fault::RemoteAccess, _) => {
+                log!(Error, "a peer's RDMA device refused an address or a remote key")
             }
-            self.condemn(slot, fault.status(), true);
+            (Fault::Silence, Some(lane)) => {
+                log!(Diag, "the RDMA peer at {} is gone: its device no longer answers for it", lane.peer.port)
+            }
+            _ => {}
         }
+        slot.into_iter().for_each(|slot| self.condemn(slot, fault.status(), true));
     }
 }

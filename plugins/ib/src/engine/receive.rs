@@ -8,7 +8,7 @@ use ucx_plugin_api::{Sink, Status, Token, log};
 use super::Engine;
 use super::flow::{Debt, Packet};
 use super::lane::{Link, Owner};
-use crate::nic::{BATCH, Completion, Nic, ROUTE_HEADER, Side};
+use crate::nic::{BATCH, Completion, Nic, Side};
 use crate::wire::{Greeting, Header, Kind, LaneId, Reader};
 
 const BACKLOG_BATCH: usize = 64;
@@ -49,7 +49,7 @@ impl<N: Nic> Engine<N> {
                 Completion::Received { slot, length } => {
                     // SAFETY: the device is done with the buffer, which is posted again only below.
                     let packet = unsafe { &*self.rings[side as usize].packet(slot, length) };
-                    let start = if side == Side::Datagram { ROUTE_HEADER } else { 0 };
+                    let start = self.address.service.route_header(side);
                     if let Some((header, payload)) = packet.get(start..).and_then(Header::decode) {
                         events += self.on_packet(&header, payload, sink.as_deref_mut());
                     }
@@ -57,6 +57,9 @@ impl<N: Nic> Engine<N> {
                 }
                 Completion::Sent { number } => events += self.on_sent(number, sink.as_deref_mut()),
                 Completion::Failed { number, fault } => self.on_failed(number, fault),
+                Completion::Ended { ticket, fault } => {
+                    events += self.on_ended(ticket, fault, sink.as_deref_mut())
+                }
             }
         }
         events
@@ -99,10 +102,12 @@ impl<N: Nic> Engine<N> {
                 if kind != Kind::Ack && lane.flow.arrive(header, payload) {
                     events += self.in_order(slot, kind, payload.into(), sink.as_deref_mut());
                 }
-                if self.is_lossy() {
+                if self.address.service.is_datagram() {
                     while let Some((kind, payload)) = self.lanes[slot].flow.next_early() {
                         events += self.in_order(slot, kind, payload.into(), sink.as_deref_mut());
                     }
+                }
+                if self.is_lossy() {
                     self.after_datagram(slot, missing);
                 } else if !had_credit {
                     self.unblock();
@@ -140,7 +145,7 @@ impl<N: Nic> Engine<N> {
             (Kind::Data, _) if lane.flow.admit() => Event::Frames(lane.id, payload),
             (Kind::Open, _) => {
                 if lane.link == Link::Answered {
-                    lane.link = Link::Up;
+                    (lane.link, lane.greeting_due) = (Link::Up, false);
                 }
                 Event::Requested(lane.id)
             }

@@ -103,7 +103,7 @@ impl<N: Nic> Engine<N> {
     #[inline]
     pub(super) fn mark_pending(&mut self, slot: usize) {
         let lane = &mut self.lanes[slot];
-        if !lane.is_pending {
+        if !lane.is_pending && !lane.is_waiting {
             lane.is_pending = true;
             self.pending.push_back(lane.id);
         }
@@ -117,28 +117,37 @@ impl<N: Nic> Engine<N> {
                 self.flush(slot);
             }
         }
+        if !self.lines.is_empty() {
+            self.serve_lines();
+        }
     }
 
     /// The queue for a lane's packets and transfers, if it has room.
     #[inline]
     fn carrier(&mut self, slot: usize) -> Option<usize> {
         let queue = match self.address.service {
-            Service::Ud => DATAGRAMS,
+            Service::Ud | Service::Srd => DATAGRAMS,
             Service::Rc => self.lanes[slot].queue?,
             Service::Dc => self.initiator(slot)?,
         };
         self.has_room(queue).then_some(queue)
     }
 
-    /// Posts what a lane has to send. It stays pending if it is short of something that it shares with others.
+    /// Posts what a lane has to send. If it is short of something that it shares with others, it waits in line.
     #[inline]
     pub(super) fn flush(&mut self, slot: usize) {
         let lane = &self.lanes[slot];
-        let (Link::Up, Some(peer_id)) = (lane.link, lane.peer_id) else { return };
-        let finished =
-            self.post_outbox(slot, peer_id) && self.post_ack(slot, peer_id) && self.post_probe(slot);
+        let (Link::Up, Some(peer_id)) = (lane.link, lane.peer_id) else {
+            return if lane.greeting_due {
+                self.greet(slot)
+            };
+        };
+        let finished = (lane.refused.is_none() || self.post_refused(slot))
+            && self.post_outbox(slot, peer_id)
+            && self.post_ack(slot, peer_id)
+            && self.post_probe(slot);
         if !finished {
-            self.mark_pending(slot);
+            self.wait(slot);
         }
         if self.is_lossy() {
             self.start_timer(slot);
@@ -156,7 +165,7 @@ impl<N: Nic> Engine<N> {
     /// False if the queue or the pool ran out first.
     #[inline]
     fn post_ready(&mut self, slot: usize, peer_id: LaneId, queue: usize) -> bool {
-        let lossy = self.is_lossy();
+        let (lossy, is_ordered) = (self.is_lossy(), !self.address.service.is_datagram());
         let finished = loop {
             let has_room = self.has_room(queue);
             let lane = &mut self.lanes[slot];
@@ -174,7 +183,7 @@ impl<N: Nic> Engine<N> {
             if lossy {
                 self.pool.hold(buffer);
             }
-            let duty = if kind == Kind::Close && !lossy { Duty::Close } else { Duty::None };
+            let duty = if kind == Kind::Close && is_ordered { Duty::Close } else { Duty::None };
             let (id, to) = (lane.id, lane.destination);
             self.stage(queue, Request { duty, ..self.packet_request(id, buffer, length, to) });
         };
@@ -211,13 +220,14 @@ impl<N: Nic> Engine<N> {
         let queue =
             if self.address.service == Service::Dc { self.initiator(slot) } else { self.lanes[slot].queue };
         let Some(queue) = queue else { return false };
-        let lane = &mut self.lanes[slot];
-        lane.probe_due = false;
-        let probe = Request::new(lane.id, Verb::Write(Remote::default()), Span::default(), lane.destination);
-        // A full queue is a probe in itself.
+        let (id, to) = (self.lanes[slot].id, self.lanes[slot].destination);
         if self.has_room(queue) {
-            self.post(queue, probe);
+            self.post(queue, Request::new(id, Verb::Write(Remote::default()), Span::default(), to));
+        } else if self.queues[queue].user != Some(id) || !self.is_full(queue) {
+            // Only a full queue of the lane's own is a probe in itself.
+            return false;
         }
+        self.lanes[slot].probe_due = false;
         true
     }
 
@@ -235,17 +245,19 @@ impl<N: Nic> Engine<N> {
         }
     }
 
-    /// Sends a datagram that a timer or the peer will ask for again if it is lost or there is no room for it.
-    pub(super) fn notify(&mut self, to: Destination, header: Header, payload: &[u8]) {
-        if !self.has_room(DATAGRAMS) {
-            return;
-        }
-        if let Some(buffer) = self.pool.take_reserved() {
-            let (head, rest) = self.pool.bytes(buffer).split_at_mut(HEADER);
-            head.copy_from_slice(&header.encode());
-            rest[..payload.len()].copy_from_slice(payload);
-            self.post(DATAGRAMS, self.packet_request(LaneId::default(), buffer, HEADER + payload.len(), to));
-        }
+    /// Sends a datagram that has no number. False if there is no room for it.
+    pub(super) fn notify(&mut self, from: LaneId, to: Destination, header: Header, payload: &[u8]) -> bool {
+        let buffer = if self.has_room(DATAGRAMS) { self.pool.take_reserved() } else { None };
+        let Some(buffer) = buffer else { return false };
+        let (head, rest) = self.pool.bytes(buffer).split_at_mut(HEADER);
+        head.copy_from_slice(&header.encode());
+        rest[..payload.len()].copy_from_slice(payload);
+        let duty = if header.kind == Kind::Reset { Duty::Reset(header.lane) } else { Duty::None };
+        self.post(
+            DATAGRAMS,
+            Request { duty, ..self.packet_request(from, buffer, HEADER + payload.len(), to) },
+        );
+        true
     }
 
     /// # Safety
@@ -274,7 +286,10 @@ impl<N: Nic> Engine<N> {
         self.flush(slot);
         let lane = &self.lanes[slot];
         let (id, to) = (lane.id, lane.destination);
-        let queue = if lane.link == Link::Up && lane.flow.is_empty() { self.carrier(slot) } else { None };
+        let is_write = matches!(verb, Verb::Write(_));
+        let may_overtake = self.options.reorders && !is_write && lane.writes > 0;
+        let is_next = lane.link == Link::Up && lane.flow.is_empty() && !may_overtake;
+        let queue = if is_next { self.carrier(slot) } else { None };
         let buffer = queue.filter(|_| !is_registered).and_then(|_| self.pool.take(&mut self.nic));
         let Some(queue) = queue.filter(|_| is_registered || buffer.is_some()) else {
             self.stalled = true;
@@ -299,7 +314,9 @@ impl<N: Nic> Engine<N> {
                 Span { address: transfer.local as usize, length: transfer.length as u32, key }
             }
         };
-        self.lanes[slot].transfers += 1;
+        let lane = &mut self.lanes[slot];
+        lane.transfers += 1;
+        lane.writes += u32::from(is_write);
         let duty = Duty::Transfer { token: transfer.token, copy_to };
         self.post(queue, Request { buffer, duty, ..Request::new(id, verb, local, to) });
         Status::OK

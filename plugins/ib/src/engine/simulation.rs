@@ -1,18 +1,21 @@
 //! A seeded fabric with its own clock. It reads memory only when it executes a request, loses, repeats and
-//! reorders datagrams, and panics at what a device would refuse.
+//! reorders datagrams, runs and ends the requests of reliable datagrams in any order, and panics
+//! at what a device would refuse.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 use std::{mem, ptr, slice};
 
+use ucx_plugin_api::settings::Settings;
 use ucx_plugin_api::{Result, fail};
 
-use crate::address::Address;
+use super::Engine;
+use crate::address::{self, Address, Locator};
 use crate::nic::*;
-use crate::options::Options;
+use crate::options::{Flavour, Options};
 
-pub const MTU: u16 = 1024;
+const MTU: u16 = 1024;
 const STEP: Duration = Duration::from_micros(250);
 
 /// Remote keys other than this are refused.
@@ -32,6 +35,8 @@ struct Pair {
 #[derive(Default)]
 struct Node {
     key: u32,
+    /// Its datagrams are reliable.
+    is_srd: bool,
     receives: [VecDeque<(u32, Span)>; 2],
     completions: [VecDeque<Completion>; 2],
 }
@@ -48,6 +53,8 @@ pub struct World {
     pub doorbells: usize,
     /// The next post fails, and takes none of its requests.
     pub refuses_post: bool,
+    /// No request is executed.
+    pub is_stalled: bool,
     nodes: Vec<Node>,
     pairs: BTreeMap<u32, Pair>,
     datagrams: Vec<(Duration, Destination, Vec<u8>)>,
@@ -67,6 +74,7 @@ impl Fabric {
             inline_requests: 0,
             doorbells: 0,
             refuses_post: false,
+            is_stalled: false,
             nodes: Vec::new(),
             pairs: BTreeMap::new(),
             datagrams: Vec::new(),
@@ -76,25 +84,25 @@ impl Fabric {
     pub fn world(&self) -> MutexGuard<'_, World> {
         self.0.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
     }
+}
 
-    /// A device that can register `memory_limit` bytes, and its queue key.
-    pub fn attach(&self, options: &Options, memory_limit: usize) -> (SimulatedNic, u32) {
-        let mut world = self.world();
-        let (node, key) = (world.nodes.len(), world.random.u32(..1 << 31));
-        world.nodes.push(Node { key, ..Node::default() });
-        let options = options.clone();
-        (
-            SimulatedNic {
-                fabric: self.clone(),
-                node,
-                options,
-                memory_limit,
-                memory: Vec::new(),
-                target: None,
-            },
-            key,
-        )
-    }
+/// An engine on a new device that can register `memory_limit` bytes.
+pub fn engine(
+    fabric: &Fabric,
+    service: Service,
+    settings: &[(&str, &str)],
+    memory_limit: usize,
+) -> Engine<SimulatedNic> {
+    let name = ["rc_simulated", "ud_simulated", "dc_simulated", "srd"][service as usize];
+    let (_, options) = Flavour { name, service, latency_ns: 0 }.read(&Settings::of(settings)).unwrap();
+    let mut world = fabric.world();
+    let (node, key) = (world.nodes.len(), world.random.u32(..1 << 31));
+    world.nodes.push(Node { key, is_srd: service == Service::Srd, ..Node::default() });
+    drop(world);
+    let (fabric, memory) = (fabric.clone(), Vec::new());
+    let nic = SimulatedNic { fabric, node, options: options.clone(), memory_limit, memory, target: None };
+    let port = Locator { mtu: MTU, ..address::tests::locator(address::Fabric::InfiniBand, "fe80::1", 64) };
+    Engine::new(nic, service, port, key, &options).unwrap()
 }
 
 fn bytes(span: Span) -> Vec<u8> {
@@ -106,11 +114,18 @@ fn bytes(span: Span) -> Vec<u8> {
 }
 
 impl World {
+    /// Whether every request has been executed, and every completion polled.
+    pub fn is_idle(&self) -> bool {
+        let is_polled = |pair: &Pair| self.nodes[pair.node].completions.iter().all(VecDeque::is_empty);
+        self.pairs.values().all(|pair| pair.posted.is_empty() && is_polled(pair))
+    }
+
     pub fn step(&mut self) {
         self.now += STEP;
         for number in self.pairs.keys().copied().collect::<Vec<_>>() {
             for _ in 0..self.random.usize(..32) {
-                if !self.execute(number) {
+                let is_srd = self.nodes[self.pairs[&number].node].is_srd;
+                if self.is_stalled || !if is_srd { self.execute_any(number) } else { self.execute(number) } {
                     break;
                 }
             }
@@ -129,7 +144,7 @@ impl World {
         assert!(packet.len() <= span.length as usize, "a packet is longer than its buffer");
         let mut packet = packet.to_vec();
         if self.random.f64() < self.damage {
-            let start = if side == Side::Datagram { ROUTE_HEADER } else { 0 };
+            let start = if side == Side::Datagram && !self.nodes[node].is_srd { ROUTE_HEADER } else { 0 };
             let at = self.random.usize(start..packet.len().min(start + 64));
             packet[at] ^= 1 << self.random.u8(..8);
         }
@@ -170,6 +185,29 @@ impl World {
         let completion = fault.map(|fault| Completion::Failed { number, fault });
         self.nodes[node].completions[side as usize]
             .extend(completion.or(work.signal.then_some(Completion::Sent { number })));
+        true
+    }
+
+    /// Executes any one of a pair's requests, unless it has none.
+    fn execute_any(&mut self, number: u32) -> bool {
+        let pair = self.pairs.get_mut(&number).unwrap();
+        let place = self.random.usize(..pair.posted.len().max(1));
+        let Some((work, inline)) = pair.posted.remove(place) else { return false };
+        assert!(work.signal && (!work.inline || matches!(work.verb, Verb::Send)), "EFA refuses that");
+        let (node, halted) = (pair.node, pair.halted);
+        let peer =
+            self.pairs.get(&work.to.number).map(|to| to.node).filter(|&to| self.nodes[to].key == work.to.key);
+        let payload = || if work.inline { inline } else { bytes(work.local) };
+        let fault = match (peer, work.verb) {
+            _ if halted => Some(Fault::Flushed),
+            (None, _) => Some(Fault::Silence),
+            (Some(peer), Verb::Send) => {
+                (!self.land(peer, Side::Datagram, &payload())).then_some(Fault::NotReady)
+            }
+            _ => access(&work, &payload()).err(),
+        };
+        let completions = &mut self.nodes[node].completions[Side::Datagram as usize];
+        completions.push_back(Completion::Ended { ticket: work.ticket, fault });
         true
     }
 

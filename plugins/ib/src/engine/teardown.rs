@@ -7,18 +7,21 @@ use std::time::Duration;
 
 use ucx_plugin_api::Status;
 
-use super::Engine;
 use super::lane::{Link, Owner};
 use super::queues::{Duty, Request};
 use super::receive::Event;
-use crate::nic::{Nic, Role, Side, Verb};
-use crate::wire::{Header, Kind};
+use super::{DATAGRAMS, Engine};
+use crate::nic::{Destination, Fault, Nic, Role, Side, Verb};
+use crate::wire::{Header, Kind, LaneId};
 
 /// How long `close` lets transfers run, to save the frames that are queued behind them.
 const TRANSFER_GRACE: Duration = Duration::from_millis(500);
 
 /// How long a halted queue pair gets to give back its receive buffers. Destroying it sooner may lose them.
 const FLUSH_TIME: Duration = Duration::from_millis(20);
+
+/// The wait before a `Reset` for which there was no room, here or at the peer, is tried again.
+const RESET_DELAY: Duration = Duration::from_millis(20);
 
 impl<N: Nic> Engine<N> {
     pub fn close(&mut self, slot: usize) {
@@ -31,8 +34,13 @@ impl<N: Nic> Engine<N> {
         if transferring(self) {
             let deadline = self.nic.now() + TRANSFER_GRACE;
             while transferring(self) {
-                if self.nic.now() >= deadline {
-                    self.condemn(slot, Status::CANCELED, true);
+                match self.nic.now().checked_sub(deadline) {
+                    // A device that never ends a reliable datagram's request can only be stopped as a whole.
+                    Some(late) if self.has_tickets() && late > self.options.datagram_timeout => {
+                        self.break_queue(DATAGRAMS, Fault::Silence)
+                    }
+                    Some(_) => self.condemn(slot, Status::CANCELED, true),
+                    None => {}
                 }
                 self.nic.pause();
                 self.maintain();
@@ -110,21 +118,28 @@ impl<N: Nic> Engine<N> {
     fn shut(&mut self, slot: usize) {
         let lane = &self.lanes[slot];
         let id = lane.id;
+        if self.has_tickets() && lane.transfers > 0 {
+            // Nothing cancels one request of that queue. The end of the last has the lane shut again.
+            return;
+        }
         // An initiator outlives its lane, unless only halting it keeps a transfer from the worker's memory.
         let doomed = |&queue: &usize| self.queues[queue].role != Role::Initiator || lane.transfers > 0;
         if let Some(queue) = lane.queue.filter(doomed) {
             self.discard(queue);
             return self.condemned.push(id);
         }
-        self.drain(Side::Connected);
+        self.drain(self.address.service.side());
+        self.drop_refused(slot);
 
         let lane = &mut self.lanes[slot];
         let Link::Condemned { status, tell_peer } = lane.link else { return };
         lane.link = Link::Down;
         lane.flow.abandon().for_each(|buffer| self.pool.release(buffer));
         let (mailbox, owner) = (lane.mailbox, lane.owner);
-        if let Some(peer_id) = lane.peer_id.filter(|_| tell_peer) {
-            self.notify(mailbox, Header::bare(Kind::Reset, peer_id), &[]);
+        if let Some(peer_id) = lane.peer_id.filter(|_| tell_peer)
+            && !self.send_reset(mailbox, peer_id)
+        {
+            self.postpone_reset(mailbox, peer_id);
         }
         self.unblock();
         if owner == Owner::Gone {
@@ -132,6 +147,16 @@ impl<N: Nic> Engine<N> {
         } else {
             self.emit(Event::Ended(id, status), None);
         }
+    }
+
+    /// False if it is worth trying again.
+    pub(super) fn send_reset(&mut self, to: Destination, lane: LaneId) -> bool {
+        self.notify(LaneId::default(), to, Header::bare(Kind::Reset, lane), &[])
+            || self.queues[DATAGRAMS].is_broken
+    }
+
+    pub(super) fn postpone_reset(&mut self, to: Destination, lane: LaneId) {
+        self.resets.push_back((self.nic.now() + RESET_DELAY, to, lane));
     }
 
     pub(super) fn free(&mut self, slot: usize) {
@@ -151,11 +176,13 @@ impl<N: Nic> Engine<N> {
             self.initiators.retain(|&initiator| initiator != index);
         }
         let heir = if shared { self.add_initiator().ok() } else { None };
-        if queue.role == Role::Initiator {
+        // The heir takes the place that has just come free, so the lanes that share it need no news.
+        if shared && heir != Some(index) {
             let users = self.lanes.iter_mut().filter(|(_, lane)| lane.queue == Some(index));
             users.for_each(|(_, lane)| lane.queue = heir);
         } else if let Some(slot) = queue.user.and_then(|id| self.find(id))
             && self.lanes[slot].queue.take().is_some()
+            && queue.role != Role::Initiator
         {
             self.condemn(slot, Status::CONNECTION_RESET, true);
         }
@@ -168,6 +195,7 @@ impl<N: Nic> Engine<N> {
         for request in queue.flight {
             self.salvage(request, heir);
         }
+        self.bequeath(queue.line, heir);
         self.unblock();
     }
 

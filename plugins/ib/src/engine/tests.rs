@@ -1,17 +1,14 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ucx_plugin_api::settings::Settings;
 use ucx_plugin_api::{Frame, Hello, Lane, Operation, Sent, Sink, Status, Token, Transfer};
 
 use super::Engine;
 use super::recorder::{self, End, Message, Recorder};
-use super::simulation::{Fabric, MTU, REMOTE_KEY, SimulatedNic, World};
-use crate::address::{self, Fabric::InfiniBand};
+use super::simulation::{self, Fabric, REMOTE_KEY, SimulatedNic, World};
 use crate::nic::Service;
-use crate::options::Flavour;
 
-const SERVICES: [Service; 3] = [Service::Rc, Service::Ud, Service::Dc];
+const SERVICES: [Service; 4] = [Service::Rc, Service::Ud, Service::Dc, Service::Srd];
 
 /// Small queues, so that each of them fills.
 const TIGHT: &[(&str, &str)] =
@@ -77,12 +74,7 @@ impl Cluster {
 
     fn add(&mut self, service: Service, settings: &[(&str, &str)], memory: usize) {
         let timers = [("KEEPALIVE_INTERVAL", "200ms"), ("KEEPALIVE_TIMEOUT", "5s")];
-        let name = ["rc_simulated", "ud_simulated", "dc_simulated"][service as usize];
-        let settings = Settings::of(&[&timers, settings].concat());
-        let (_, options) = Flavour { name, service, latency_ns: 0 }.read(&settings).unwrap();
-        let (nic, key) = self.fabric.attach(&options, memory);
-        let port = address::Locator { mtu: MTU, ..address::tests::locator(InfiniBand, "fe80::1", 64) };
-        let engine = Engine::new(nic, service, port, key, &options).unwrap();
+        let engine = simulation::engine(&self.fabric, service, &[&timers, settings].concat(), memory);
         self.nodes.push(Node { engine, seen: Recorder::default(), mood: Mood::Polling });
     }
 
@@ -205,6 +197,7 @@ fn all_to_all(service: Service, seed: u64, settings: &[(&str, &str)]) {
         assert_eq!(end.ended, Some(Status::CONNECTION_RESET));
     }
     cluster.until("every lane is forgotten", |nodes| nodes.iter().all(|node| !node.engine.has_lanes()));
+    cluster.until("every ticket is back", |nodes| nodes.iter().all(|node| node.engine.tickets.is_empty()));
     for Node { engine, .. } in &cluster.nodes {
         let held = engine.queues.iter().flat_map(|(_, queue)| &queue.flight).filter(|r| r.buffer.is_some());
         assert!(engine.pool.in_use() <= held.count(), "a buffer has leaked");
@@ -230,6 +223,32 @@ fn connections_deliver_all_in_order() {
     for seed in 0..12 {
         all_to_all(Service::Rc, seed, if seed % 2 == 0 { TIGHT } else { &[] });
     }
+}
+
+#[test]
+fn reliable_datagrams_deliver_all_in_order_despite_reordering_and_refusals() {
+    for seed in 0..12 {
+        all_to_all(Service::Srd, seed, if seed % 2 == 0 { TIGHT } else { &[] });
+    }
+}
+
+#[test]
+fn a_stopped_peer_that_is_out_of_buffers_holds_up_no_other_and_is_rarely_tried() {
+    let mut cluster = Cluster::new(Service::Srd, 3, 17, 0.0, TIGHT);
+    (0..4).for_each(|number| cluster.connect(0, 1, number));
+    cluster.connect(0, 2, 4);
+    cluster.nodes[1].mood = Mood::Stopped;
+    let messages = vec![(1, Vec::new(), vec![7; 8000]); 30];
+    (0..4).for_each(|number| cluster.nodes[0].end(2 * number).outgoing = messages.clone());
+    cluster.exchange(0, 2, 4, 100);
+    cluster.pass(Duration::from_secs(2));
+    let before = cluster.fabric.world().requests;
+    cluster.pass(Duration::from_secs(5));
+    let tries = cluster.fabric.world().requests - before;
+    assert!(tries < 120, "{tries} requests in five seconds, keepalives included");
+    cluster.nodes[1].mood = Mood::Polling;
+    cluster
+        .until("all arrives", |nodes| (0..4).all(|number| nodes[1].end(2 * number + 1).received == messages));
 }
 
 #[test]
@@ -511,7 +530,7 @@ fn transfers_work_with_and_without_a_registration_while_the_peer_is_away() {
 
 #[test]
 fn a_refused_key_fails_the_transfer_and_then_both_ends_of_the_lane() {
-    for service in [Service::Rc, Service::Dc] {
+    for service in [Service::Rc, Service::Dc, Service::Srd] {
         let mut cluster = Cluster::new(service, 2, 11, 0.0, &[]);
         cluster.connect(0, 1, 0);
         let (mut local, mut remote) = (1u64, 2);
@@ -546,6 +565,48 @@ fn after_close_a_transfer_is_neither_run_nor_reported() {
         assert_eq!((local, cluster.nodes[0].seen.transfers.len()), (7, 0));
         assert_eq!((at_close == 1, end.received.len() == 20), (peer == Mood::Away, peer == Mood::Away));
     }
+}
+
+#[test]
+fn a_read_never_overtakes_a_write() {
+    let mut cluster = Cluster::new(Service::Srd, 2, 18, 0.0, &[]);
+    cluster.connect(0, 1, 0);
+    for round in 1..50 {
+        let (mut source, mut remote, mut copy) = (round, 0, 0);
+        cluster.transfer(0, 0, transfer(Operation::Write, &mut source, &mut remote, 1));
+        cluster.transfer(0, 0, transfer(Operation::Read, &mut copy, &mut remote, 1));
+        cluster.until("they end", |nodes| nodes[0].seen.transfers.len() == 2 * round);
+        assert_eq!(copy, round);
+    }
+}
+
+#[test]
+fn a_lane_of_reliable_datagrams_outlasts_its_transfers() {
+    for seed in 0..8 {
+        let mut cluster = Cluster::new(Service::Srd, 2, seed, 0.0, &[]);
+        cluster.connect(0, 1, 0);
+        let (mut local, mut remote) = ([0u64; 100], 1);
+        for (at, word) in local.iter_mut().enumerate() {
+            let read = transfer(Operation::Read, word, &mut remote, 1);
+            cluster.transfer(
+                0,
+                0,
+                Transfer { remote_key: if at == 0 { 0 } else { read.remote_key }, ..read },
+            );
+        }
+        cluster.until("the lane ends", |nodes| nodes[0].seen.has_ended(0));
+        assert_eq!(cluster.nodes[0].seen.transfers.len(), local.len());
+    }
+    // A device that does not end them is stopped.
+    let mut cluster = Cluster::new(Service::Srd, 2, 19, 0.0, &[]);
+    cluster.connect(0, 1, 0);
+    cluster.fabric.world().is_stalled = true;
+    let (mut local, mut remote) = (0u64, 1);
+    cluster.transfer(0, 0, transfer(Operation::Read, &mut local, &mut remote, 1));
+    cluster.nodes[0].close(0);
+    cluster.fabric.world().is_stalled = false;
+    cluster.pass(Duration::from_millis(20));
+    assert_eq!((local, cluster.nodes[0].seen.transfers.len()), (0, 0));
 }
 
 /// Accepts every lane, and expects nothing of what it is told.

@@ -3,6 +3,7 @@
 //! Waits are summed step by step, and a step counts for little however long it took. A process that was itself
 //! stopped therefore never blames its peers for the silence.
 
+use std::cmp::Reverse;
 use std::mem;
 use std::time::Duration;
 
@@ -20,13 +21,19 @@ const LONGEST_STEP: Duration = Duration::from_millis(100);
 pub const FIRST_BACKOFF: Duration = Duration::from_millis(30);
 const LAST_BACKOFF: Duration = Duration::from_millis(500);
 
+/// How often a device that raises no events is polled.
+const POLL_STEP: Duration = Duration::from_millis(1);
+
+/// The slots of lanes that one call takes a round of keepalives through.
+const PROBE_BATCH: usize = 256;
+
 impl<N: Nic> Engine<N> {
     #[inline]
     pub(super) fn start_timer(&mut self, slot: usize) {
         let lane = &mut self.lanes[slot];
         if !lane.is_timed {
             lane.is_timed = true;
-            if self.timed.is_empty() {
+            if self.timed.is_empty() && self.dozing.is_empty() {
                 self.last_step = self.nic.now();
             }
             self.timed.push(lane.id);
@@ -36,7 +43,9 @@ impl<N: Nic> Engine<N> {
     /// How long `maintain` may be left uncalled, apart from pending packets.
     #[inline]
     pub fn longest_sleep(&self) -> Duration {
-        if !self.timed.is_empty() || !self.retired.is_empty() {
+        if !self.nic.has_events() {
+            POLL_STEP
+        } else if self.has_timers() {
             STEP
         } else if self.lanes.is_empty() {
             Duration::MAX
@@ -45,35 +54,74 @@ impl<N: Nic> Engine<N> {
         }
     }
 
+    #[inline]
+    fn has_timers(&self) -> bool {
+        !self.timed.is_empty()
+            || !self.dozing.is_empty()
+            || !self.retired.is_empty()
+            || !self.resets.is_empty()
+            || self.probing.is_some()
+    }
+
     pub(super) fn run_timers(&mut self) {
-        if self.lanes.is_empty() && self.timed.is_empty() && self.retired.is_empty() {
+        if self.lanes.is_empty() && !self.has_timers() {
             return;
         }
         let now = self.nic.now();
         while let Some((_, queue)) = self.retired.pop_front_if(|(due, _)| *due <= now) {
             self.destroy(queue);
         }
+        while let Some(&(due, to, lane)) = self.resets.front()
+            && due <= now
+            && self.send_reset(to, lane)
+        {
+            self.resets.pop_front();
+        }
         let elapsed = now.saturating_sub(self.last_step);
         if elapsed >= STEP {
             self.last_step = now;
-            for id in mem::take(&mut self.timed) {
-                if let Some(slot) = self.find(id) {
-                    self.lanes[slot].is_timed = self.step(slot, elapsed.min(LONGEST_STEP));
-                    self.timed.extend(self.lanes[slot].is_timed.then_some(id));
-                }
-            }
+            self.step_all(elapsed.min(LONGEST_STEP));
         }
-        if now >= self.next_keepalive {
-            self.next_keepalive = now.saturating_add(self.options.keepalive);
-            let slots: Vec<_> = self.lanes.iter().map(|(slot, _)| slot).collect();
-            slots.into_iter().for_each(|slot| self.keep_alive(slot));
+        if now >= self.next_keepalive && self.probing.is_none() {
+            (self.next_keepalive, self.probing) = (now.saturating_add(self.options.keepalive), Some(0));
+        }
+        if let Some(first) = self.probing {
+            let end = self.lanes.capacity().min(first + PROBE_BATCH);
+            (first..end).for_each(|slot| self.keep_alive(slot));
+            self.probing = (end < self.lanes.capacity()).then_some(end);
+        }
+    }
+
+    fn step_all(&mut self, elapsed: Duration) {
+        self.clock += elapsed;
+        while let Some(&Reverse((due, id))) = self.dozing.peek()
+            && due <= self.clock
+        {
+            self.find(id).into_iter().for_each(|slot| self.start_timer(slot));
+            self.dozing.pop();
+        }
+        for id in mem::take(&mut self.timed) {
+            let Some(slot) = self.find(id) else { continue };
+            let elapsed = self.lanes[slot].dozed_at.take().map_or(elapsed, |then| self.clock - then);
+            let runs_on = self.step(slot, elapsed);
+            let lane = &mut self.lanes[slot];
+            // A lane that is getting on would be woken again at once.
+            let only_waits = !lane.flow.debt.is_ageing() && !lane.waited.is_zero();
+            lane.is_timed = runs_on && !only_waits;
+            if lane.is_timed {
+                self.timed.push(id);
+            } else if runs_on {
+                lane.dozed_at = Some(self.clock);
+                self.dozing.push(Reverse((self.clock + lane.backoff - lane.waited, id)));
+            }
         }
     }
 
     /// Returns whether the lane's timer runs on.
     fn step(&mut self, slot: usize, elapsed: Duration) -> bool {
         let lane = &mut self.lanes[slot];
-        if lane.link == Link::Up && (lane.flow.take_advance() || !lane.flow.awaits_peer()) {
+        let is_refused = lane.refused.is_some();
+        if lane.link == Link::Up && !is_refused && (lane.flow.take_advance() || !lane.flow.awaits_peer()) {
             lane.waited = Duration::ZERO;
             lane.backoff = if lane.flow.is_congested() { STEP } else { FIRST_BACKOFF };
         } else {
@@ -102,7 +150,9 @@ impl<N: Nic> Engine<N> {
                     Debt::Aged => lane.flow.owe(Debt::Due),
                     _ => {}
                 }
-                if expired {
+                if expired && is_refused {
+                    self.retry_refused(slot);
+                } else if expired {
                     lane.flow.time_out().into_iter().flatten().for_each(|packet| self.repeat(slot, packet));
                 }
                 let flow = &self.lanes[slot].flow;
@@ -110,7 +160,7 @@ impl<N: Nic> Engine<N> {
                 if debt >= Debt::Due {
                     self.mark_pending(slot);
                 }
-                awaits_peer || debt != Debt::None
+                awaits_peer || is_refused || debt.is_ageing()
             }
             Link::Condemned { .. } | Link::Down => false,
         }
@@ -126,11 +176,13 @@ impl<N: Nic> Engine<N> {
     }
 
     fn keep_alive(&mut self, slot: usize) {
-        let lane = &mut self.lanes[slot];
-        if lane.link != Link::Up {
-            return;
-        }
-        if self.address.service != Service::Ud || lane.queue.is_some() {
+        let Some(lane) = self.lanes.get_mut(slot).filter(|lane| lane.link == Link::Up) else { return };
+        if self.address.service == Service::Srd {
+            // The peer's device answers any packet, even if only to say that it has no buffer for it.
+            if !lane.has_tickets() {
+                lane.flow.owe(Debt::Due);
+            }
+        } else if self.address.service != Service::Ud || lane.queue.is_some() {
             lane.probe_due = true;
         } else if mem::take(&mut lane.heard) {
             lane.silence = Duration::ZERO;

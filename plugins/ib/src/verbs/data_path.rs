@@ -11,8 +11,8 @@ use super::{Object, QpPlan, Shared};
 use crate::hca::{DataPath, Source};
 use crate::nic::{BATCH, Completion, Fault, QueueInfo, Role, Span, Verb, Work};
 
-/// The id of every send. A failed completion tells no opcode, so only this tells sends from receives.
-const SEND_ID: u64 = u64::MAX;
+/// A failed completion tells no opcode, so only this bit of its id tells sends from receives.
+const SEND: u64 = 1 << 63;
 
 const RECEIVE_BATCH: usize = 32;
 
@@ -31,7 +31,12 @@ pub struct Inbox {
     source: Source,
 }
 
-fn scatter(span: &Span) -> ibv_sge {
+#[inline]
+pub fn request_id(work: &Work) -> u64 {
+    SEND | u64::from(work.ticket)
+}
+
+pub fn scatter(span: &Span) -> ibv_sge {
     ibv_sge { addr: span.address as u64, length: span.length, lkey: span.key }
 }
 
@@ -49,7 +54,7 @@ pub unsafe fn post_work(
     let mut next = ptr::null_mut();
     for (work, place) in batch.iter().zip(&mut storage).rev() {
         let (request, piece) = place.write((ibv_send_wr::default(), scatter(&work.local)));
-        (request.wr_id, request.next, request.sg_list) = (SEND_ID, next, piece);
+        (request.wr_id, request.next, request.sg_list) = (request_id(work), next, piece);
         request.num_sge = (work.local.length > 0).into();
         request.send_flags =
             u32::from(work.signal) * IBV_SEND_SIGNALED + u32::from(work.inline) * IBV_SEND_INLINE;
@@ -89,6 +94,19 @@ pub unsafe fn post_work(
 /// Appends up to [`BATCH`] completions.
 #[inline]
 pub fn poll_completions(cq: &Object<ibv_cq>, completions: &mut Vec<Completion>) {
+    poll_with(cq, completions, |number, _, status| match fault_of(status) {
+        None => Completion::Sent { number },
+        Some(fault) => Completion::Failed { number, fault },
+    });
+}
+
+/// `sent` makes a send's completion from its queue's number, its ticket and its status.
+#[inline]
+pub fn poll_with(
+    cq: &Object<ibv_cq>,
+    completions: &mut Vec<Completion>,
+    sent: impl Fn(u32, u16, u32) -> Completion,
+) {
     let mut found = [const { MaybeUninit::<ibv_wc>::uninit() }; BATCH];
     // SAFETY: the queue is live, and `found` has the room that the call is told of.
     let count = unsafe {
@@ -100,21 +118,37 @@ pub fn poll_completions(cq: &Object<ibv_cq>, completions: &mut Vec<Completion>) 
         let entry = entry.as_ptr();
         // SAFETY: the provider fills these fields of every completion.
         let (id, status, number) = unsafe { ((*entry).wr_id, (*entry).status, (*entry).qp_num) };
-        let fault = match (id, status) {
-            (SEND_ID, IBV_WC_SUCCESS) => return Completion::Sent { number },
-            (SEND_ID, IBV_WC_RETRY_EXC_ERR) => Fault::Silence,
-            (SEND_ID, IBV_WC_REM_ACCESS_ERR) => Fault::RemoteAccess,
-            (SEND_ID, IBV_WC_WR_FLUSH_ERR) => Fault::Flushed,
-            (SEND_ID, other) => Fault::Other(other),
-            (slot, IBV_WC_SUCCESS) => {
-                // SAFETY: a successful receive has a length.
-                let length = unsafe { (*entry).byte_len };
-                return Completion::Received { slot: slot as u32, length };
-            }
-            (slot, _) => return Completion::Received { slot: slot as u32, length: 0 },
-        };
-        Completion::Failed { number, fault }
+        if id & SEND != 0 {
+            return sent(number, id as u16, status);
+        }
+        // SAFETY: a successful receive has a length.
+        let length = if status == IBV_WC_SUCCESS { unsafe { (*entry).byte_len } } else { 0 };
+        Completion::Received { slot: id as u32, length }
     }));
+}
+
+/// What the status of a send's completion means.
+#[inline]
+pub fn fault_of(status: u32) -> Option<Fault> {
+    Some(match status {
+        IBV_WC_SUCCESS => return None,
+        IBV_WC_RETRY_EXC_ERR => Fault::Silence,
+        IBV_WC_REM_ACCESS_ERR => Fault::RemoteAccess,
+        IBV_WC_WR_FLUSH_ERR => Fault::Flushed,
+        other => Fault::Other(other),
+    })
+}
+
+impl Verbs {
+    pub fn path(&self, path: u32) -> &Shared<ibv_ah> {
+        &self.paths[path as usize]
+    }
+}
+
+impl Inbox {
+    pub fn queue(&self) -> &Object<ibv_cq> {
+        &self.cq
+    }
 }
 
 impl DataPath for Verbs {

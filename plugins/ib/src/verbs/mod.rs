@@ -5,5 +5,7 @@ mod fork;
 mod objects;
 pub mod sys;
 
-pub use data_path::{Verbs, poll_completions, post_work};
+pub use data_path::{
+    Inbox, Sender, Verbs, fault_of, poll_completions, poll_with, post_work, request_id, scatter,
+};
 pub use objects::{Object, Parent, QpPlan, Resource, Shared, failure, locked_memory_limit, newer_call};

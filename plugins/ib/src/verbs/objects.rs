@@ -156,6 +156,15 @@ impl Object<ibv_pd> {
         }
     }
 
+    /// One that raises no events.
+    pub fn polled_completion_queue(self: &Arc<Self>, depth: usize) -> Result<Shared<ibv_cq>> {
+        // SAFETY: the domain keeps its context alive, and is the new object's parent.
+        unsafe {
+            let raw = ibv_create_cq(self.context(), depth as c_int, ptr::null_mut(), ptr::null_mut(), 0);
+            Object::adopt(raw, "make an RDMA completion queue", [self.clone()])
+        }
+    }
+
     pub fn shared_receive_queue(self: &Arc<Self>, depth: usize) -> Result<Shared<ibv_srq>> {
         let mut attributes = ibv_srq_init_attr { max_wr: depth as u32, max_sge: 1, ..Default::default() };
         // SAFETY: the domain is live, and is the new object's parent.

@@ -1,4 +1,4 @@
-//! The part of `infiniband/verbs.h` that is used. All of it is in rdma-core 17.
+//! The part of `infiniband/verbs.h` that is used. All of its functions are in rdma-core 17.
 
 #![allow(non_camel_case_types)]
 
@@ -7,6 +7,7 @@ use std::ffi::{c_char, c_int, c_void};
 crate::c_layout! {
     const {
         IBV_TRANSPORT_IB: c_int = 0;
+        IBV_TRANSPORT_UNSPECIFIED: c_int = 4;
         IBV_ATOMIC_NONE: u32 = 0;
         IBV_FORK_UNNEEDED: u32 = 2;
         IBV_PORT_ACTIVE: u32 = 4;
