@@ -328,8 +328,8 @@ CASE(rma_burst_of_scattered_gets, .apart = true, .on_host = true, .stricter = tr
             ucp_transport_entry_t way;
             ucp_ep_attr_t attr = {.field_mask = UCP_EP_ATTR_FIELD_TRANSPORTS, .transports = {&way, 1, sizeof(way)}};
             OK(ucp_ep_query(EP, &attr));
-            /* A card ends its whole queue with the bad one. */
-            bool may_fail = round == 2 && (strchr(way.transport_name, '_') != NULL);
+            /* A card ends its whole lane with the bad one. */
+            bool may_fail = round == 2 && (strchr(way.transport_name, '_') || !strcmp(way.transport_name, "srd"));
             for (size_t i = 0; i < COUNT; i++) {
                 window_t *from = round == 2 && i == DOOMED ? &gone : &window;
                 size_t size = i % 5 ? block : 1 + i % block, offset = from == &gone ? 0 : i * 7 % BLOCKS * block;

@@ -41,7 +41,7 @@ static const struct trial {
     {"stream-2K", STREAM, 2048, false, 4096, {1.05, 2, 0}},
     {"ping-pong-64K", PING_PONG, 64 << 10, false, 256, {8.5, 21, 0}},
     {"ping-pong-1M-handle", PING_PONG, LONGEST, true, 64, {4.125, 6, 0}},
-    {"ping-pong-1M", PING_PONG, LONGEST, false, 64, {4.125, 6, 2}},
+    {"ping-pong-1M", PING_PONG, LONGEST, false, 64, {4.125, 6, 0}},
 };
 
 static struct {

@@ -1,6 +1,6 @@
 #!/bin/bash
 # All that is checked on Soft-RoCE, in one boot of scripts/rdma-vm. The test that starts it sets TREE to a staged
-# tree, and CHECKS, SUITE, MODEL, MPI_JOB, COSTS and SHORT_SENDS to the programs to run.
+# tree, and CHECKS, SUITE, MODEL, MPI_JOB, COSTS, REUSE and SHORT_SENDS to the programs to run.
 set -uo pipefail
 export LD_LIBRARY_PATH=$TREE/lib UCX_NET_DEVICES=rxe0:1
 failed=0
@@ -50,6 +50,8 @@ export UCX_TLS=rc_verbs
 # Messages that are too large to lock are copied.
 expect 0 "limit is 2048 KiB" "${locking[@]}" --memlock=$((2 << 20)) "$SUITE" guest_reuses_an_address
 expect 0 "within bounds" env -u UCX_KEEPALIVE_INTERVAL "$COSTS" --check
+expect 0 "the new bytes arrived" "$REUSE"
+expect 0 "the new bytes arrived" "$REUSE" --refused
 # A listener that rdmacm does not have is found through tcp.
 expect 0 "cases pass" "$SUITE" --host 127.0.0.1 listener_accept_handler
 

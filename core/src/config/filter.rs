@@ -10,7 +10,7 @@ pub(crate) const ALIASES: &[(&str, &[&str])] = &[
     ("mm", &["posix", "sysv", "xpmem"]),
     ("sm", SHARED_MEMORY),
     ("shm", SHARED_MEMORY),
-    ("ib", &["rc_verbs", "ud_verbs", "rc_mlx5", "ud_mlx5", "dc_mlx5"]),
+    ("ib", &["rc_verbs", "ud_verbs", "rc_mlx5", "ud_mlx5", "dc_mlx5", "srd"]),
     ("rc", &["rc_verbs", "rc_mlx5"]),
     ("rc_v", &["rc_verbs"]),
     ("rc_x", &["rc_mlx5"]),

@@ -31,7 +31,7 @@ impl Inert {
 }
 
 const NONE: &str = "";
-const RDMA: &str = "IB_ RC_ UD_ DC_ RC_VERBS_ UD_VERBS_ RC_MLX5_ UD_MLX5_ DC_MLX5_";
+const RDMA: &str = "IB_ RC_ UD_ DC_ RC_VERBS_ UD_VERBS_ RC_MLX5_ UD_MLX5_ DC_MLX5_ SRD_";
 const ON_HOST: &str = "SELF_ SM_ MM_ POSIX_ SYSV_ XPMEM_ SCOPY_ CMA_ KNEM_";
 
 const OWN_BUFFERS: &str = "the transport sizes its own buffers and queues";
@@ -137,7 +137,7 @@ pub const INERT: &[Inert] = &[
     },
     Inert {
         reason: "a datagram is as long as the port's MTU",
-        prefixes: "UD_ UD_VERBS_ UD_MLX5_",
+        prefixes: "UD_ UD_VERBS_ UD_MLX5_ SRD_",
         names: "SEG_SIZE",
     },
     Inert {
@@ -173,7 +173,7 @@ pub const INERT: &[Inert] = &[
     },
     Inert {
         reason: "its transport is not part of this release",
-        prefixes: "GGA_ SRD_ EFA_ RC_GDA_ ZE_ GAUDI_ UGNI_",
+        prefixes: "GGA_ RC_GDA_ ZE_ GAUDI_ UGNI_",
         names: "*",
     },
 ];

@@ -155,6 +155,17 @@ impl Context {
         own.or_else(|| self.domains.register(domain, buffer, span, access))
     }
 
+    /// A registration of host memory that outlasts the transfer, if there can be such.
+    pub(crate) fn register_kept(&self, domain: u8, span: Span, access: Access) -> Option<Memh> {
+        let own = self.regions.handle_covering(domain, span, access);
+        own.or_else(|| self.domains.register_kept(domain, span, access))
+    }
+
+    /// A registration of host memory for one transfer.
+    pub(crate) fn register_apart(&self, domain: u8, span: Span, access: Access) -> Option<Memh> {
+        self.domains.register_apart(domain, span, access)
+    }
+
     /// An error says why this kind of memory cannot be used.
     pub fn check_kind(&self, kind: MemoryKind) -> Result<()> {
         if kind == MemoryKind::Host { Ok(()) } else { self.plugins.gpu_for(kind).map(drop) }

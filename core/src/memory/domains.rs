@@ -7,12 +7,10 @@ use ucx_plugin_api::{Access, Device, Error, log};
 
 use super::Span;
 use super::buffer::Buffer;
+use super::cache::{RegistrationCache, WORTH_REGISTERING};
 use super::gpu::GpuRegion;
-use super::handle::{Domain, Memh, MemoryHandle, RegistrationCache};
+use super::handle::{Domain, Memh, MemoryHandle};
 use crate::config::{AtomicMode, Config};
-
-/// Registering costs about as much as copying this many bytes, so less is not registered for one transfer.
-const WORTH_REGISTERING: usize = 256 << 10;
 
 pub struct Domains {
     // Registrations are dropped before their devices.
@@ -47,7 +45,7 @@ impl Domains {
     pub fn register_region(&self, span: Span, gpu: Option<&GpuRegion>, access: Access) -> Vec<Memh> {
         let register = |domain: &Domain| match gpu {
             Some(gpu) => self.reach_gpus.then(|| gpu.register(domain, access))?,
-            None => domain.register(span, access).inspect_err(warn_of_copying).ok(),
+            None => self.register_apart(domain.number, span, access),
         };
         self.all.iter().filter_map(register).collect()
     }
@@ -60,12 +58,22 @@ impl Domains {
 
     /// Registers `span`, the start of `buffer`, if that beats copying.
     pub fn register(&self, domain: u8, buffer: &Buffer, span: Span, access: Access) -> Option<Memh> {
-        let domain = self.get(domain)?;
         if let Some(buffer) = buffer.gpu() {
-            return self.reach_gpus.then(|| buffer.register(domain, span.len(), access))?;
+            return self.reach_gpus.then(|| buffer.register(self.get(domain)?, span.len(), access))?;
         }
-        let is_worth_it = span.len() >= WORTH_REGISTERING || self.cache.keeps(domain);
-        is_worth_it.then(|| self.cache.register(domain, span, access))?.inspect_err(warn_of_copying).ok()
+        let apart =
+            || (span.len() >= WORTH_REGISTERING).then(|| self.register_apart(domain, span, access))?;
+        self.register_kept(domain, span, access).or_else(apart)
+    }
+
+    /// A registration of host memory that later transfers can use too, if there can be such.
+    pub fn register_kept(&self, domain: u8, span: Span, access: Access) -> Option<Memh> {
+        self.cache.register(self.get(domain)?, span, access)
+    }
+
+    /// A registration of host memory for the caller alone.
+    pub fn register_apart(&self, domain: u8, span: Span, access: Access) -> Option<Memh> {
+        self.cache.register_apart(self.get(domain)?, span, access).inspect_err(warn_of_copying).ok()
     }
 }
 

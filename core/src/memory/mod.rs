@@ -5,6 +5,7 @@ mod arena;
 mod atomic;
 mod attached;
 pub mod buffer;
+mod cache;
 mod domains;
 pub mod gpu;
 mod handle;

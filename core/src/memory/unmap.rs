@@ -1,23 +1,23 @@
-//! Notices that memory has been unmapped. The library hooks nothing; an application with hooks of its own,
-//! such as Open MPI, can promise to report every unmap, and registrations are then kept for reuse.
+//! Notices that memory has been unmapped. The library hooks nothing. They come from the kernel, or from an application
+//! with hooks of its own, such as Open MPI, that promises to report every unmap.
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-const KEPT: usize = 256;
+const KEPT: usize = 4096;
 
 static ENABLED: AtomicBool = AtomicBool::new(false);
-static COUNT: AtomicU64 = AtomicU64::new(0);
-/// The latest notices, each a start, an end, and one more than its number.
-static LOG: [[AtomicU64; 3]; KEPT] = [const { [const { AtomicU64::new(0) }; 3] }; KEPT];
+pub(super) static NOTICES: Log = Log::new();
 
-/// Lets registrations be kept for reuse.
+/// Lets registrations of any memory be kept for reuse.
 ///
 /// # Safety
 /// From now on [`notice`] is called before any page of the process is unmapped or discarded. Otherwise a device could
 /// read or write pages that are no longer the buffer's.
 pub unsafe fn enable_notices() {
+    // The promise says nothing of what has happened so far.
+    notice(0, usize::MAX);
     ENABLED.store(true, SeqCst);
 }
 
@@ -29,26 +29,43 @@ pub fn disable_notices() {
 
 /// Neither locks nor allocates, as it is called from inside `free` and `munmap`.
 pub fn notice(address: usize, length: usize) {
-    let number = COUNT.fetch_add(1, SeqCst);
-    let [start, end, stamp] = &LOG[number as usize % KEPT];
-    start.store(address as u64, SeqCst);
-    end.store(address.saturating_add(length) as u64, SeqCst);
-    stamp.store(number + 1, SeqCst);
+    NOTICES.add(address as u64..address.saturating_add(length) as u64);
 }
 
 pub fn are_enabled() -> bool {
     ENABLED.load(SeqCst)
 }
 
-/// Reports the ranges unmapped since the first `seen` notices. When any is in doubt, it reports all memory.
-pub(super) fn catch_up(seen: &mut u64, mut unmapped: impl FnMut(Range<u64>)) {
-    let numbers = std::mem::replace(seen, COUNT.load(SeqCst))..*seen;
-    for number in numbers {
-        let [start, end, stamp] = &LOG[number as usize % KEPT];
-        let (written, range) = (stamp.load(SeqCst) == number + 1, start.load(SeqCst)..end.load(SeqCst));
-        if !written || COUNT.load(SeqCst) > number + KEPT as u64 {
-            return unmapped(0..u64::MAX);
+/// The latest ranges of addresses, which any thread adds with no lock and no allocation.
+pub(super) struct Log {
+    count: AtomicU64,
+    /// Each a start, an end, and one more than its number.
+    entries: [[AtomicU64; 3]; KEPT],
+}
+
+impl Log {
+    pub const fn new() -> Self {
+        Self { count: AtomicU64::new(0), entries: [const { [const { AtomicU64::new(0) }; 3] }; KEPT] }
+    }
+
+    pub fn add(&self, range: Range<u64>) {
+        let number = self.count.fetch_add(1, SeqCst);
+        let [start, end, stamp] = &self.entries[number as usize % KEPT];
+        start.store(range.start, SeqCst);
+        end.store(range.end, SeqCst);
+        stamp.store(number + 1, SeqCst);
+    }
+
+    /// Reports the ranges after the first `seen`. When any is in doubt, it reports all memory.
+    pub fn catch_up(&self, seen: &mut u64, mut each: impl FnMut(Range<u64>)) {
+        let numbers = std::mem::replace(seen, self.count.load(SeqCst))..*seen;
+        for number in numbers {
+            let [start, end, stamp] = &self.entries[number as usize % KEPT];
+            let (written, range) = (stamp.load(SeqCst) == number + 1, start.load(SeqCst)..end.load(SeqCst));
+            if !written || self.count.load(SeqCst) > number + KEPT as u64 {
+                return each(0..u64::MAX);
+            }
+            each(range);
         }
-        unmapped(range);
     }
 }

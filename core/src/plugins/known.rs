@@ -44,7 +44,7 @@ include!(concat!(env!("OUT_DIR"), "/known.rs"));
 pub const BUILT_IN: &[&str] = &["self", "posix", "sysv", "tcp"];
 
 /// The C implementation's other transports. Sites list them, and they are no slips of the finger.
-pub const NOT_BUILT: &str = "ze ze_copy ze_ipc ze_gdr gaudi gaudi_gdr gga gga_mlx5 rc_gda srd ugni ugni_rdma ugni_smsg ugni_udt sockcm cm";
+pub const NOT_BUILT: &str = "ze ze_copy ze_ipc ze_gdr gaudi gaudi_gdr gga gga_mlx5 rc_gda ugni ugni_rdma ugni_smsg ugni_udt sockcm cm";
 
 impl Known {
     pub fn has_hardware(&self) -> bool {

@@ -7,6 +7,7 @@ mod network;
 mod ordering;
 mod pair;
 mod recovery;
+mod registration;
 
 use std::collections::VecDeque;
 
@@ -360,7 +361,7 @@ fn a_burst_over_tcp_leaves_with_no_further_call() {
 
 #[test]
 fn closing_both_sides_frees_every_lane_and_registration() {
-    for_each_pair(&[Medium::Messages, Medium::Rdma], 10, &[], |pair| {
+    for_each_pair(&[Medium::Messages, Medium::Rdma], 10, &[("RCACHE_ENABLE", "n")], |pair| {
         exchange(pair, 10);
         let close = pair.start(0, |worker, endpoint, done| worker.close(endpoint, done));
         assert_eq!(pair.wait(close), Status::OK);
@@ -433,38 +434,6 @@ fn after_a_failure_every_send_ends_and_no_receive_has_wrong_bytes() {
             );
         }
     });
-}
-
-#[test]
-fn a_registration_is_reused_only_until_its_memory_is_reported_unmapped() {
-    // Notices are the process's, and would keep other tests' registrations alive, so this runs by itself.
-    if std::env::var_os("ALONE").is_none() {
-        let name = std::thread::current().name().unwrap().to_owned();
-        let status = std::process::Command::new(std::env::current_exe().unwrap())
-            .arg(name)
-            .env("ALONE", "y")
-            .output()
-            .unwrap();
-        return assert!(status.status.success(), "{status:?}");
-    }
-    let pair = &mut Pair::new(Medium::Rdma, 1, &[("MAX_RNDV_RAILS", "1")]);
-    let (sent, into) = (pair.noise(1 << 20), pair.noise(1 << 20));
-    let mut registrations_of_a_transfer = || {
-        let before = pair.network.state.lock().unwrap().registrations;
-        let send =
-            pair.start(0, |worker, endpoint, done| worker.tag_send(endpoint, 1, false, sent.0.into(), done));
-        pair.start(1, |worker, _, done| worker.tag_receive(1, !0, into.0, done));
-        assert_eq!(pair.wait(send), Status::OK);
-        pair.network.state.lock().unwrap().registrations - before
-    };
-    assert_eq!([(); 2].map(|()| registrations_of_a_transfer()), [2, 2]);
-    // SAFETY: the simulated devices reach memory by its address, so no registration of theirs goes stale.
-    unsafe { ucx_core::unmap::enable_notices() };
-    assert_eq!([(); 2].map(|()| registrations_of_a_transfer()), [2, 0]);
-    ucx_core::unmap::notice(sent.0.start() as usize + 500_000, 1);
-    assert_eq!([(); 2].map(|()| registrations_of_a_transfer()), [1, 0]);
-    (0..1000).for_each(|_| ucx_core::unmap::notice(4096, 1));
-    assert_eq!(registrations_of_a_transfer(), 2);
 }
 
 #[test]

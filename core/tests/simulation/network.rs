@@ -46,6 +46,10 @@ pub struct State {
     ends: Vec<End>,
     registered: HashMap<u64, (u64, usize, Access)>,
     pub registrations: u64,
+    /// No more bytes than this can be registered at once.
+    pub lockable: Option<usize>,
+    /// How many registrations were made while a transfer was under way.
+    pub overlapped: u64,
     pub breaks: u64,
     /// By device: the addresses and bytes of writes that have been acknowledged and are not in memory yet.
     posted: [Vec<(u64, Vec<u8>)>; 2],
@@ -53,6 +57,8 @@ pub struct State {
     pub carried: [usize; 2],
     /// Whether lanes dialled on the first device lead nowhere.
     pub first_is_dead: bool,
+    /// Changes the traits of the devices that are listed from now on.
+    pub adapt: Option<fn(&mut Traits)>,
 }
 
 // SAFETY: the pointers in transfers are used only while their workers are, on the test's one thread.
@@ -65,6 +71,10 @@ impl State {
 
     pub fn registered(&self) -> usize {
         self.registered.len()
+    }
+
+    pub fn registered_bytes(&self) -> usize {
+        self.registered.values().map(|&(_, length, _)| length).sum()
     }
 
     /// Breaks every lane, losing whatever is on its way.
@@ -177,6 +187,7 @@ impl Plugin for Network {
             if self.has_rdma {
                 traits = Traits { memory_domain: 1, max_transfer: 100_000, atomics: true, ..traits };
             }
+            self.state.lock().unwrap().adapt.inspect(|adapt| adapt(&mut traits));
             let info = DeviceInfo { transport: "sim".into(), name: format!("sim{number}"), traits };
             Box::new(Card { info, number, state: self.state.clone() }) as _
         };
@@ -203,7 +214,11 @@ impl Device for Card {
 
     unsafe fn register(&self, address: *mut u8, length: usize, access: Access) -> Result<Registration> {
         let state = &mut *self.state.lock().unwrap();
+        if state.lockable.is_some_and(|most| state.registered_bytes() + length > most) {
+            return Err(Status::NO_MEMORY.into());
+        }
         state.registrations += 1;
+        state.overlapped += u64::from(state.ends.iter().any(|end| !end.transfers.is_empty()));
         state.registered.insert(state.registrations, (address as u64, length, access));
         Ok(Registration { handle: state.registrations, remote_key: state.registrations })
     }

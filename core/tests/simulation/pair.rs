@@ -112,7 +112,10 @@ pub struct Pair {
 
 impl Pair {
     pub fn new(medium: Medium, seed: u64, settings: &[(&str, &str)]) -> Self {
-        let network = Network::new(seed, medium == Medium::Rdma);
+        Self::over(Network::new(seed, medium == Medium::Rdma), medium, seed, settings)
+    }
+
+    pub fn over(network: Network, medium: Medium, seed: u64, settings: &[(&str, &str)]) -> Self {
         let (transports, devices, copies) = match medium {
             Medium::Messages | Medium::Rdma => ("^self,sm,tcp", "all", 0),
             Medium::Shm => ("posix", "all", 0),

@@ -80,17 +80,10 @@ fn create_dynamic(
     dc_type: u32,
     key: u32,
 ) -> Result<Shared<ibv_qp>> {
-    let ibv_qp_init_attr { send_cq, recv_cq, srq, cap, .. } = plan.attributes();
-    let mut attributes = ibv_qp_init_attr_ex {
-        send_cq,
-        recv_cq,
-        srq: if dc_type == MLX5DV_DCTYPE_DCT { srq } else { std::ptr::null_mut() },
-        cap,
-        qp_type: IBV_QPT_DRIVER,
-        comp_mask: IBV_QP_INIT_ATTR_PD,
-        pd: pd.raw(),
-        ..Default::default()
-    };
+    let mut attributes = plan.driver_attributes(pd);
+    if dc_type != MLX5DV_DCTYPE_DCT {
+        attributes.srq = std::ptr::null_mut();
+    }
     let comp_mask = MLX5DV_QP_INIT_ATTR_MASK_DC;
     let mut extra =
         mlx5dv_qp_init_attr { comp_mask, dc_type, dct_access_key: key.into(), ..Default::default() };

@@ -2,14 +2,12 @@
 
 #![allow(non_camel_case_types)]
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_int;
 
 use ucx_ib::verbs::sys::*;
 
 ucx_ib::c_layout! {
     const {
-        IBV_QPT_DRIVER: u32 = 0xff;
-        IBV_QP_INIT_ATTR_PD: u32 = 1;
 
         // Optional calls lie before a context, at these distances. The word just before it tells how far that goes.
         TABLE_SIZE as "offsetof(struct verbs_context, context) - offsetof(struct verbs_context, sz)": usize = WORD;
@@ -63,19 +61,6 @@ ucx_ib::c_layout! {
     struct ibv_td { context: *mut ibv_context, }
     struct ibv_td_init_attr { comp_mask: u32, }
     struct ibv_parent_domain_init_attr { pd: *mut ibv_pd, td: *mut ibv_td, comp_mask: u32, _rest: [usize; 3], } + ..
-
-    struct ibv_qp_init_attr_ex {
-        qp_context: *mut c_void,
-        send_cq: *mut ibv_cq,
-        recv_cq: *mut ibv_cq,
-        srq: *mut ibv_srq,
-        cap: ibv_qp_cap,
-        qp_type: u32,
-        sq_sig_all: c_int,
-        comp_mask: u32,
-        pd: *mut ibv_pd,
-        _rest: [u64; 16],
-    } + ..
 
     struct mlx5dv_qp_init_attr {
         comp_mask: u64,

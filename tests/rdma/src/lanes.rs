@@ -240,8 +240,10 @@ fn transfers_need_no_call_by_the_peer(device: &dyn Device) {
             (Operation::CompareSwap(42, 1 << 40), 42, 1 << 40),
             (Operation::Read, 1 << 40, 1 << 40),
         ];
+        let steps =
+            if device.info().traits.atomics { &steps[..] } else { &[steps[0], (Operation::Read, 40, 40)] };
         let mut word = 40u64;
-        for (operation, result, after) in steps {
+        for &(operation, result, after) in steps {
             let unregistered =
                 Transfer { operation, local: (&raw mut word).cast(), length: 8, local_handle: 0, ..whole };
             assert_eq!((a.transfer(unregistered), word, *remote), (Status::OK, result, after));
@@ -249,7 +251,7 @@ fn transfers_need_no_call_by_the_peer(device: &dyn Device) {
 
         device.deregister(there);
         assert_eq!(a.transfer(Transfer { length: 8, ..whole }), Status::INVALID_ADDR);
-        assert_eq!(*remote, 1 << 40);
+        assert_eq!(*remote, word);
         device.deregister(here);
     }
 }

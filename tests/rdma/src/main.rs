@@ -31,7 +31,11 @@ fn settings() -> Settings {
 }
 
 fn device(transport: &str) -> Result<Box<dyn Device>> {
-    let plugin: &dyn Plugin = if transport.ends_with("mlx5") { &ucx_ib_mlx5::Mlx5 } else { &ucx_ib::Ib };
+    let plugin: &dyn Plugin = match transport {
+        "srd" => &ucx_ib_efa::Efa,
+        _ if transport.ends_with("mlx5") => &ucx_ib_mlx5::Mlx5,
+        _ => &ucx_ib::Ib,
+    };
     match plugin.devices(&settings())?.into_iter().find(|device| device.info().transport == transport) {
         Some(device) => Ok(device),
         None => fail!(NO_DEVICE, "no device has {transport}"),

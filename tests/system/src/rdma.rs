@@ -5,8 +5,9 @@ use std::process::Command;
 
 use testkit::{Process, Run, TempDir, compile, scratch};
 
-/// A dead peer is noticed within half a second.
-const QUICK_TIMERS: [(&str, &str); 2] = [("UCX_KEEPALIVE_INTERVAL", "200ms"), ("UCX_RC_TIMEOUT", "30ms")];
+/// A dead peer is noticed within half a second, and one that was never met within five.
+pub const QUICK_TIMERS: [(&str, &str); 3] =
+    [("UCX_KEEPALIVE_INTERVAL", "200ms"), ("UCX_RC_TIMEOUT", "30ms"), ("UCX_KEEPALIVE_TIMEOUT", "5s")];
 
 pub struct Double {
     pub device: Process,

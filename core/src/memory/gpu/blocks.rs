@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ucx_plugin_api::{Allocation, Block, Location, MemoryKind};
+use ucx_plugin_api::{Allocation, Block, Direction, Export, Location, MemoryKind};
 
 use super::{Gpu, GpuBuffer};
 use crate::memory::buffer::Buffer;
@@ -10,9 +10,9 @@ use crate::memory::{Region, Span};
 
 /// Each block stays valid for as long as the buffer that it came from would have.
 pub(crate) struct GpuBlocks {
-    pub(super) gpu: Arc<Gpu>,
-    pub(super) allocation: Allocation,
-    pub(super) blocks: Vec<Block>,
+    gpu: Arc<Gpu>,
+    allocation: Allocation,
+    blocks: Vec<Block>,
 }
 
 impl GpuBlocks {
@@ -59,6 +59,12 @@ impl GpuBlocks {
     #[inline(always)]
     pub fn push(&mut self, local: Span, remote: u64) {
         self.blocks.push(Block { local: local.address(), remote, length: local.len() });
+    }
+
+    /// See [`GpuBuffer::copying`].
+    pub fn copying(&self, direction: Direction, export: &Export) -> Option<GpuBuffer> {
+        // SAFETY: they are valid as the buffers were that they came from.
+        unsafe { GpuBuffer::copying(&self.gpu, (&self.allocation, &self.blocks), direction, export) }
     }
 
     /// Some of the blocks, one after the other.

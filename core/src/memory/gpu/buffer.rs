@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use ucx_plugin_api::{Access, Allocation, Block, Copies, Direction, Export, Location, Relay, Staged, Status};
 
-use super::{Gpu, GpuBlocks, Permit};
+use super::{Gpu, Permit};
 use crate::memory::{Domain, Memh, Span};
 
 /// How far reading runs ahead: enough for the device to copy while the transport sends.
@@ -227,9 +227,16 @@ impl GpuBuffer {
     }
 
     /// Starts the copies of all the blocks, or of none. The buffer that it returns has no bytes, and waits for them.
-    pub fn copying(blocks: &GpuBlocks, direction: Direction, export: &Export) -> Option<Self> {
-        let GpuBlocks { gpu, allocation, blocks } = blocks;
-        // SAFETY: the contracts of `GpuBlocks`; the buffer waits for the copies, and the export came from the peer.
+    ///
+    /// # Safety
+    /// The blocks stay valid for as long as that buffer.
+    pub(super) unsafe fn copying(
+        gpu: &Arc<Gpu>,
+        (allocation, blocks): (&Allocation, &[Block]),
+        direction: Direction,
+        export: &Export,
+    ) -> Option<Self> {
+        // SAFETY: the caller's contract; the buffer waits for the copies, and the export came from the peer.
         unsafe {
             let mut made = Self::new(gpu.clone(), []);
             let waits = (&mut made.copies, &mut made.relays);

@@ -9,7 +9,7 @@ use super::source::{Origin, Source};
 use super::table::{Job, Transfer, TransferId, Transfers};
 use crate::config::Capability;
 use crate::endpoint::{BlockList, Io, LinkId, Outflow, to_word};
-use crate::memory::gpu::{GpuBuffer, PeerRange, Way};
+use crate::memory::gpu::{PeerRange, Way};
 use crate::memory::{DeviceKeys, RemoteAccess, RemoteOp};
 use crate::wire::header::{ANY_ORDER, CONFIRMED, COPIED, INVITED, UNSHARED};
 
@@ -79,8 +79,7 @@ impl GpuCopies {
     ) -> Option<Box<BlockList>> {
         let (key, direction) = (&list.key, if list.is_get { Direction::FromPeer } else { Direction::ToPeer });
         let export = key.gpu.as_ref().and_then(|region| region.export());
-        let Some(copying) = export.and_then(|export| GpuBuffer::copying(&list.local, direction, export))
-        else {
+        let Some(copying) = export.and_then(|export| list.local.copying(direction, export)) else {
             return Some(list);
         };
         let from = list.is_get.then(|| RemoteOp { access: RemoteAccess::Get, key, address: 0 }.into());

@@ -17,6 +17,10 @@ use crate::memory::{Atomic, DeviceKeys, Memh, RemoteOp, Span};
 
 /// Less than this is not worth a second rail.
 const WORTH_STRIPING: usize = 128 << 10;
+/// A buffer whose registration cannot be kept is registered in parts, each while the device moves the one before. A
+/// part is long enough to make a registration's fixed cost small, and there are at most so many.
+const SHORTEST_PART: usize = 2 << 20;
+const MOST_PARTS: usize = 8;
 
 new_key_type! { struct WorkId; }
 
@@ -36,11 +40,20 @@ struct Work {
 }
 
 enum Kind {
-    /// With the handle of the local memory.
-    Piece(Operation, Span, u64),
+    Piece(Operation, Span, Local),
     Atomic(Box<DeviceAtomic>),
     /// A read of one byte, for the sake of the writes before it.
     ReadBack(Box<u8>),
+}
+
+/// How the device reaches the local memory of a piece.
+#[derive(Clone)]
+enum Local {
+    /// By a handle that the transfer holds or, with zero, through the transport's own memory.
+    Handle(u64),
+    /// It is registered in this domain when its turn comes.
+    Unregistered(u8),
+    Registered(Memh),
 }
 
 /// An endpoint's work that has yet to be posted.
@@ -52,11 +65,29 @@ struct Queue {
     is_reading_back: bool,
 }
 
-#[derive(Clone, Copy)]
+impl Queue {
+    /// Takes back a piece that has just been registered. If that has failed, it goes through the transport's memory.
+    fn put_back(
+        &mut self,
+        Work { at, transfer, .. }: &Work,
+        operation: Operation,
+        span: Span,
+        memh: Option<Memh>,
+    ) {
+        let bounced = (Local::Handle(0), WorkRequest::MAX_UNREGISTERED);
+        let (local, longest) = memh.map_or(bounced, |memh| (Local::Registered(memh), span.len()));
+        for offset in (0..span.len()).step_by(longest).rev() {
+            let at = Remote { address: at.address.wrapping_add(offset as u64), ..*at };
+            let kind = Kind::Piece(operation, span.part(offset, longest), local.clone());
+            self.work.push_front(Work { at, transfer: *transfer, kind });
+        }
+    }
+}
+
 struct Rail {
     link: LinkId,
     bandwidth: u64,
-    handle: u64,
+    local: Local,
     key: u64,
     /// The longest transfer.
     longest: usize,
@@ -140,17 +171,28 @@ impl Zcopy {
         let transfer = job.transfer();
         let whole = transfer.buffer.for_adapter(transfer.expected).unwrap_or(Span::EMPTY);
         let total: u128 = rails.iter().map(|rail| u128::from(rail.bandwidth)).sum();
-        let (mut offset, mut shares) = (0, Shares::new());
-        for &Rail { link, handle, key, bandwidth, longest } in rails {
-            let at = |offset: usize| Remote { link, key, address: remote.wrapping_add(offset as u64) };
-            let share = (whole.len() as u128 * u128::from(bandwidth)).div_ceil(total) as usize;
+        let (mut offset, mut shares, mut pieces) = (0, Shares::new(), ArrayVec::<_, MAX_LINKS>::new());
+        let at = |rail: &Rail, offset| Remote {
+            link: rail.link,
+            key: rail.key,
+            address: remote.wrapping_add(offset as u64),
+        };
+        for rail in rails {
+            let share = (whole.len() as u128 * u128::from(rail.bandwidth)).div_ceil(total) as usize;
             let end = whole.len().min(offset + share.next_multiple_of(4096));
-            shares.extend((offset < end).then(|| at(end - 1)));
-            while offset < end {
-                let local = whole.part(offset, longest.min(end - offset));
-                self.queue(job, at(offset), Kind::Piece(operation, local, handle));
-                offset += local.len();
+            shares.extend((offset < end).then(|| at(rail, end - 1)));
+            pieces.push((rail, (offset..end).step_by(rail.longest), end));
+            offset = end;
+        }
+        // The rails take turns, so that none waits until all of another's share is registered.
+        while pieces.iter().any(|(_, starts, _)| starts.len() > 0) {
+            for (rail, starts, end) in &mut pieces {
+                let Some(start) = starts.next() else { continue };
+                let local = whole.part(start, rail.longest.min(*end - start));
+                self.queue(job, at(rail, start), Kind::Piece(operation, local, rail.local.clone()));
             }
+        }
+        if !rails.is_empty() {
             let endpoint = job.endpoint();
             job.io.wake(endpoint);
         }
@@ -164,7 +206,17 @@ impl Zcopy {
             && let Some(mut work) = queue.work.pop_front()
         {
             let ((operation, local), length, local_handle) = match &mut work.kind {
-                Kind::Piece(operation, local, handle) => ((*operation, local.start()), local.len(), *handle),
+                Kind::Piece(operation, span, Local::Handle(handle)) => {
+                    ((*operation, span.start()), span.len(), *handle)
+                }
+                Kind::Piece(operation, span, Local::Registered(memh)) => {
+                    ((*operation, span.start()), span.len(), memh.registration.handle)
+                }
+                &mut Kind::Piece(operation, span, Local::Unregistered(domain)) => {
+                    let memh = io.context().register_apart(domain, span, local_access(operation));
+                    queue.put_back(&work, operation, span, memh);
+                    continue;
+                }
                 Kind::Atomic(atomic) => (atomic.step(), 8, 0),
                 Kind::ReadBack(byte) => ((Operation::Read, &raw mut **byte), 1, 0),
             };
@@ -219,29 +271,42 @@ impl Zcopy {
     }
 }
 
+fn local_access(operation: Operation) -> Access {
+    Access { local_write: operation == Operation::Read, ..Access::default() }
+}
+
 /// The links that will share a transfer, the main one first. Their registrations go to the transfer.
 fn rails(job: &mut Job, operation: Operation, keys: &DeviceKeys, most: usize, may_bounce: bool) -> Rails {
     let (io, transfer) = (&*job.io, &job.transfers[job.id]);
     let Some(local) = transfer.buffer.for_adapter(transfer.expected).filter(|_| !keys.is_empty()) else {
         return Rails::new();
     };
-    let access = Access { local_write: operation == Operation::Read, ..Access::default() };
+    let (access, context) = (local_access(operation), io.context());
+    let may_part = local.len() >= 2 * SHORTEST_PART && transfer.buffer.gpu().is_none();
     let mut handles: Vec<Memh> = Vec::new();
     let usable = |link: LinkId| {
         let (domain, traits) = (io[link].attr().domain, io[link].attr().info.traits);
         let key = keys.get(io[link].remote_domain()).filter(|_| domain != 0)?;
         let is_short = local.len() <= WorkRequest::MAX_UNREGISTERED;
         if !is_short && handles.iter().all(|handle| handle.domain != domain) {
-            handles.extend(io.context().register(domain, &transfer.buffer, local, access));
+            handles.extend(match may_part {
+                true => context.register_kept(domain, local, access),
+                false => context.register(domain, &transfer.buffer, local, access),
+            });
         }
-        let (handle, longest) = match handles.iter().find(|handle| handle.domain == domain) {
-            Some(handle) => (handle.registration.handle, traits.max_transfer.max(1) as usize),
+        let longest = traits.max_transfer.max(1) as usize;
+        let (local, longest) = match handles.iter().find(|handle| handle.domain == domain) {
+            Some(handle) => (Local::Handle(handle.registration.handle), longest),
+            None if may_part => {
+                let part = local.len().div_ceil(MOST_PARTS).next_multiple_of(SHORTEST_PART);
+                (Local::Unregistered(domain), longest.min(part))
+            }
             None if is_short || (may_bounce && transfer.buffer.gpu().is_none()) => {
-                (0, WorkRequest::MAX_UNREGISTERED)
+                (Local::Handle(0), WorkRequest::MAX_UNREGISTERED)
             }
             None => return None,
         };
-        Some(Rail { link, bandwidth: traits.bandwidth.max(1), handle, key, longest })
+        Some(Rail { link, bandwidth: traits.bandwidth.max(1), local, key, longest })
     };
     let wanted = if local.len() < WORTH_STRIPING { 1 } else { io.context().config().max_rndv_rails as usize };
     let rails: Rails = io.data_links(transfer.endpoint()).filter_map(usable).take(wanted.min(most)).collect();

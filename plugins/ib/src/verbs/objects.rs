@@ -328,6 +328,22 @@ impl QpPlan<'_> {
         }
     }
 
+    /// For a kind of pair that only its provider's library can make.
+    pub fn driver_attributes(&self, pd: &Shared<ibv_pd>) -> ibv_qp_init_attr_ex {
+        let ibv_qp_init_attr { send_cq, recv_cq, srq, cap, .. } = self.attributes();
+        let (qp_type, comp_mask) = (IBV_QPT_DRIVER, IBV_QP_INIT_ATTR_PD);
+        ibv_qp_init_attr_ex {
+            send_cq,
+            recv_cq,
+            srq,
+            cap,
+            qp_type,
+            comp_mask,
+            pd: pd.raw(),
+            ..Default::default()
+        }
+    }
+
     pub fn parents(&self, pd: &Shared<ibv_pd>) -> [Parent; 3] {
         [pd.clone(), self.cq.clone(), self.srq.map_or(pd.clone() as Parent, |srq| srq.clone())]
     }

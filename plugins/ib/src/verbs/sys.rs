@@ -22,6 +22,8 @@ crate::c_layout! {
 
         IBV_QPT_RC: u32 = 2;
         IBV_QPT_UD: u32 = 4;
+        IBV_QPT_DRIVER: u32 = 0xff;
+        IBV_QP_INIT_ATTR_PD: u32 = 1;
         IBV_QPS_INIT: u32 = 1;
         IBV_QPS_RTR: u32 = 2;
         IBV_QPS_RTS: u32 = 3;
@@ -172,6 +174,21 @@ crate::c_layout! {
         qp_type: u32,
         sq_sig_all: c_int,
     }
+
+    struct ibv_qp_init_attr_ex {
+        qp_context: *mut c_void,
+        send_cq: *mut ibv_cq,
+        recv_cq: *mut ibv_cq,
+        srq: *mut ibv_srq,
+        cap: ibv_qp_cap,
+        qp_type: u32,
+        sq_sig_all: c_int,
+        comp_mask: u32,
+        pd: *mut ibv_pd,
+        _a: [u64; 7],
+        send_ops_flags: u64,
+        _rest: [u64; 8],
+    } + ..
 
     struct ibv_qp_attr {
         qp_state: u32,

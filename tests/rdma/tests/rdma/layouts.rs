@@ -17,6 +17,7 @@ fn have_compiler_check(header: &str, facts: &[Fact]) -> Finished {
 fn every_declaration_agrees_with_the_installed_headers() {
     have_compiler_check("infiniband/verbs.h", &ucx_ib::verbs::sys::facts()).success();
     have_compiler_check("infiniband/mlx5dv.h", &ucx_ib_mlx5::sys::facts()).success();
+    have_compiler_check("infiniband/efadv.h", &ucx_ib_efa::sys::facts()).success();
     have_compiler_check("rdma/rdma_cma.h", &ucx_rdmacm::sys::facts()).success();
 }
 

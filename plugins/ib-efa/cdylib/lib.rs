@@ -1,0 +1,1 @@
+ucx_plugin_api::export_plugin!(ucx_ib_efa::Efa);
