@@ -30,14 +30,6 @@ impl Place {
     }
 }
 
-/// The NUMA node that the calling thread runs on.
-pub fn numa_node() -> i32 {
-    let mut node = 0;
-    // SAFETY: getcpu writes one integer to the pointer that is not null.
-    unsafe { libc::syscall(libc::SYS_getcpu, 0usize, &raw mut node, 0usize) };
-    node
-}
-
 /// How often the calling thread has left its core to another while it could have run.
 pub fn core_losses() -> u64 {
     // SAFETY: zero is a valid `rusage`, and the call only fills it.

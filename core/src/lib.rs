@@ -16,6 +16,7 @@ pub mod profile;
 mod proto;
 pub mod raw;
 mod request;
+mod topology;
 mod tuner;
 mod vfs;
 mod wire;

@@ -10,7 +10,7 @@ use quote::ToTokens;
 use syn::{Item, UseTree, Visibility};
 
 /// Each top-level module imports only those before it.
-const LAYERS: &str = "prefetch host mapping headroom tuner config logging profile wire memory plugins vfs \
+const LAYERS: &str = "prefetch host topology mapping headroom tuner config logging profile wire memory plugins vfs \
                       request iface context endpoint proto worker raw api";
 
 /// A path, as its segments.

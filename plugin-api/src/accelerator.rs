@@ -4,7 +4,7 @@ use std::os::fd::OwnedFd;
 
 use abi_stable::StableAbi;
 
-use crate::{Direction, Result, Status};
+use crate::{Direction, PciAddress, Result, Status};
 
 /// Numbered as the C API numbers them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, StableAbi)]
@@ -275,6 +275,11 @@ pub trait Accelerator: Send + Sync {
     fn poll(&self) -> Progress;
 
     fn dma_buf(&self, _at: &Location, _length: usize) -> Option<DmaBuf> {
+        None
+    }
+
+    /// That of the device which has the memory. The core sends it through the cards that are nearest.
+    fn pci_address(&self, _allocation: &Allocation) -> Option<PciAddress> {
         None
     }
 }

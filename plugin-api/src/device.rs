@@ -2,7 +2,7 @@
 
 use std::os::fd::BorrowedFd;
 
-use crate::{Result, Status, Transport};
+use crate::{Card, Result, Status, Transport};
 
 /// How far a device reaches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, abi_stable::StableAbi)]
@@ -56,7 +56,7 @@ impl Traits {
 
 #[derive(Clone, Debug)]
 pub struct DeviceInfo {
-    /// The name in `UCX_TLS`, such as `rc_verbs`. Only equal names connect.
+    /// The name in `UCX_TLS`, such as `rc_verbs`. Only equal names connect, unless a [`Card`] says otherwise.
     pub transport: String,
     /// The name in `UCX_NET_DEVICES`, such as `mlx5_0:1`.
     pub name: String,
@@ -99,6 +99,15 @@ pub struct Registration {
 /// The core drops every transport and registration before their device.
 pub trait Device: Send + Sync {
     fn info(&self) -> &DeviceInfo;
+
+    fn card(&self) -> Option<&Card> {
+        None
+    }
+
+    /// An error says that it will never work. The core asks this of a [`Card`]'s device before it counts on it.
+    fn check(&self) -> Result<()> {
+        Ok(())
+    }
 
     /// Makes a worker's interface to the device.
     fn open(&self, worker: WorkerInfo) -> Result<Box<dyn Transport>>;

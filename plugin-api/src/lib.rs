@@ -2,6 +2,7 @@
 
 mod accelerator;
 pub mod attachment;
+mod card;
 mod connection;
 mod credentials;
 mod device;
@@ -9,6 +10,7 @@ mod error;
 mod fork;
 pub mod log;
 mod plugin;
+pub mod routing;
 mod service;
 pub mod settings;
 mod side_channel;
@@ -22,6 +24,7 @@ pub use accelerator::{
     Accelerator, AcceleratorInfo, Allocation, Block, Copies, CpuCopy, DmaBuf, Export, Location, MemoryKind,
     Progress, Relay, Staged, Ticket,
 };
+pub use card::{Card, Finding, PciAddress, Scout};
 pub use connection::{ConnectionEvent, ConnectionManager, Detached, Handle, Introduction};
 pub use credentials::Credentials;
 pub use device::{Access, Device, DeviceInfo, Registration, Scope, Traits, WorkerInfo};

@@ -6,7 +6,7 @@
 
 use std::os::fd::BorrowedFd;
 
-use crate::{DeviceInfo, Result, Status};
+use crate::{DeviceInfo, Result, Scout, Status};
 
 /// The longest head of a frame. Heads are whole 8-byte words.
 pub const MAX_HEAD: usize = 56;
@@ -223,6 +223,11 @@ pub trait Transport: Send {
 
     /// The answer stays the same for as long as the transport is open.
     fn in_place(&mut self) -> Option<&mut dyn InPlace> {
+        None
+    }
+
+    /// The answer stays the same for as long as the transport is open.
+    fn scout(&mut self) -> Option<&mut dyn Scout> {
         None
     }
 

@@ -35,11 +35,16 @@ static char *counted, *other;
 static int registrations;
 static bool refused;
 
+struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *start, size_t length, uint64_t iova, unsigned access)
+{
+    __typeof__(&ibv_reg_mr_iova2) real = dlsym(dlopen("libibverbs.so.1", RTLD_NOW), "ibv_reg_mr_iova2");
+    registrations += start == counted;
+    return real(pd, start, length, iova, access);
+}
+
 struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *start, size_t length, int access)
 {
-    __typeof__(&ibv_reg_mr) real = dlsym(dlopen("libibverbs.so.1", RTLD_NOW), "ibv_reg_mr");
-    registrations += start == counted;
-    return real(pd, start, length, access);
+    return ibv_reg_mr_iova2(pd, start, length, (uintptr_t)start, access);
 }
 
 static void await(ucs_status_ptr_t request)

@@ -30,8 +30,10 @@ settings! {
         /// Whether each endpoint keeps to one network device, whatever `UCX_MAX_RNDV_RAILS` says.
         single_net_device: Advisory<Bool> = "SINGLE_NET_DEVICE", "n";
         /// This process's number among those of its job on the host, which overrides the program's. With
-        /// `UCX_SINGLE_NET_DEVICE`, it spreads them over RDMA devices that are equally good.
+        /// `UCX_SINGLE_NET_DEVICE`, it alone chooses among RDMA devices that are equally good.
         node_local_id: Advisory<Auto<Count<usize>>> = "NODE_LOCAL_ID", "auto";
+        /// Says that all processes have the same kind of RDMA ports and the same settings, so addresses can be shorter.
+        unified_mode: Advisory<Bool> = "UNIFIED_MODE", "n";
         /// How much memory a worker gives to messages whose receives are not posted yet. Past it, senders keep
         /// the payload until the receive is posted. `auto` goes on until the process is short of memory.
         unexpected_budget: Auto<Size> = "UNEXPECTED_BUDGET", "auto";

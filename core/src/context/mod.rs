@@ -1,6 +1,7 @@
 //! A context: the settings, plugins, devices and memory that a set of workers share.
 
 mod gpu;
+mod resources;
 
 use std::sync::Arc;
 
@@ -30,7 +31,7 @@ pub struct ContextOptions {
 pub struct Context {
     // Registrations are dropped before their devices, and devices before their plugins.
     pub(crate) regions: Regions,
-    domains: Domains,
+    pub(crate) domains: Domains,
     pub(crate) resources: Vec<Arc<Resource>>,
     plugins: Plugins,
     config: Config,
@@ -60,13 +61,14 @@ impl Context {
         devices.extend(plugins.devices());
 
         let mut domains = Domains::new(config);
-        let resource = |device: Arc<dyn Device>| {
-            let (info, domain) = (device.info().clone(), domains.add(&device));
-            Arc::new(Resource { info, domain, device: Some(device) })
-        };
-        let mut resources: Vec<_> = devices.into_iter().map(resource).collect();
+        let mut resources = resources::of(devices, &mut domains);
         if config.tls.allows("posix") || config.tls.allows("sysv") {
-            resources.push(Arc::new(Resource { info: shm::device_info(), domain: 0, device: None }));
+            resources.push(Arc::new(Resource {
+                info: shm::device_info(),
+                domain: 0,
+                device: None,
+                is_idle: false,
+            }));
         }
         resources.sort_by_key(|resource| resource.info.traits.latency_ns);
 
@@ -123,6 +125,8 @@ impl Context {
             }
             Backing::Surrendered(_) | Backing::Allocated { .. } | Backing::Words { .. } => None,
         };
+        let gpu =
+            gpu.map(|region| region.placed(|gpu, allocation| self.domains.nearest_to_gpu(gpu, allocation)));
         let register = |span, gpu: Option<&GpuRegion>| {
             let mut handles = self.domains.register_region(span, gpu, access);
             let atomic_domain = self.domains.for_atomics(&handles);

@@ -13,10 +13,10 @@ use super::id::{EndpointId, LinkId};
 use super::io::Io;
 use super::link::Outflow;
 use super::queue::Health;
-use super::state::{Closing, Endpoint, Owner};
+use super::state::{Activity, Closing, Owner};
 use super::table::Endpoints;
 use crate::host;
-use crate::wire::address::Address;
+use crate::wire::address::{Address, KeptAddress};
 use crate::wire::header::{Header, IS_ANSWER, VIOLATION, WANTS_ADDRESS};
 
 /// What a step towards an endpoint's end has come to.
@@ -108,7 +108,7 @@ impl Io {
         }
         self.answer_with_address(main);
         self.ifaces.push();
-        let Endpoint { closing, queue, .. } = &self[id];
+        let Activity { closing, queue, .. } = &*self[id];
         match closing.peer_closed && (closing.peer_answered || !closing.expects_replies) {
             _ if !queue.is_free(main) || self.has_journal_output(id) => Winding::Sending,
             true if !queue.is_parting => Winding::Finished,
@@ -132,13 +132,16 @@ impl Io {
         let [random] = random.ok().filter(|_| self[id].transfers == 0).ok_or(Status::CONNECTION_RESET)?;
         self.close_links(id);
         self.throttle(id, 0, u64::MAX);
-        let Endpoint { closing, queue, address, routes, channels, has_sought_rails, .. } =
-            &mut self.table[id];
-        *address = closing.return_address.take().map(|address| *address);
+        let endpoint = &mut self.table[id];
+        endpoint.address = endpoint.closing.return_address.take().as_deref().map(KeptAddress::new);
+        (endpoint.first_iface, endpoint.channels) = (None, [REDIALLED | (random % REDIALLED); 2]);
+        let Activity { closing, queue, routes, has_sought_rails, sought_ends, has_shared_address, .. } =
+            &mut **endpoint;
+        (*sought_ends, *has_shared_address) = Default::default();
         *closing =
             Closing { is_redialled: true, expects_replies: closing.expects_replies, ..Closing::default() };
         (*routes, *has_sought_rails, queue.replies, queue.backlog, queue.is_parting) = Default::default();
-        (queue.health, *channels) = (Health::Good, [REDIALLED | (random % REDIALLED); 2]);
+        queue.health = Health::Good;
         queue.hold_back(0);
         queue.order.restart_count();
         Ok(())

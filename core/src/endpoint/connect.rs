@@ -13,10 +13,8 @@ use super::state::{Endpoint, Owner};
 use super::table::{Change, Endpoints};
 use crate::config::Capability;
 use crate::iface::{IfaceAttr, IfaceId};
-use crate::wire::address::Address;
+use crate::wire::address::{Address, KeptAddress};
 use crate::wire::hello::{Greeting, Purpose};
-
-const MAX_RAILS: u32 = 4;
 
 impl Endpoints {
     fn add_endpoint(&mut self, peer: u64, channels: [u64; 2]) -> EndpointId {
@@ -49,7 +47,7 @@ impl Endpoints {
 
     fn add_link(&mut self, endpoint: EndpointId, attr: &Arc<IfaceAttr>, lane: Lane, role: Role) -> LinkId {
         let (id, attr) = (next_key(&mut self.links), attr.clone());
-        let (twin, replay, resumable, has_gathered, heard, sent) = Default::default();
+        let (route, search, twin, replay, resumable, has_gathered, heard, sent) = Default::default();
         self.table[endpoint].links.push(id);
         self.links.insert(Link {
             id,
@@ -57,6 +55,8 @@ impl Endpoints {
             attr,
             lane,
             role,
+            route,
+            search,
             twin,
             replay,
             resumable,
@@ -80,7 +80,7 @@ impl Endpoints {
         let resumed = match greeting.purpose {
             Purpose::Resumable(serial) => Some((serial, true)),
             Purpose::Resuming(serial, is_theirs) => Some((serial, is_theirs)),
-            Purpose::Main | Purpose::Retry | Purpose::Rail => None,
+            Purpose::Main | Purpose::Retry | Purpose::Rail | Purpose::Dedicated => None,
         };
         match (greeting.purpose, resumed) {
             (_, Some(_)) if !attr.is_remote() || !self.capabilities().contains(Capability::Failover) => {
@@ -104,14 +104,11 @@ impl Endpoints {
             None => self.add_endpoint(greeting.dialler, greeting.channels),
         };
         self.table[id].capabilities = self.capabilities().shared_with(greeting.capabilities);
-        let is_rail = greeting.purpose == Purpose::Rail;
-        let role = Role { remote_domain: greeting.domain, is_rail, is_established: true, ..Role::default() };
-        let link = self.add_link(id, attr, lane, role);
+        let role = Role { remote_domain: greeting.domain, ..Role::of(greeting.purpose) };
+        let (is_rail, link) = (role.is_rail, self.add_link(id, attr, lane, role));
+        self.established(link);
         if resumed.is_some() {
-            self.make_resumable(
-                link,
-                Resumable { address: self[id].address.clone(), ..Resumable::default() },
-            );
+            self.make_resumable(link, Resumable { address: self[id].address(), ..Resumable::default() });
         } else if let Some(dialled) = self.twin.take_if(|_| attr.is_loopback()) {
             (self.links[dialled].twin, self.links[link].twin) = (Some(link), Some(dialled));
         }
@@ -127,65 +124,70 @@ impl Endpoints {
         Ok(lane_token(link, 0))
     }
 
-    pub fn established(&mut self, link: LinkId) {
-        if let Some(link) = self.links.get_mut(link) {
-            (link.role.is_established, link.replay) = (true, None);
-        }
+    pub fn established(&mut self, id: LinkId) {
+        let Some(link) = self.links.get_mut(id) else { return };
+        (link.role.is_established, link.replay, link.search) = (true, None, None);
+        self.pairs.note(link.attr.id, link.role.remote_domain, true);
+        self.note_fallback(id);
     }
 
     /// The interface that carries the endpoint's messages, or that will.
     pub fn iface_of(&self, id: EndpointId) -> Option<IfaceId> {
-        let route = self.get(id)?.routes.last();
-        self.main(id).map(|main| self[main].attr.id).or(route.map(|route| route.iface))
+        let endpoint = self.get(id)?;
+        let next =
+            endpoint.routes.last().map(|route| route.iface).or(endpoint.first_iface.map(IfaceId::from));
+        self.main(id).map(|main| self[main].attr.id).or(next)
     }
 }
 
 impl Io {
-    fn routes(&mut self, id: EndpointId, device: Option<&str>) -> Vec<Route> {
-        let (Endpoints { table, context, .. }, ifaces) = (&self.endpoints, &mut self.ifaces);
-        let find = |address| routes(ifaces, (context, self.numa_node), address, device);
-        table[id].address.as_ref().map(find).unwrap_or_default()
+    pub(super) fn routes(&mut self, address: &Address, device: Option<&str>) -> Vec<Route> {
+        routes(&mut self.ifaces, &self.endpoints.pairs, address, device)
     }
 
-    fn checked_routes(&mut self, address: &Address) -> Result<Vec<Route>> {
-        let routes = routes(&mut self.ifaces, (&self.endpoints.context, self.numa_node), address, None);
-        if routes.is_empty() {
+    /// The interface of the best route.
+    fn first_iface(&mut self, address: &Address) -> Result<IfaceId> {
+        let Some(best) = self.routes(address, None).pop() else {
             let own = self.ifaces.ids().flat_map(|id| self.context.tcp.members(&self.ifaces.attr(id).info));
             let ours: Vec<_> = own.map(|own| format!("{}/{}", own.transport, own.name)).collect();
-            let theirs: Vec<_> = address.entries.iter().map(|entry| &*entry.transport).collect();
+            let mut theirs: Vec<_> = address.entries.iter().map(|entry| &*entry.transport).collect();
+            theirs.dedup();
             fail!(
                 UNREACHABLE,
                 "none of {} reaches the peer, which has {}; check UCX_TLS and UCX_NET_DEVICES on both sides",
                 ours.join(", "),
                 theirs.join(", ")
             );
-        }
-        Ok(routes)
+        };
+        Ok(best.iface)
     }
 
-    fn set_peer(&mut self, id: EndpointId, address: Address, routes: Vec<Route>) {
+    fn set_peer(&mut self, id: EndpointId, address: &Address, first: IfaceId) {
         let (shared, endpoint) = (self.capabilities().shared_with(address.capabilities), &mut self.table[id]);
         (endpoint.peer, endpoint.capabilities) = (address.worker, shared);
-        (endpoint.address, endpoint.routes) = (Some(address), routes);
+        (endpoint.address, endpoint.first_iface) = (Some(KeptAddress::new(address)), Some(first as u16));
     }
 
     /// With `is_paired`, two endpoints from a worker to itself are each other's other side.
     pub fn create(&mut self, address: Address, is_paired: bool) -> Result<EndpointId> {
-        let (routes, peer, own) = (self.checked_routes(&address)?, address.worker, self.worker_id());
+        let (first, peer, own) = (self.first_iface(&address)?, address.worker, self.worker_id());
         let channels = self.directory.next_channels(peer, is_paired && peer == own);
         let known = self.directory.find((peer, channels[0])).filter(|&id| self[id].owner != Owner::Closed);
         let id = known.unwrap_or_else(|| self.add_endpoint(peer, channels));
         self.table[id].owner = Owner::Application;
-        self.set_peer(id, address, routes);
+        self.set_peer(id, &address, first);
         Ok(id)
     }
 
     /// Tells an endpoint who its peer is. It keeps to `device`, if that leads there.
     pub fn introduce(&mut self, id: EndpointId, address: Address, device: Option<&str>) -> Result<()> {
-        let routes = self.checked_routes(&address)?;
-        self.set_peer(id, address, routes);
-        if let Some(routes) = device.map(|_| self.routes(id, device)).filter(|routes| !routes.is_empty()) {
-            (self.table[id].routes, self.table[id].has_sought_rails) = (routes, true);
+        let first = self.first_iface(&address)?;
+        self.set_peer(id, &address, first);
+        if let Some(routes) =
+            device.map(|_| self.routes(&address, device)).filter(|routes| !routes.is_empty())
+        {
+            let endpoint = &mut self.table[id];
+            (endpoint.first_iface, endpoint.routes, endpoint.has_sought_rails) = (None, routes, true);
         }
         self.wake(id);
         Ok(())
@@ -193,8 +195,9 @@ impl Io {
 
     /// Readies an endpoint that has given up its last lane to dial again.
     pub fn renew_routes(&mut self, id: EndpointId) {
-        let Endpoint { address, closing, routes, .. } = &self[id];
-        if let Some(address) = address.as_ref().filter(|_| closing.is_redialled && routes.is_empty()).cloned()
+        if self[id].closing.is_redialled
+            && !self[id].can_dial()
+            && let Some(address) = self[id].address()
             && let Err(error) = self.introduce(id, address, None)
         {
             log!(Error, "{error}");
@@ -209,9 +212,13 @@ impl Io {
 
     /// Gives the endpoint a main link. One to this very worker is accepted in that interface's next tick.
     pub fn dial_next_route(&mut self, id: EndpointId, is_retry: bool) -> Option<LinkId> {
-        let mut failure = Error::from(Status::UNREACHABLE);
+        let (mut failure, address) =
+            (Error::from(Status::UNREACHABLE), self[id].address().unwrap_or_default());
+        if self.table[id].first_iface.take().is_some() {
+            self.table[id].routes = self.routes(&address, None);
+        }
         while let Some(route) = self.table[id].routes.pop() {
-            match self.dial(id, route, if is_retry { Purpose::Retry } else { Purpose::Main }) {
+            match self.dial(id, (&address, route), if is_retry { Purpose::Retry } else { Purpose::Main }) {
                 Ok(link) => {
                     self.set_main(link);
                     self.check_failover(id);
@@ -223,6 +230,11 @@ impl Io {
                 }
                 Err(error) => {
                     log!(Diag, "{error}");
+                    // Finding no way through a router can take a second, and the next port would find none either.
+                    let is_alike = |other: &Route| other.entry == route.entry && other.reach == Reach::Routed;
+                    self.table[id]
+                        .routes
+                        .retain(|other| error.status != Status::UNREACHABLE || !is_alike(other));
                     failure = error;
                 }
             }
@@ -236,12 +248,30 @@ impl Io {
         None
     }
 
-    fn dial(&mut self, id: EndpointId, route: Route, mut purpose: Purpose) -> Result<LinkId> {
+    /// Whether silence on a route should soon end the attempt. Other cards are probed instead.
+    pub(super) fn has_alternative(&self, route: Route, untried: &[Route]) -> bool {
+        let is_card = |route: &Route| self.ifaces.attr(route.iface).is_card();
+        untried.iter().any(|other| !is_card(&route) || !is_card(other))
+    }
+
+    pub(super) fn dial(
+        &mut self,
+        id: EndpointId,
+        (address, route): (&Address, Route),
+        mut purpose: Purpose,
+    ) -> Result<LinkId> {
         let (token, attr) = (lane_token(next_key(&mut self.links), 0), self.ifaces.attr(route.iface).clone());
-        let (Endpoints { table, links, .. }, transport) = (&self.endpoints, self.ifaces.transport(attr.id));
-        let (endpoint, is_rail) = (&table[id], purpose == Purpose::Rail);
-        let address =
-            endpoint.address.as_ref().filter(|_| !endpoint.links.is_full()).ok_or(Status::UNREACHABLE)?;
+        let (role @ Role { is_rail, .. }, endpoint) = (Role::of(purpose), &self.endpoints[id]);
+        let entry = address
+            .entries
+            .get(route.entry)
+            .filter(|_| !endpoint.links.is_full())
+            .ok_or(Status::UNREACHABLE)?;
+        let (may_move, has_alternative) = (
+            !is_rail && !endpoint.routes.is_empty(),
+            !is_rail && self.has_alternative(route, &endpoint.routes),
+        );
+        let (links, transport) = (&self.endpoints.links, self.ifaces.transport(attr.id));
         let is_resumable = purpose == Purpose::Main
             && attr.is_remote()
             && endpoint.wants_failover
@@ -249,8 +279,6 @@ impl Io {
         if is_resumable {
             purpose = Purpose::Resumable(0);
         }
-        let (entry, has_alternative) =
-            (&address.entries[route.entry], !is_rail && !endpoint.routes.is_empty());
         let dial =
             Dial { hello: self.endpoints.hello(id, address, attr.domain, purpose), token, has_alternative };
         let lane = match transport.multipath().filter(|_| is_rail) {
@@ -264,63 +292,16 @@ impl Io {
             None => transport.connect(&entry.address, &dial),
         }?;
         let (remote_domain, is_established) = (entry.domain, !attr.is_remote());
-        let role = Role { remote_domain, is_rail, is_dialled: true, is_established, is_abandoned: false };
-        let link = self.add_link(id, &attr, lane, role);
+        let link =
+            self.add_link(id, &attr, lane, Role { remote_domain, is_dialled: true, is_established, ..role });
+        self.links[link].route = Some(route);
         self.ifaces.opened(attr.id);
         if is_resumable {
             self.start_resumable(link, route);
-        } else if has_alternative && attr.is_remote() {
+        } else if may_move && attr.is_remote() {
             self.links[link].replay = Some(Default::default());
         }
         self.twin = attr.is_loopback().then_some(link);
         Ok(link)
-    }
-
-    /// Dials further devices of the main link's kind, once, when the first large message comes.
-    pub fn seek_rails(&mut self, main: LinkId) {
-        let id = self[main].endpoint;
-        if std::mem::replace(&mut self.table[id].has_sought_rails, true)
-            || !self[main].attr.is_remote()
-            || self[main].resumable.is_some()
-            || self[id].links.iter().any(|&link| self[link].role.is_rail)
-        {
-            return;
-        }
-        let (own, routes) = (self[main].attr.clone(), self.routes(id, None));
-        let mut taken = Vec::from_iter(routes.iter().rfind(|route| route.iface == own.id).copied());
-        let most = self.context.config().max_rndv_rails.min(MAX_RAILS) as usize;
-        if let (Some(&route), Some(_)) = (taken.first(), self.ifaces.transport(own.id).multipath()) {
-            while taken.len() < most && self.dial(id, route, Purpose::Rail).is_ok() {
-                taken.push(route);
-            }
-        }
-        for &route in routes.iter().rev() {
-            let info = &self.ifaces.attr(route.iface).info;
-            // A much slower rail would only make the last piece late.
-            let is_worth_it = info.transport == own.info.transport
-                && route.reach == Reach::Direct
-                && info.traits.bandwidth >= own.info.traits.bandwidth / 4
-                && info.traits.latency_ns < 2 * own.info.traits.latency_ns;
-            let is_apart = taken.iter().all(|other| other.iface != route.iface && other.entry != route.entry);
-            if is_worth_it && is_apart && taken.len() < most && self.dial(id, route, Purpose::Rail).is_ok() {
-                taken.push(route);
-            }
-        }
-    }
-
-    /// A link whose device does atomics in the peer's memory domain. It is dialled if need be.
-    pub fn link_for_atomics(&mut self, id: EndpointId, domain: u8) -> Option<LinkId> {
-        // Any other link may be abandoned at any time.
-        let lasts = |&link: &LinkId| self.main(id) == Some(link) || self[link].role.is_rail;
-        let fits =
-            |&link: &LinkId| self[link].role.remote_domain == domain && self[link].attr.info.traits.atomics;
-        self[id].links.iter().copied().filter(lasts).find(fits).or_else(|| {
-            let (routes, entries) = (self.routes(id, None), &self[id].address.as_ref()?.entries);
-            let fits = |route: &Route| {
-                entries[route.entry].domain == domain && self.ifaces.attr(route.iface).info.traits.atomics
-            };
-            let route = routes.into_iter().rfind(fits)?;
-            self.dial(id, route, Purpose::Rail).inspect_err(|error| log!(Error, "{error}")).ok()
-        })
     }
 }

@@ -7,6 +7,7 @@ use ucx_plugin_api::DeviceInfo;
 
 use super::id::EndpointId;
 use super::io::Io;
+use super::route::routes;
 use super::state::Traffic;
 use crate::wire::address::Address;
 
@@ -75,17 +76,23 @@ impl Io {
             devices.push(chosen.unwrap_or(&link.attr.info).clone());
         }
         let used = endpoints.iface_of(id).map(|iface| ifaces.attr(iface).clone());
-        if let (None, Some(route), Some(address)) = (main, endpoint.routes.last(), &endpoint.address) {
+        let address = endpoint.address();
+        if let Some(address) = address.as_ref().filter(|_| endpoint.can_dial())
+            && let Some(route) = routes(ifaces, &endpoints.pairs, address, None)
+                .into_iter()
+                .rfind(|it| Some(it.iface) == endpoints.iface_of(id))
+        {
             let paths = ifaces.transport(route.iface).multipath();
             let chosen = paths.and_then(|paths| paths.device_towards(&address.entries[route.entry].address));
             devices.push(chosen.unwrap_or(&used.as_ref()?.info).clone());
         }
         let mut passed_over = Vec::new();
-        for faster in (0..used.as_ref().map_or(0, |used| used.id)).map(|iface| ifaces.attr(iface)) {
+        let time = used.as_ref().map_or(0, |used| used.typical_time);
+        for faster in ifaces.ids().map(|iface| ifaces.attr(iface)).filter(|other| other.typical_time < time) {
             let DeviceInfo { transport, name, .. } = &faster.info;
             let has_it =
-                |address: &Address| address.entries.iter().any(|entry| *entry.transport == *transport);
-            let reason = match &endpoint.address {
+                |address: &Address| address.entries.iter().any(|entry| entry.transport == faster.speaks);
+            let reason = match &address {
                 _ if faster.is_loopback() => continue,
                 Some(address) if !has_it(address) => "the peer does not have it",
                 Some(_) => "it does not reach the peer, or costs more",

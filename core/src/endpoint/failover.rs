@@ -92,6 +92,7 @@ impl Endpoints {
         let (token, link) = (self.next_token(id), &mut self.links[id]);
         let old = link.lane();
         (link.attr, link.lane, link.role.is_established) = (attr.with_frames_only(), lane, true);
+        (link.route, link.search) = (None, None);
         if let Some(resumable) = &mut link.resumable {
             resumable.serial = split_token(token).1;
             resumable.journal.leave_lane();
@@ -169,7 +170,7 @@ impl Io {
     /// For a link that has just been dialled.
     pub(super) fn start_resumable(&mut self, link: LinkId, route: Route) {
         let endpoint = &self[self[link].endpoint];
-        let (address, routes) = (endpoint.address.clone(), endpoint.routes.clone());
+        let (address, routes) = (endpoint.address(), endpoint.routes.clone());
         let (journal, state) = (Journal::ready_to_send(), LaneState::Dialled(route));
         self.make_resumable(link, Resumable { journal, state, address, routes, ..Resumable::default() });
         self.send_journal(link);
@@ -200,6 +201,7 @@ impl Io {
         if let Some(own) = own {
             resumable.journal.greet(resumable.serial, own.pack());
             transport.multipath().into_iter().for_each(|paths| paths.expect_failover(link.lane));
+            transport.scout().into_iter().for_each(|scout| scout.expect_failover(link.lane));
         }
         resumable.journal.send(transport, link.lane)
     }
@@ -208,7 +210,8 @@ impl Io {
     pub fn fail_over(&mut self, id: LinkId, status: Status) -> Outcome {
         let (endpoint, iface) = (self[id].endpoint, self[id].attr.id);
         let is_wanted = self.is_healthy(endpoint) && !self[endpoint].closing.is_over();
-        let Endpoints { links, context, .. } = &mut self.endpoints;
+        self.keep_answered_routes(id);
+        let Endpoints { links, pairs, .. } = &mut self.endpoints;
         let resumable = links[id].resumable.as_mut().filter(|_| is_wanted).ok_or(status)?;
         let LaneState::Ended(tried) = resumable.state else {
             // The peer has been quicker.
@@ -224,7 +227,7 @@ impl Io {
             (None, None) => PATIENCE,
             (None, Some(address)) => {
                 log!(Diag, "a lane has ended ({status}); seeking another way to its peer");
-                resumable.routes = routes(&mut self.ifaces, (context, self.numa_node), address, None);
+                resumable.routes = routes(&mut self.ifaces, pairs, address, None);
                 // The device that has just failed is tried last, unless it has several ways.
                 if self.ifaces.transport(iface).multipath().is_none() {
                     resumable.routes.sort_by_key(|route| route.iface != iface);
@@ -252,13 +255,14 @@ impl Io {
             let dial = Dial {
                 hello: self.hello(endpoint, address, 0, purpose),
                 token,
-                has_alternative: !routes.is_empty(),
+                has_alternative: self.has_alternative(route, routes),
             };
             match self.ifaces.transport(attr.id).connect(&address.entries[route.entry].address, &dial) {
                 Ok(lane) => {
                     self.ifaces.opened(attr.id);
                     let (old, _) = self.change_lane(id, &attr, lane);
                     self.abandon_lane(old);
+                    self.links[id].route = Some(route);
                     let Link { resumable, role, .. } = &mut self.links[id];
                     role.is_established = false;
                     resumable.iter_mut().for_each(|it| it.state = LaneState::Dialled(route));

@@ -9,7 +9,7 @@ use super::id::{EndpointId, FlushId, LinkId};
 use super::io::Io;
 use super::link::Link;
 use super::queue::{Health, Unsent};
-use super::state::{Endpoint, Owner};
+use super::state::{Activity, Endpoint, Owner};
 use super::table::{Change, Endpoints};
 use crate::request::Completion;
 
@@ -88,7 +88,7 @@ impl Io {
     fn close_link(&mut self, id: LinkId) -> Option<Link> {
         let link = self.links.remove(id)?;
         self.ifaces.close(link.lane());
-        let Endpoint { links, queue, .. } = &mut self.table[link.endpoint];
+        let Activity { links, queue, .. } = &mut *self.table[link.endpoint];
         links.retain(|other| *other != id);
         if queue.main() == Some(id) {
             queue.set_main(None);
@@ -107,6 +107,7 @@ impl Io {
         if self[id].role.is_established {
             self.settle(endpoint);
         }
+        self.keep_answered_routes(id);
         let Some(link) = self.close_link(id) else { return };
         self.wake(endpoint);
         if link.role.is_abandoned
@@ -140,6 +141,6 @@ impl Io {
         self.close_links(id);
         let endpoint = &mut self.table[id];
         (endpoint.queue.health, endpoint.has_lost_work) = (Health::Failed(status), has_lost_work);
-        (endpoint.address, endpoint.routes) = Default::default();
+        (endpoint.address, endpoint.first_iface, endpoint.routes) = Default::default();
     }
 }

@@ -1,6 +1,6 @@
 //! The names of endpoints and links, and state that is kept by them.
 
-use slotmap::{Key, KeyData, SecondaryMap, SlotMap, new_key_type};
+use slotmap::{Key, KeyData, SlotMap, new_key_type};
 use ucx_plugin_api::Token;
 
 new_key_type! {
@@ -38,31 +38,53 @@ pub fn split_token(Token(word): Token) -> (LinkId, u8) {
     (from_word(word & !(0xff << SERIAL_SHIFT)), (word >> SERIAL_SHIFT) as u8)
 }
 
-/// What a protocol keeps for the endpoints that use it.
+const PAGE: usize = 8;
+
+type Page<T> = [(EndpointId, T); PAGE];
+
+/// What a protocol keeps for the endpoints that use it. It is in pages, so that the others cost next to nothing.
 #[derive(Default)]
-pub struct PerEndpoint<T>(SecondaryMap<EndpointId, T>);
+pub struct PerEndpoint<T>(Vec<Option<Box<Page<T>>>>);
+
+/// The page, and the place on it.
+#[inline(always)]
+fn place_of(id: EndpointId) -> (usize, usize) {
+    let slot = to_word(id) as u32 as usize;
+    (slot / PAGE, slot % PAGE)
+}
 
 impl<T: Default> PerEndpoint<T> {
     #[inline(always)]
     pub fn get(&self, id: EndpointId) -> Option<&T> {
-        self.0.get(id)
+        let (page, place) = place_of(id);
+        let (owner, value) = &self.0.get(page)?.as_ref()?[place];
+        (*owner == id).then_some(value)
     }
 
     #[inline(always)]
     pub fn get_mut(&mut self, id: EndpointId) -> Option<&mut T> {
-        self.0.get_mut(id)
+        let (page, place) = place_of(id);
+        let (owner, value) = &mut self.0.get_mut(page)?.as_mut()?[place];
+        (*owner == id).then_some(value)
     }
 
     /// The endpoint must exist.
     #[inline(always)]
     pub fn of(&mut self, id: EndpointId) -> &mut T {
-        if !self.0.contains_key(id) {
-            self.0.insert(id, T::default());
+        let (page, place) = place_of(id);
+        if page >= self.0.len() {
+            self.0.resize_with(page + 1, || None);
         }
-        &mut self.0[id]
+        let entry = &mut self.0[page].get_or_insert_default()[place];
+        if entry.0 != id {
+            *entry = (id, T::default());
+        }
+        &mut entry.1
     }
 
     pub fn take(&mut self, id: EndpointId) -> T {
-        self.0.remove(id).unwrap_or_default()
+        let (page, place) = place_of(id);
+        let entry = self.0.get_mut(page).and_then(Option::as_mut).map(|page| &mut page[place]);
+        entry.filter(|entry| entry.0 == id).map(std::mem::take).unwrap_or_default().1
     }
 }

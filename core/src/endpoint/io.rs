@@ -22,7 +22,6 @@ pub struct Io {
     // Transports go before the context that holds their plugins.
     pub(super) ifaces: Ifaces,
     pub(super) endpoints: Endpoints,
-    pub(super) numa_node: i32,
     /// Whether the caller of a short path can take no request instead.
     is_insisting: bool,
 }
@@ -43,7 +42,7 @@ impl DerefMut for Io {
 
 impl Io {
     pub fn new(ifaces: Ifaces, endpoints: Endpoints) -> Self {
-        Self { ifaces, endpoints, numa_node: crate::host::numa_node(), is_insisting: false }
+        Self { ifaces, endpoints, is_insisting: false }
     }
 
     pub fn ifaces(&mut self) -> &mut Ifaces {
@@ -61,7 +60,7 @@ impl Io {
             let (own, attr): (Box<[u8]>, _) =
                 (self.ifaces.transport(id).address().into(), self.ifaces.attr(id));
             if own.len() <= MAX_ADDRESS && (!network_only || attr.is_remote()) {
-                let transport = attr.info.transport.as_str().into();
+                let transport = attr.speaks.clone();
                 address.entries.push(Entry { transport, domain: attr.domain, address: own });
             }
         }
@@ -71,7 +70,10 @@ impl Io {
     /// The short path: hands a whole message to the transport, if the send queue grants that.
     #[inline(always)]
     pub fn send_short(&mut self, id: EndpointId, header: Header, prefix: &[u8], data: &[u8]) -> bool {
-        let Some(endpoint) = self.endpoints.table.get_mut(id) else { return false };
+        let Some(endpoint) = self.endpoints.table.get_mut(id).and_then(|it| it.activity.as_deref_mut())
+        else {
+            return false;
+        };
         endpoint.queue.grant(
             data.len(),
             #[inline(always)]

@@ -7,12 +7,13 @@ use ucx_plugin_api::{Frame, Lane, Sent, Status};
 
 use super::id::{EndpointId, LinkId};
 use super::journal::Journal;
-use super::route::Route;
+use super::route::{Ends, Route};
 use crate::iface::{IfaceAttr, IfaceLane, Ifaces};
 use crate::memory::BufferPool;
 use crate::memory::buffer::Span;
 use crate::wire::address::Address;
 use crate::wire::header::Header;
+use crate::wire::hello::Purpose;
 
 /// A lane that may turn out to lead nowhere sends this much before it waits to be accepted.
 const REPLAY_LIMIT: usize = 256 << 10;
@@ -23,6 +24,9 @@ pub struct Link {
     pub(super) attr: Arc<IfaceAttr>,
     pub(super) lane: Lane,
     pub(super) role: Role,
+    /// For a lane that this side has dialled.
+    pub(super) route: Option<Route>,
+    pub(super) search: Option<Box<Search>>,
     /// The other end, if the lane leads back to this worker.
     pub(super) twin: Option<LinkId>,
     /// A copy of all that has been sent, and its size, while another route may yet be needed.
@@ -41,10 +45,30 @@ pub(super) struct Role {
     /// The peer's number for the lane's memory domain.
     pub remote_domain: u8,
     pub is_rail: bool,
+    /// For a rail that shares no other messages. Its dialler knows the work that it is for.
+    pub is_dedicated: bool,
+    pub ends: Option<Ends>,
     pub is_dialled: bool,
     pub is_established: bool,
     /// Its dialler has moved to the other side's lane, so its end is no failure.
     pub is_abandoned: bool,
+}
+
+impl Role {
+    pub fn of(purpose: Purpose) -> Self {
+        let is_dedicated = purpose == Purpose::Dedicated;
+        Self { is_rail: is_dedicated || purpose == Purpose::Rail, is_dedicated, ..Self::default() }
+    }
+}
+
+/// The other routes that are being probed for a lane that has had no answer.
+#[derive(Default)]
+pub(super) struct Search {
+    /// The best last, each with whether it has answered.
+    pub others: Vec<(Route, bool)>,
+    pub rounds: u32,
+    /// The route that is being asked again, and how often it has answered that.
+    pub confirming: Option<(u8, u8)>,
 }
 
 /// What a link has that can fail over.
@@ -192,12 +216,13 @@ impl Link {
         (false, has_moved)
     }
 
-    /// Whether this is a rail that can share large messages with `main`. Others only serve atomics.
+    /// Whether this is a rail that can share large messages with `main`.
     pub(super) fn helps(&self, main: &Self) -> bool {
         main.resumable.is_none()
             && self.role.is_rail
+            && !self.role.is_dedicated
             && self.role.is_established
-            && self.attr.info.transport == main.attr.info.transport
+            && self.attr.speaks == main.attr.speaks
     }
 
     /// All that matters of an abandoned link is known to have been read.

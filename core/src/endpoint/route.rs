@@ -1,16 +1,13 @@
-//! The cost model: which devices lead to a peer, best first.
+//! Which devices lead to a peer, best first.
 
 use std::cmp::Reverse;
 
+use foldhash::HashMap;
 use ucx_plugin_api::Reach;
 
-use crate::context::Context;
-use crate::iface::{IfaceAttr, IfaceId, Ifaces};
+use crate::iface::{IfaceId, Ifaces};
+use crate::memory::DomainSet;
 use crate::wire::address::Address;
-
-/// Routes are compared by the time of a message of this length.
-const TYPICAL_MESSAGE: u64 = 4096;
-const OTHER_NUMA_NODE_NS: u64 = 300;
 
 /// A local device, and an entry of the peer's address.
 #[derive(Clone, Copy, PartialEq)]
@@ -20,39 +17,77 @@ pub struct Route {
     pub reach: Reach,
 }
 
-/// For a worker on this NUMA node; those from one local device, if it is given. The best comes last.
-pub fn routes(ifaces: &mut Ifaces, own: (&Context, i32), peer: &Address, device: Option<&str>) -> Vec<Route> {
-    let ((context, node), mut routes) = (own, Vec::new());
+impl Route {
+    pub fn is_apart_from(&self, other: &Self) -> bool {
+        self.iface != other.iface && self.entry != other.entry
+    }
+}
+
+/// The memory domains between which some work should go, here and at the peer.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Ends {
+    pub local: DomainSet,
+    pub remote: DomainSet,
+}
+
+impl Ends {
+    pub fn are_free(self) -> bool {
+        self.local.is_empty() && self.remote.is_empty()
+    }
+
+    pub fn allow(self, local: u8, remote: u8) -> bool {
+        self.local.allows(local) && self.remote.allows(remote)
+    }
+}
+
+/// Which cards here have reached which of any peer's, by the peer's number for its domain. The hosts of a cluster are
+/// cabled alike, so that orders the routes to the next peer.
+#[derive(Default)]
+pub struct Pairs(HashMap<(IfaceId, u8), bool>);
+
+impl Pairs {
+    /// One silent peer does not count against a pair that has worked.
+    pub fn note(&mut self, iface: IfaceId, domain: u8, has_worked: bool) {
+        if domain != 0 {
+            *self.0.entry((iface, domain)).or_default() |= has_worked;
+        }
+    }
+
+    pub fn has_worked(&self, iface: IfaceId, domain: u8) -> Option<bool> {
+        self.0.get(&(iface, domain)).copied()
+    }
+}
+
+/// Those from one local device, if it is given. The best comes last.
+pub fn routes(ifaces: &mut Ifaces, pairs: &Pairs, peer: &Address, device: Option<&str>) -> Vec<Route> {
+    let mut routes = Vec::new();
     for iface in ifaces.ids() {
         for (entry, remote) in peer.entries.iter().enumerate() {
-            let own = &ifaces.attr(iface).info;
-            if *remote.transport == own.transport && device.is_none_or(|device| device == own.name) {
+            let own = ifaces.attr(iface);
+            if remote.transport == own.speaks && device.is_none_or(|device| device == own.info.name) {
                 let reach = ifaces.transport(iface).reach(&remote.address);
                 routes.extend((reach != Reach::No).then_some(Route { iface, entry, reach }));
             }
         }
     }
-    let cost = |attr: &IfaceAttr| {
-        let traits = attr.info.traits;
-        let is_far = traits.numa_node >= 0 && traits.numa_node != node;
-        let time = u64::from(traits.latency_ns)
-            + TYPICAL_MESSAGE * 1_000_000_000 / traits.bandwidth.max(1)
-            + if is_far { OTHER_NUMA_NODE_NS } else { 0 };
-        if context.options.expected_endpoints > traits.scales_to as usize { 2 * time } else { time }
-    };
-    let turn = context.config().node_local_id.filter(|_| context.config().single_net_device);
-    // A transport's routes stay together, and among them a sure one beats a faster one.
+    // A transport's routes stay together. Each worker has its devices in the order that suits it, so early ones suit
+    // both. A card has checked that it has a way to another subnet; of other devices a sure one comes first.
     routes.sort_by_cached_key(|route| {
         let (own, all) = (ifaces.attr(route.iface), ifaces.ids().map(|id| ifaces.attr(id)));
-        let alike = all.filter(|other| other.info.transport == own.info.transport);
-        let best = alike.clone().map(|other| cost(other)).min().unwrap_or(0);
-        let equals = alike.filter(|other| cost(other) <= best + best / 20);
-        let chosen = turn.and_then(|turn| equals.clone().nth(turn % equals.count()));
-        (best, Reverse(route.reach), chosen.is_none_or(|it| it.id != own.id), cost(own))
+        let best = all.filter(|other| other.speaks == own.speaks).map(|other| other.typical_time).min();
+        let is_doubtful = match own.is_card() {
+            true => pairs.has_worked(own.id, peer.entries[route.entry].domain) == Some(false),
+            false => route.reach != Reach::Direct,
+        };
+        (best, is_doubtful, route.iface + route.entry, Reverse(route.reach))
     });
-    // The kernel picks the way out for a routed connection, so one attempt at each entry is enough.
+    // The kernel picks the way out for a routed socket, so one attempt at each entry is enough.
     let mut tried = vec![false; peer.entries.len()];
-    routes.retain(|route| !std::mem::replace(&mut tried[route.entry], true) || route.reach == Reach::Direct);
+    routes.retain(|route| {
+        !std::mem::replace(&mut tried[route.entry], true)
+            || route.reach == Reach::Direct
+            || ifaces.attr(route.iface).is_card()
+    });
     routes.reverse();
     routes
 }

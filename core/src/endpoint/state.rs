@@ -3,13 +3,16 @@
 //! The n-th endpoint that a worker makes to a peer and the n-th that the peer makes to it are the two sides
 //! of channel n. A side that the application has not made yet exists all the same once a lane arrives for it.
 
+use std::ops::{Deref, DerefMut};
+use std::sync::LazyLock;
+
 use arrayvec::ArrayVec;
 
 use super::id::LinkId;
 use super::queue::{Health, SendQueue};
-use super::route::Route;
+use super::route::{Ends, Route};
 use crate::config::Capability;
-use crate::wire::address::Address;
+use crate::wire::address::{Address, KeptAddress};
 use crate::wire::capabilities::Capabilities;
 
 /// The most lanes of one endpoint, whoever dialled them.
@@ -61,9 +64,9 @@ impl Closing {
     }
 }
 
+/// A large job makes many that it never uses, so this is all that they have.
 #[derive(Default)]
 pub struct Endpoint {
-    pub(super) queue: SendQueue,
     pub(super) peer: u64,
     /// The channel here, and at the peer.
     pub(super) channels: [u64; 2],
@@ -76,26 +79,77 @@ pub struct Endpoint {
     /// Whether the application has asked for failover, and whether any link has it.
     pub(super) wants_failover: bool,
     pub(super) is_resumable: bool,
-    pub(super) address: Option<Address>,
+    pub(super) address: Option<KeptAddress>,
+    /// The interface of the best route, until the routes are listed for the first dial.
+    pub(super) first_iface: Option<u16>,
+    /// A bit for each of the worker's lists that it is on.
+    pub(super) listed: u8,
+    /// Whether its failure has cost any operation.
+    pub(super) has_lost_work: bool,
+    /// It is made by the first change to it.
+    pub(super) activity: Option<Box<Activity>>,
+}
+
+/// The rest of an endpoint.
+#[derive(Default)]
+pub struct Activity {
+    pub(super) queue: SendQueue,
     /// Routes that have not been tried, the best last.
     pub(super) routes: Vec<Route>,
     pub(super) links: ArrayVec<LinkId, MAX_LINKS>,
     pub(super) has_sought_rails: bool,
+    /// What dedicated rails have been dialled for, with success or not.
+    pub(super) sought_ends: Vec<Ends>,
+    pub(super) has_shared_address: bool,
     /// The link that carried the last piece, so that rails take turns.
     pub(super) turn: usize,
     /// How many sends and receives that have left the queue still need it.
     pub(super) transfers: usize,
-    /// A bit for each of the worker's lists that it is on.
-    pub(super) listed: u8,
     /// The flags of the last `Throttle` that has been sent.
     pub(super) holding_back: u64,
     pub(super) closing: Closing,
-    /// Whether its failure has cost any operation.
-    pub(super) has_lost_work: bool,
     pub(super) traffic: Traffic,
 }
 
+#[cold]
+fn no_activity() -> &'static Activity {
+    #[derive(Default)]
+    struct Empty(Activity);
+    // SAFETY: its queues are empty for good, so it holds nothing of any thread's.
+    unsafe impl Send for Empty {}
+    // SAFETY: as above.
+    unsafe impl Sync for Empty {}
+    static EMPTY: LazyLock<Empty> = LazyLock::new(Empty::default);
+    &EMPTY.0
+}
+
+#[cold]
+#[inline(never)]
+fn new_activity() -> Box<Activity> {
+    Box::default()
+}
+
+impl Deref for Endpoint {
+    type Target = Activity;
+
+    #[inline(always)]
+    fn deref(&self) -> &Activity {
+        self.activity.as_deref().unwrap_or_else(|| no_activity())
+    }
+}
+
+impl DerefMut for Endpoint {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut Activity {
+        self.activity.get_or_insert_with(new_activity)
+    }
+}
+
 impl Endpoint {
+    pub(super) fn address(&self) -> Option<Address> {
+        self.address.as_ref()?.get()
+    }
+
     pub fn queue(&self) -> &SendQueue {
         &self.queue
     }
@@ -122,7 +176,7 @@ impl Endpoint {
 
     /// Whether it has no lane, and a route to try.
     pub fn can_dial(&self) -> bool {
-        self.queue.main().is_none() && !self.routes.is_empty()
+        self.queue.main().is_none() && (self.first_iface.is_some() || !self.routes.is_empty())
     }
 
     pub fn is_watched(&self) -> bool {

@@ -14,7 +14,8 @@ use super::id::{EndpointId, LinkId};
 use super::link::Link;
 use super::order::Order;
 use super::queue::{Health, SendQueue};
-use super::state::{Endpoint, Owner, Traffic};
+use super::route::Pairs;
+use super::state::{Activity, Endpoint, Owner, Traffic};
 use crate::context::Context;
 use crate::iface::{BackChannel, IfaceId, IfaceLane};
 use crate::memory::BufferPool;
@@ -54,6 +55,7 @@ pub struct Endpoints {
     pub(super) table: SlotMap<EndpointId, Endpoint>,
     pub(super) links: SlotMap<LinkId, Link>,
     pub(super) directory: Directory,
+    pub(super) pairs: Pairs,
     lists: [Vec<EndpointId>; 4],
     /// Each with how much had come from its peer, and since when.
     pub(super) failing: Vec<(EndpointId, u32, Instant)>,
@@ -89,9 +91,23 @@ impl Index<LinkId> for Endpoints {
 
 impl Endpoints {
     pub fn new(context: Arc<Context>, own: Address, requests: Requests) -> Self {
-        let (table, links, directory, lists, failing, changes, twin, pool) = Default::default();
+        let (table, links, directory, pairs, lists, failing, changes, twin, pool) = Default::default();
         let budget = Budget::new(context.config().unexpected_budget);
-        Self { table, links, directory, lists, failing, changes, twin, own, budget, pool, context, requests }
+        Self {
+            table,
+            links,
+            directory,
+            pairs,
+            lists,
+            failing,
+            changes,
+            twin,
+            own,
+            budget,
+            pool,
+            context,
+            requests,
+        }
     }
 
     pub fn context(&self) -> &Arc<Context> {
@@ -188,6 +204,12 @@ impl Endpoints {
         self.table[self.links[link].endpoint].queue.set_main(Some(&self.links[link]));
     }
 
+    /// The address of the link's peer, if this side has it.
+    pub(super) fn peer_of(&self, link: LinkId) -> Option<Address> {
+        let told = self[link].resumable.as_ref().and_then(|it| it.address.clone());
+        told.or_else(|| self[self[link].endpoint].address())
+    }
+
     pub fn main(&self, id: EndpointId) -> Option<LinkId> {
         self.get(id)?.queue.main()
     }
@@ -207,8 +229,8 @@ impl Endpoints {
 
     /// The next link in turn that has nothing waiting. Slower rails are free less often, and carry less.
     pub fn free_link(&mut self, main: LinkId, may_stripe: bool) -> Option<LinkId> {
-        let (all, Endpoint { links, queue, turn, .. }) =
-            (&self.links, &mut self.table[self.links[main].endpoint]);
+        let (all, Activity { links, queue, turn, .. }) =
+            (&self.links, &mut *self.table[self.links[main].endpoint]);
         let is_usable = |id| queue.is_free(id) && (id == main || (may_stripe && all[id].helps(&all[main])));
         *turn = (*turn + 1..links.len()).chain(0..links.len()).find(|&at| is_usable(links[at]))?;
         Some(links[*turn])
@@ -230,7 +252,7 @@ impl Endpoints {
     /// Keeps the endpoint and its lanes until `end_transfer`.
     #[inline(always)]
     pub fn begin_transfer(&mut self, id: EndpointId) -> &mut Order {
-        let endpoint = &mut self.table[id];
+        let endpoint = &mut *self.table[id];
         endpoint.transfers += 1;
         &mut endpoint.queue.order
     }
@@ -365,7 +387,7 @@ impl Endpoints {
 
     /// Changes what the peer has to hold back.
     pub fn throttle(&mut self, id: EndpointId, set: u64, clear: u64) {
-        let Some(Endpoint { holding_back, .. }) = self.table.get_mut(id) else { return };
+        let Some(holding_back) = self.table.get_mut(id).map(|it| &mut it.holding_back) else { return };
         let flags = *holding_back & !clear | set;
         match mem::replace(holding_back, flags) {
             before if before == flags => return,

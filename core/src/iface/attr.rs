@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use ucx_plugin_api::{Device, DeviceInfo, Lane, MAX_SHORT, Scope, Transport};
+use ucx_plugin_api::{Card, Device, DeviceInfo, Error, Lane, MAX_SHORT, Scope, Status, Transport, log};
 
 use crate::config::Config;
+
+const TYPICAL_MESSAGE: u64 = 4096;
 
 /// A device that a context may use.
 pub struct Resource {
@@ -13,6 +15,40 @@ pub struct Resource {
     pub domain: u8,
     /// `None` for shared memory, which workers open themselves so that they can call it with static dispatch.
     pub device: Option<Arc<dyn Device>>,
+    /// No worker opens it: it does not work, or a faster one on its port speaks the same.
+    pub is_idle: bool,
+}
+
+impl Resource {
+    pub fn card(&self) -> Option<&Card> {
+        self.device.as_ref()?.card()
+    }
+
+    /// Its name in addresses. Only equal ones connect.
+    pub fn speaks(&self) -> &str {
+        self.card().map_or(&self.info.transport, |card| &card.speaks)
+    }
+
+    pub fn is_remote(&self) -> bool {
+        self.info.traits.scope == Scope::Network
+    }
+
+    /// Says why it is not used.
+    pub fn explain(&self, error: &Error) {
+        let news = format!("not using {}/{}: {error}", self.info.transport, self.info.name);
+        match error.status {
+            // An adapter that lacks one of its plugin's transports is nothing to warn of.
+            Status::UNSUPPORTED => log!(Diag, "{news}"),
+            _ => crate::logging::warn_once(news),
+        }
+    }
+
+    /// The nanoseconds by which devices are compared, in a job of so many peers.
+    pub fn typical_time(&self, peers: usize) -> u64 {
+        let traits = self.info.traits;
+        let time = u64::from(traits.latency_ns) + TYPICAL_MESSAGE * 1_000_000_000 / traits.bandwidth.max(1);
+        if peers > traits.scales_to as usize { 2 * time } else { time }
+    }
 }
 
 /// A worker's number for one of its interfaces.
@@ -39,6 +75,10 @@ pub enum ShortPath {
 pub struct IfaceAttr {
     pub id: IfaceId,
     pub info: DeviceInfo,
+    pub speaks: Box<str>,
+    /// See [`Card::paths`]. Only a card has it.
+    pub paths: Option<[u32; 2]>,
+    pub typical_time: u64,
     pub domain: u8,
     short_send: bool,
     pub in_place: bool,
@@ -52,7 +92,12 @@ pub struct IfaceAttr {
 impl IfaceAttr {
     /// A rendezvous adds a round trip. Where it saves no copy of an expected message, it starts when that is a
     /// sixteenth of the transfer's time; where a device then moves the data, as soon as the two are equal.
-    pub fn new(id: IfaceId, resource: &Resource, transport: &mut dyn Transport, config: &Config) -> Self {
+    pub fn new(
+        id: IfaceId,
+        resource: &Resource,
+        transport: &mut dyn Transport,
+        (config, peers): (&Config, usize),
+    ) -> Self {
         let (traits, domain, thresholds) = (resource.info.traits, resource.domain, config.rndv_thresh);
         let chosen = if traits.scope == Scope::Network { thresholds.inter } else { thresholds.intra };
         let round_trip = 2 * u128::from(traits.latency_ns) * u128::from(traits.bandwidth) / 1_000_000_000;
@@ -60,6 +105,9 @@ impl IfaceAttr {
         Self {
             id,
             info: resource.info.clone(),
+            speaks: resource.speaks().into(),
+            paths: resource.card().map(|card| card.paths),
+            typical_time: resource.typical_time(peers),
             domain,
             short_send: transport.short_send().is_some(),
             in_place: transport.in_place().is_some(),
@@ -80,6 +128,10 @@ impl IfaceAttr {
 
     pub fn is_remote(&self) -> bool {
         self.info.traits.scope == Scope::Network
+    }
+
+    pub fn is_card(&self) -> bool {
+        self.paths.is_some()
     }
 
     /// Long enough to make headers and system calls negligible. A power of two, so as not to cut elements.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use ucx_plugin_api::{Frame, Head, ShortSend, Token, Transport};
 
 use super::attr::{IfaceAttr, IfaceId, IfaceLane, Resource, ShortPath};
+use super::seat::Seat;
 use super::shm::{Filler, Outlet, PeerMemory, Shm, Taken};
 use crate::config::Config;
 
@@ -25,6 +26,7 @@ pub struct Ifaces {
     in_use: Vec<IfaceId>,
     /// Whether a lane has been opened that the last `arm` knew nothing of.
     has_new_lane: bool,
+    _seat: Option<Seat>,
 }
 
 /// The way back to the sender of the frame in hand, where a transport can send while it reports.
@@ -46,14 +48,18 @@ impl BackChannel<'_> {
 }
 
 impl Ifaces {
-    pub fn add(&mut self, resource: &Resource, mut transport: Box<dyn Transport>, config: &Config) {
-        let attr = Arc::new(IfaceAttr::new(self.all.len(), resource, transport.as_mut(), config));
+    pub fn add(&mut self, resource: &Resource, mut transport: Box<dyn Transport>, job: (&Config, usize)) {
+        let attr = Arc::new(IfaceAttr::new(self.all.len(), resource, transport.as_mut(), job));
         self.all.push(Iface { transport: Some(transport), attr, lanes: 0 });
     }
 
-    pub fn add_shm(&mut self, resource: &Resource, shm: Shm, config: &Config) {
-        let attr = Arc::new(IfaceAttr::new(self.all.len(), resource, self.shm.insert(shm), config));
+    pub fn add_shm(&mut self, resource: &Resource, shm: Shm, job: (&Config, usize)) {
+        let attr = Arc::new(IfaceAttr::new(self.all.len(), resource, self.shm.insert(shm), job));
         self.all.push(Iface { transport: None, attr, lanes: 0 });
+    }
+
+    pub fn seated(self, seat: Option<Seat>) -> Self {
+        Self { _seat: seat, ..self }
     }
 
     pub fn ids(&self) -> std::ops::Range<IfaceId> {

@@ -36,6 +36,31 @@ impl Domain {
     }
 }
 
+/// Some of a context's domains. Only the first 63 can be among them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct DomainSet(pub u64);
+
+impl DomainSet {
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    /// An empty set allows any domain.
+    pub fn allows(self, domain: u8) -> bool {
+        domain != 0 && (self.is_empty() || self.0.unbounded_shr(domain.into()) & 1 != 0)
+    }
+
+    pub fn members(self) -> impl Iterator<Item = u8> {
+        (1..(u64::BITS - self.0.leading_zeros()) as u8).filter(move |domain| self.0 >> domain & 1 != 0)
+    }
+}
+
+impl FromIterator<u8> for DomainSet {
+    fn from_iter<T: IntoIterator<Item = u8>>(domains: T) -> Self {
+        Self(domains.into_iter().fold(0, |set, domain| set | 1u64.unbounded_shl(domain.into())))
+    }
+}
+
 enum Registrar {
     Device(Arc<dyn Device>),
     Copier(Arc<dyn SingleCopy>, Maker),
@@ -55,6 +80,9 @@ pub struct MemoryHandle {
 impl MemoryHandle {
     /// The domain of what a single-copy plugin has granted. The remote key is the cookie.
     pub const GRANT: u8 = u8::MAX;
+
+    /// Not a domain either: its key is the [`DomainSet`] that is nearest to the memory.
+    pub const NEAREST: u8 = Self::GRANT - 1;
 
     pub fn grant(copier: &Arc<dyn SingleCopy>, span: Span) -> Option<Arc<Self>> {
         let granted = copier.grant(span.start(), span.len());

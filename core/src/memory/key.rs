@@ -10,7 +10,7 @@ use super::arena::Whereabouts;
 use super::attached::View;
 use super::region::{Extent, Touch};
 use super::roster::{Entry, Mark};
-use super::{Memh, MemoryHandle, Region, Regions, Right, RosterName, Span};
+use super::{DomainSet, Memh, MemoryHandle, Region, Regions, Right, RosterName, Span};
 use crate::mapping::Mapping;
 use crate::wire::envelope::{self, Envelope};
 use crate::wire::varint::Varint;
@@ -60,6 +60,23 @@ impl DeviceKeys {
             into.put_u8(0);
             into.put_u64_le(word);
         }
+    }
+
+    pub fn pack_nearest(nearest: DomainSet, into: &mut Vec<u8>) {
+        if !nearest.is_empty() {
+            into.put_u8(MemoryHandle::NEAREST);
+            into.put_u64_le(nearest.0);
+        }
+    }
+
+    /// The domains through which the memory is best reached, and that have a key.
+    pub fn nearest(&self) -> DomainSet {
+        let nearest = self.get(MemoryHandle::NEAREST).map(DomainSet);
+        nearest
+            .into_iter()
+            .flat_map(DomainSet::members)
+            .filter(|&domain| self.get(domain).is_some())
+            .collect()
     }
 
     pub fn take_export(&mut self) -> Option<Export> {
@@ -148,6 +165,8 @@ impl Region {
         let (mut bytes, mut keys) = (borsh::to_vec(&packed).unwrap_or_default(), Vec::new());
         if let Some(held) = &*holdings {
             DeviceKeys::pack_export(held.gpu.as_ref().and_then(|gpu| gpu.export.as_ref()), &mut keys);
+            let nearest = held.gpu.as_ref().filter(|_| !held.handles.is_empty()).map(|gpu| gpu.nearest);
+            DeviceKeys::pack_nearest(nearest.unwrap_or_default(), &mut keys);
             DeviceKeys::pack(&held.handles, &mut keys);
         }
         let keys = DeviceKeys::unpack(&keys).0;

@@ -25,7 +25,7 @@ pub(crate) use self::access::RemoteOp;
 pub use self::atomic::{Atomic, AtomicOp};
 pub(crate) use self::attached::Views;
 pub(crate) use self::domains::Domains;
-pub(crate) use self::handle::{Domain, Grant, Memh, MemoryHandle};
+pub(crate) use self::handle::{Domain, DomainSet, Grant, Memh, MemoryHandle};
 pub use self::imported::Imported;
 pub(crate) use self::key::DeviceKeys;
 pub use self::key::RemoteKey;

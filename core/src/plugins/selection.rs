@@ -44,6 +44,15 @@ impl Plugins {
         if uses_network { self.config.net_devices.missing(devices) } else { Vec::new() }
     }
 
+    /// For a context that has no RDMA card: why, if the host has some and the settings do not ask for that.
+    pub(crate) fn why_cards_are_idle(&self) -> Option<String> {
+        let cards = KNOWN.iter().filter(|known| known.part == Part::Devices && known.has_hardware());
+        let mut wanted = cards.flat_map(|known| known.transports).filter(|name| self.config.tls.allows(name));
+        // A list of devices allows only what it names.
+        let name = wanted.next().filter(|_| self.config.net_devices.allows(""))?;
+        Some(format!("{name} {}", self.why_not(name)?))
+    }
+
     /// A line for each item of `UCX_TLS` that has no effect.
     pub fn selection_problems(&self, usable: &[&str]) -> Vec<String> {
         let tls = &self.config.tls;

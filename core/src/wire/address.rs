@@ -33,16 +33,18 @@ impl Address {
     }
 
     pub fn unpack(packed: &[u8]) -> Result<Self> {
-        ENVELOPE.open(packed, |mut bytes| {
-            let mut word = || bytes.try_get_u64_le().ok();
-            let (worker, secret) = (word()?, [word()?, word()?]);
-            let (capabilities, mut entries) = (Capabilities(bytes.try_get_u16_le().ok()?), Vec::new());
-            while let Ok(domain) = bytes.try_get_u8() {
-                let transport = str::from_utf8(counted(&mut bytes)?).ok()?.into();
-                entries.push(Entry { transport, domain, address: counted(&mut bytes)?.into() });
-            }
-            Some(Self { worker, secret, capabilities, entries })
-        })
+        ENVELOPE.open(packed, Self::parse)
+    }
+
+    fn parse(mut bytes: &[u8]) -> Option<Self> {
+        let mut word = || bytes.try_get_u64_le().ok();
+        let (worker, secret) = (word()?, [word()?, word()?]);
+        let (capabilities, mut entries) = (Capabilities(bytes.try_get_u16_le().ok()?), Vec::new());
+        while let Ok(domain) = bytes.try_get_u8() {
+            let transport = str::from_utf8(counted(&mut bytes)?).ok()?.into();
+            entries.push(Entry { transport, domain, address: counted(&mut bytes)?.into() });
+        }
+        Some(Self { worker, secret, capabilities, entries })
     }
 
     pub fn pack(&self) -> Vec<u8> {
@@ -51,6 +53,10 @@ impl Address {
 
     /// Leaves out the entries that do not fit, which are the last and least preferred.
     pub(crate) fn pack_within(&self, limit: usize) -> Vec<u8> {
+        ENVELOPE.seal(&self.contents(limit))
+    }
+
+    fn contents(&self, limit: usize) -> Vec<u8> {
         let mut bytes = Vec::new();
         for word in [self.worker, self.secret[0], self.secret[1]] {
             bytes.put_u64_le(word);
@@ -67,12 +73,25 @@ impl Address {
                 bytes.truncate(start);
             }
         }
-        ENVELOPE.seal(&bytes)
+        bytes
     }
 
     /// The worker's unique number.
     pub fn worker_id(&self) -> u64 {
         self.worker
+    }
+}
+
+/// An address as an endpoint keeps it, which is seldom read.
+pub(crate) struct KeptAddress(Box<[u8]>);
+
+impl KeptAddress {
+    pub fn new(address: &Address) -> Self {
+        Self(address.contents(usize::MAX)[..].into())
+    }
+
+    pub fn get(&self) -> Option<Address> {
+        Address::parse(&self.0)
     }
 }
 

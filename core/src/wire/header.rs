@@ -91,6 +91,8 @@ headers! {
     26 Resume { count, serial, length }
     /// The same count, later.
     27 Received { count }
+    /// The payload is the sender's worker address, with which its peer can dial the cards that are nearest to a GPU.
+    28 OwnAddress { length }
     /// A `Put` in one frame, which its sender carries out itself if the receiver is away.
     254 SharedPut { region, address, length }
 }

@@ -33,6 +33,8 @@ pub enum Purpose {
     Resumable(u8),
     /// It carries on a link that has worked. With that number, and whether the dialler has dialled the first lane too.
     Resuming(u8, bool),
+    /// It only carries what belongs to its two cards: their atomics, or their GPUs' data.
+    Dedicated,
 }
 
 impl Greeting {

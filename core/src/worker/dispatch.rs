@@ -216,9 +216,13 @@ impl Protocols {
             Header::ActiveRts { label, keys: keys @ ..=MAX_KEYS, .. } => {
                 (whole(), u64::from(Label::from_word(label).header_length) + keys)
             }
-            Header::ReturnAddress { length: length @ ..=0xffff } => (whole(), length),
+            Header::ReturnAddress { length: length @ ..=0xffff }
+            | Header::OwnAddress { length: length @ ..=0xffff } => (whole(), length),
             Header::Rtr { flags, .. } if flags & INVITED != 0 => (whole(), INVITATION),
-            Header::TagRts { .. } | Header::ActiveRts { .. } | Header::ReturnAddress { .. } => {
+            Header::TagRts { .. }
+            | Header::ActiveRts { .. }
+            | Header::ReturnAddress { .. }
+            | Header::OwnAddress { .. } => {
                 return Err(VIOLATION);
             }
             _ if here == 0 => return self.act_on_whole(from, header, &[]),
@@ -291,6 +295,7 @@ impl Protocols {
             }
             Header::Closed { flags } => endpoints.take_closed(id, flags),
             Header::ReturnAddress { .. } => endpoints.take_return_address(id, payload)?,
+            Header::OwnAddress { .. } => endpoints.take_address(id, payload)?,
             Header::Goodbye {} => endpoints.take_goodbye(id),
             Header::Echo { link, sent } => endpoints.reply(id, Header::Echoed { link, sent }),
             Header::Echoed { link: own, sent } => {

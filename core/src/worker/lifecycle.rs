@@ -59,6 +59,7 @@ impl Engine {
     /// events.
     pub fn tick(&mut self, failing: usize) -> usize {
         let (io, protocols) = (&mut self.io, &mut self.protocols);
+        io.scout();
         let events = protocols.rma.tick(io, &mut protocols.movers)
             + protocols.tags.review_budget(&mut protocols.movers.rx(io));
         self.apply_changes();

@@ -23,7 +23,7 @@ use std::mem::{self, ManuallyDrop};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use ucx_plugin_api::{Error, Generation, Result, Scope, Status, WorkerInfo, fail, log, sparing_stdio};
+use ucx_plugin_api::{Error, Generation, Result, Scope, Status, WorkerInfo, fail, sparing_stdio};
 
 use self::engine::Engine;
 pub use self::event::{ConnectionRequest, Event, ListenerId};
@@ -37,8 +37,8 @@ pub use self::wakeup::{Sleeper, Wakeup};
 use crate::context::Context;
 use crate::endpoint::{EndpointId, EndpointInfo, Endpoints, Io};
 use crate::host::{self, Maker};
-use crate::iface::Ifaces;
 use crate::iface::shm::Shm;
+use crate::iface::{Ifaces, place};
 use crate::proto::am::ActiveMessages;
 use crate::request::{Completion, Finished, Request, Requests};
 use crate::wire::address::Address;
@@ -255,25 +255,28 @@ impl Worker {
 }
 
 fn open_ifaces(context: &Context, worker: WorkerInfo) -> Result<Ifaces> {
-    let (mut ifaces, mut failure) = (Ifaces::default(), Error::from(Status::NO_DEVICE));
-    for resource in &context.resources {
-        let (info, config) = (&resource.info, context.config());
+    let (mut ifaces, mut failure, mut fatal) = (Ifaces::default(), Error::from(Status::NO_DEVICE), None);
+    let job = (context.config(), context.options.expected_endpoints);
+    let seat = place(&context.resources, job, |resource| {
         let opened = match &resource.device {
-            Some(device) => device.open(worker).map(|transport| ifaces.add(resource, transport, config)),
-            None => Shm::open(context.place, worker).map(|shm| ifaces.add_shm(resource, shm, config)),
+            Some(device) => device.open(worker).map(|transport| ifaces.add(resource, transport, job)),
+            None => Shm::open(context.place, worker).map(|shm| ifaces.add_shm(resource, shm, job)),
         };
-        let Err(error) = opened else { continue };
-        let news = format!("not using {}/{}: {error}", info.transport, info.name);
-        match error.status {
-            // Going on without a transport would leave peers on a slow path for want of a descriptor.
-            Status::EXCEEDS_LIMIT if info.traits.scope == Scope::Host => return Err(error),
-            // An adapter that lacks one of its plugin's transports is nothing to warn of.
-            Status::UNSUPPORTED => log!(Diag, "{news}"),
-            _ => crate::logging::warn_once(news),
+        let Err(error) = opened else { return true };
+        // Going on without a transport would leave peers on a slow path for want of a descriptor.
+        if error.status == Status::EXCEEDS_LIMIT && resource.info.traits.scope == Scope::Host {
+            fatal = Some(error);
+        } else if fatal.is_none() {
+            resource.explain(&error);
+            failure = error;
         }
-        failure = error;
+        false
+    });
+    match fatal {
+        Some(error) => Err(error),
+        None if ifaces.ids().is_empty() => Err(failure),
+        None => Ok(ifaces.seated(seat)),
     }
-    if ifaces.ids().is_empty() { Err(failure) } else { Ok(ifaces) }
 }
 
 impl Drop for Worker {

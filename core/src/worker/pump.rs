@@ -12,6 +12,7 @@ use crate::memory::gpu::GpuBuffer;
 use crate::memory::{RemoteKey, RemoteOp, Span};
 use crate::proto::policy::{self, Protocol};
 use crate::proto::rma::blocks;
+use crate::proto::transfer::may_read;
 use crate::proto::{eager, flush, rndv, stream};
 use crate::request::Completion;
 use crate::wire::header::Header;
@@ -205,7 +206,10 @@ impl Engine {
             io.send_journals(id) | io.send_waiting(id, main) | protocols.flushes.send_receipt(io, main);
         while protocols.movers.transfers().has_unanswered(id)
             && io.is_free(main)
-            && let Some((transfer, rts)) = protocols.movers.transfers().next_unanswered(id)
+            && let Some((transfer, rts)) = protocols
+                .movers
+                .transfers()
+                .next_unanswered(id, |buffer, rts| may_read(io, main, buffer, &rts.keys))
         {
             rndv::answer_rts(io, &mut protocols.movers, main, transfer, rts);
             io.send_waiting(id, main);

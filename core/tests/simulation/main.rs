@@ -3,6 +3,7 @@
 
 mod allocator;
 mod failover;
+mod idle;
 mod network;
 mod ordering;
 mod pair;
@@ -479,4 +480,16 @@ fn a_peer_cannot_write_to_the_source_of_a_put() {
         pair.wait(put);
         assert_eq!(source.bytes(), [1; 2000]);
     });
+}
+
+/// Runs the calling test in a process of its own, for what all threads would share.
+fn alone(test: impl FnOnce()) {
+    if std::env::var_os("ALONE").is_some() {
+        return test();
+    }
+    let name = std::thread::current().name().unwrap().to_owned();
+    let mut command = std::process::Command::new(std::env::current_exe().unwrap());
+    let output = command.args([&name, "--exact", "--nocapture"]).env("ALONE", "y").output().unwrap();
+    print!("{}", String::from_utf8_lossy(&output.stderr));
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
 }

@@ -3,7 +3,6 @@
 
 use std::fs::File;
 use std::os::fd::AsRawFd;
-use std::process::Command;
 use std::ptr::null_mut;
 use std::sync::mpsc::channel;
 use std::time::{Duration, Instant};
@@ -13,22 +12,12 @@ use ucx_core::Status;
 use ucx_core::raw::*;
 use ucx_plugin_api::Traits;
 
+use crate::alone;
 use crate::network::Network;
 use crate::pair::{Data, Medium, Pair};
 
 const SIZE: usize = 1 << 20;
 const PAGE: usize = 64 << 10;
-
-/// Runs a test that changes the whole process in one of its own.
-fn alone(test: impl FnOnce()) {
-    if std::env::var_os("ALONE").is_some() {
-        return test();
-    }
-    let name = std::thread::current().name().unwrap().to_owned();
-    let mut command = Command::new(std::env::current_exe().unwrap());
-    let output = command.args([&name, "--exact"]).env("ALONE", "y").output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
-}
 
 /// The same, where the kernel lets this process watch its memory.
 fn watched(test: impl FnOnce()) {
@@ -116,8 +105,9 @@ fn lines(path: &str) -> usize {
 
 #[test]
 fn a_buffer_is_registered_once_until_its_pages_change() {
+    type Change = fn(*mut u8);
     // SAFETY: each acts on the buffer that it is given, and leaves it mapped.
-    let changes: [(&str, fn(*mut u8)); 8] = unsafe {
+    let changes: [(&str, Change); 8] = unsafe {
         [
             ("munmap", |at| _ = (libc::munmap(at.cast(), SIZE), map(at, SIZE))),
             ("one page's munmap", |at| _ = (libc::munmap(at.add(PAGE).cast(), 1), map(at.add(PAGE), 1))),
@@ -319,8 +309,10 @@ fn an_ordinary_user_keeps_a_quarter_of_the_locked_memory() {
         // What is kept gives way when the device has no more room.
         sender.pair.network.state.lock().unwrap().lockable = Some(3 * SIZE);
         let more = sender.pair.keep(vec![0; 2 * SIZE]);
-        sender.pair.expose(more);
-        assert_eq!(sender.pair.network.state.lock().unwrap().registered(), 2);
+        // SAFETY: the pair keeps the bytes.
+        unsafe { sender.pair.workers[0].context().map(Backing::Lent(more.0), Default::default()) }.unwrap();
+        let registered = sender.pair.network.state.lock().unwrap().registered();
+        assert_eq!(registered, 2);
     });
 }
 

@@ -4,12 +4,13 @@ use std::os::fd::{FromRawFd, IntoRawFd, OwnedFd};
 
 use abi_stable::StableAbi;
 
+use super::card::GpuPlacePart;
 use super::ffi::{Bytes, Callback, Explain, Object, PANICKED, Span, explained, table};
 use super::settings::{self, RawSettings};
 use crate::settings::Settings;
 use crate::{
     Accelerator, AcceleratorInfo, Allocation, Block, CpuCopy, Direction, DmaBuf, Export, Location,
-    MemoryKind, Plugin, Progress, Relay, Result, Staged, Status, Ticket,
+    MemoryKind, PciAddress, Plugin, Progress, Relay, Result, Staged, Status, Ticket,
 };
 
 /// After a panic nobody waits for a copy any longer, and nobody trusts one.
@@ -113,10 +114,11 @@ table! {
 
 impl AcceleratorPart {
     /// # Safety
-    /// `plugin` and `self` come from one entry.
+    /// `plugin`, `places` and `self` come from one entry.
     pub unsafe fn accelerator(
         &self,
         plugin: &Object,
+        places: Option<&'static GpuPlacePart>,
         given: &Settings,
     ) -> Result<Option<Box<dyn Accelerator>>> {
         let mut accelerator: Option<Box<dyn Accelerator>> = None;
@@ -124,7 +126,7 @@ impl AcceleratorPart {
             // SAFETY: the names are lent for the length of the callback.
             let info =
                 unsafe { AcceleratorInfo { copy_name: copy_name.text(), ipc_name: ipc_name.text(), kinds } };
-            accelerator = Some(Box::new(AcceleratorProxy { object, table, info }));
+            accelerator = Some(Box::new(AcceleratorProxy { object, table, places, info }));
         };
         settings::lend(given, |given| {
             // SAFETY: the caller's promise.
@@ -137,6 +139,7 @@ impl AcceleratorPart {
 struct AcceleratorProxy {
     object: Object,
     table: &'static AcceleratorTable,
+    places: Option<&'static GpuPlacePart>,
     info: AcceleratorInfo,
 }
 
@@ -252,6 +255,12 @@ impl Accelerator for AcceleratorProxy {
 
     fn poll(&self) -> Progress {
         call!(self.poll())
+    }
+
+    fn pci_address(&self, allocation: &Allocation) -> Option<PciAddress> {
+        let mut found = PciAddress::default();
+        // SAFETY: the part is of the object's plugin.
+        unsafe { (self.places?.pci_address)(&self.object, allocation, &mut found) }.then_some(found)
     }
 
     fn dma_buf(&self, at: &Location, length: usize) -> Option<DmaBuf> {

@@ -4,12 +4,13 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 
 use abi_stable::StableAbi;
 
+use super::card::CardPart;
 use super::ffi::{Bytes, Callback, Explain, Object, PANICKED, explained, table};
 use super::settings::{self, RawSettings};
-use super::transport::{FastPaths, TransportProxy, TransportTable};
+use super::transport::{Extras, TransportProxy, TransportTable};
 use crate::settings::Settings;
 use crate::{
-    Access, Device, DeviceInfo, Plugin, Registration, Result, Status, Traits, Transport, WorkerInfo,
+    Access, Card, Device, DeviceInfo, Plugin, Registration, Result, Status, Traits, Transport, WorkerInfo,
 };
 
 #[derive(StableAbi)]
@@ -71,18 +72,20 @@ table! {
 
 impl DevicesPart {
     /// # Safety
-    /// `plugin`, `fast_paths` and `self` come from one entry.
+    /// `plugin`, the parts and `self` come from one entry.
     pub unsafe fn devices(
         &self,
         plugin: &Object,
-        fast_paths: FastPaths,
+        (cards, extras): (Option<&'static CardPart>, Extras),
         given: &Settings,
     ) -> Result<Vec<Box<dyn Device>>> {
         let mut devices: Vec<Box<dyn Device>> = Vec::new();
         let mut each = |RawDevice { object, table, transport, name, traits }| {
             // SAFETY: the names are lent for the length of the callback.
             let info = unsafe { DeviceInfo { transport: transport.text(), name: name.text(), traits } };
-            devices.push(Box::new(DeviceProxy { object, table, fast_paths, info }));
+            // SAFETY: the caller's promise.
+            let card = cards.and_then(|part| Some((unsafe { part.card(&object) }?, part)));
+            devices.push(Box::new(DeviceProxy { object, table, extras, info, card }));
         };
         settings::lend(given, |given| {
             // SAFETY: the caller's promise.
@@ -95,8 +98,9 @@ impl DevicesPart {
 struct DeviceProxy {
     object: Object,
     table: &'static DeviceTable,
-    fast_paths: FastPaths,
+    extras: Extras,
     info: DeviceInfo,
+    card: Option<(Card, &'static CardPart)>,
 }
 
 // SAFETY: the object is a `Device`, which is `Send`.
@@ -109,11 +113,21 @@ impl Device for DeviceProxy {
         &self.info
     }
 
+    fn card(&self) -> Option<&Card> {
+        self.card.as_ref().map(|(card, _)| card)
+    }
+
+    fn check(&self) -> Result<()> {
+        let Some((_, part)) = self.card else { return Ok(()) };
+        // SAFETY: the part is of the device's plugin.
+        explained(|why| unsafe { (part.check)(&self.object, why) })
+    }
+
     fn open(&self, worker: WorkerInfo) -> Result<Box<dyn Transport>> {
         let mut opened = None;
         let mut made = |RawTransport { object, table }| {
             // SAFETY: the plugin paired the transport with its table.
-            opened = Some(unsafe { TransportProxy::new(object, table, self.fast_paths) });
+            opened = Some(unsafe { TransportProxy::new(object, table, self.extras) });
         };
         // SAFETY: the plugin paired the device with its table.
         explained(|why| unsafe { (self.table.open)(&self.object, worker, Callback::new(&mut made), why) })?;

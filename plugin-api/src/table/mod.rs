@@ -7,6 +7,7 @@
 //! version work together, with the parts that both have.
 
 mod accelerator;
+mod card;
 mod connection;
 mod copy_list;
 mod device;
@@ -31,6 +32,7 @@ use abi_stable::sabi_types::VersionStrings;
 use abi_stable::type_layout::TypeLayout;
 use abi_stable::{StableAbi, package_version_strings};
 use accelerator::{AcceleratorPart, CpuCopyPart};
+use card::{CardPart, GpuPlacePart, ScoutPart};
 use connection::{ConnectionsPart, RequestsPart};
 use copy_list::CopyListPart;
 use device::DevicesPart;
@@ -41,7 +43,7 @@ use settings::SettingsPart;
 use short_send::ShortSendPart;
 use side_channel::SideChannelPart;
 use single_copy::SingleCopyPart;
-use transport::FastPaths;
+use transport::Extras;
 
 use crate::log::Level;
 use crate::settings::{Declaration, Settings};
@@ -109,6 +111,9 @@ parts! {
     10: ShortSendPart, "short sends";
     11: InPlacePart, "writes in place";
     12: CopyListPart, "lists of copies";
+    13: CardPart, "cards";
+    14: ScoutPart, "scouts";
+    15: GpuPlacePart, "places of GPUs";
 }
 
 const RELEASE: VersionStrings = package_version_strings!();
@@ -196,9 +201,9 @@ impl Plugin for Linked {
 
     fn devices(&self, settings: &Settings) -> Result<Vec<Box<dyn Device>>> {
         let Some(part) = self.part::<DevicesPart>()? else { return Ok(Vec::new()) };
-        let fast_paths = FastPaths { short_send: self.part()?, in_place: self.part()? };
+        let extras = Extras { short_send: self.part()?, in_place: self.part()?, scout: self.part()? };
         // SAFETY: the parts and the object come from one entry.
-        unsafe { part.devices(&self.0.plugin, fast_paths, settings) }
+        unsafe { part.devices(&self.0.plugin, (self.part()?, extras), settings) }
     }
 
     fn single_copy(&self, settings: &Settings) -> Result<Option<Box<dyn SingleCopy>>> {
@@ -209,8 +214,8 @@ impl Plugin for Linked {
 
     fn accelerator(&self, settings: &Settings) -> Result<Option<Box<dyn Accelerator>>> {
         let Some(part) = self.part::<AcceleratorPart>()? else { return Ok(None) };
-        // SAFETY: the part and the object come from one entry.
-        unsafe { part.accelerator(&self.0.plugin, settings) }
+        // SAFETY: the parts and the object come from one entry.
+        unsafe { part.accelerator(&self.0.plugin, self.part()?, settings) }
     }
 
     fn cpu_copy(&self, settings: &Settings) -> Result<Option<Box<dyn CpuCopy>>> {

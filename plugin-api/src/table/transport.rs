@@ -2,12 +2,14 @@
 
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 
+use super::card::ScoutPart;
 use super::ffi::{Bytes, Explain, Object, PANICKED, explained, table};
 use super::in_place::InPlacePart;
 use super::short_send::ShortSendPart;
 use super::sink::{Live, RawFrame, RawSink};
 use crate::{
-    Dial, Fill, Frame, InPlace, Lane, Reach, Result, Sent, ShortSend, Sink, Status, Transfer, Transport, fail,
+    Dial, Fill, Finding, Frame, InPlace, Lane, Reach, Result, Scout, Sent, ShortSend, Sink, Status, Token,
+    Transfer, Transport, fail,
 };
 
 table! {
@@ -54,16 +56,17 @@ table! {
 
 /// The parts that add to [`TransportTable`]. A plugin of an earlier release lacks them.
 #[derive(Clone, Copy)]
-pub struct FastPaths {
+pub struct Extras {
     pub short_send: Option<&'static ShortSendPart>,
     pub in_place: Option<&'static InPlacePart>,
+    pub scout: Option<&'static ScoutPart>,
 }
 
 pub struct TransportProxy {
     object: Object,
     table: &'static TransportTable,
     /// Those that this transport offers.
-    fast_paths: FastPaths,
+    extras: Extras,
     live: Live,
 }
 
@@ -73,15 +76,16 @@ unsafe impl Send for TransportProxy {}
 impl TransportProxy {
     /// # Safety
     /// The object and the tables come from one plugin, and the object holds a `Box<dyn Transport>`.
-    pub unsafe fn new(object: Object, table: &'static TransportTable, parts: FastPaths) -> Self {
+    pub unsafe fn new(object: Object, table: &'static TransportTable, parts: Extras) -> Self {
         // SAFETY: the caller's promise.
-        let fast_paths = unsafe {
-            FastPaths {
+        let extras = unsafe {
+            Extras {
                 short_send: parts.short_send.filter(|part| (part.is_offered)(&object)),
+                scout: parts.scout.filter(|part| (part.is_offered)(&object)),
                 in_place: parts.in_place.filter(|part| (part.is_offered)(&object)),
             }
         };
-        Self { object, table, fast_paths, live: Live::default() }
+        Self { object, table, extras, live: Live::default() }
     }
 
     #[inline]
@@ -180,19 +184,53 @@ impl Transport for TransportProxy {
 
     #[inline]
     fn short_send(&mut self) -> Option<&mut dyn ShortSend> {
-        self.fast_paths.short_send.map(|_| self as _)
+        self.extras.short_send.map(|_| self as _)
     }
 
     #[inline]
     fn in_place(&mut self) -> Option<&mut dyn InPlace> {
-        self.fast_paths.in_place.map(|_| self as _)
+        self.extras.in_place.map(|_| self as _)
+    }
+
+    fn scout(&mut self) -> Option<&mut dyn Scout> {
+        self.extras.scout.filter(|_| !self.object.has_panicked()).map(|_| self as _)
+    }
+}
+
+macro_rules! scout {
+    ($proxy:ident.$method:ident($($argument:expr),*)) => {
+        // SAFETY: `new`'s promise.
+        $proxy.extras.scout.map(|part| unsafe { (part.$method)(&$proxy.object $(, $argument)*) }).unwrap_or_default()
+    };
+}
+
+impl Scout for TransportProxy {
+    fn probe(&mut self, address: &[u8], token: Token) {
+        scout!(self.probe(Bytes::new(address), token))
+    }
+
+    fn next_finding(&mut self) -> Option<Finding> {
+        let mut next = Finding::Overdue(Token(0));
+        scout!(self.next_finding(&mut next)).then_some(next)
+    }
+
+    fn is_unanswered(&mut self, lane: Lane) -> bool {
+        scout!(self.is_unanswered(lane))
+    }
+
+    fn withdraw(&mut self, lane: Lane) -> bool {
+        scout!(self.withdraw(lane))
+    }
+
+    fn expect_failover(&mut self, lane: Lane) {
+        scout!(self.expect_failover(lane))
     }
 }
 
 impl ShortSend for TransportProxy {
     #[inline]
     fn send_short(&mut self, lane: Lane, frame: Frame<'_>, prefix: &[u8]) -> bool {
-        let Some(part) = self.fast_paths.short_send.filter(|_| !self.object.has_panicked()) else {
+        let Some(part) = self.extras.short_send.filter(|_| !self.object.has_panicked()) else {
             return false;
         };
         // SAFETY: `new`'s promise.
@@ -202,13 +240,13 @@ impl ShortSend for TransportProxy {
 
 impl InPlace for TransportProxy {
     fn room(&mut self, lane: Lane, length: usize) -> Option<usize> {
-        let (part, mut room) = (self.fast_paths.in_place.filter(|_| !self.object.has_panicked())?, 0);
+        let (part, mut room) = (self.extras.in_place.filter(|_| !self.object.has_panicked())?, 0);
         // SAFETY: `new`'s promise.
         unsafe { (part.room)(&self.object, lane, length, &mut room) }.then_some(room)
     }
 
     fn send_in_place(&mut self, lane: Lane, length: usize, fill: &mut Fill<'_>) {
-        if let Some(part) = self.fast_paths.in_place.filter(|_| !self.object.has_panicked()) {
+        if let Some(part) = self.extras.in_place.filter(|_| !self.object.has_panicked()) {
             // SAFETY: `new`'s promise.
             unsafe { part.send_in_place(&self.object, lane, length, fill) }
         }

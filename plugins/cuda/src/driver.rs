@@ -6,7 +6,9 @@ use std::os::fd::{FromRawFd, OwnedFd};
 use std::sync::{Mutex, PoisonError};
 
 use ucx_gpu::{Chunk, Driver, Handle};
-use ucx_plugin_api::{Allocation, DmaBuf, Error, Location, MemoryKind, Result, Status, log, sparing_stdio};
+use ucx_plugin_api::{
+    Allocation, DmaBuf, Error, Location, MemoryKind, PciAddress, Result, Status, log, sparing_stdio,
+};
 
 use crate::api::{Api, call};
 use crate::stream::Stream;
@@ -39,12 +41,15 @@ impl CudaDriver {
 
     /// Elsewhere, touching managed memory while a kernel runs is a fault.
     fn shares_managed_memory(&self, ordinal: c_int) -> bool {
-        let (mut answer, attribute) = (0, sys::DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS);
-        if let Ok(device) = self.device(ordinal) {
-            // SAFETY: it writes one integer.
-            unsafe { (self.0.cuDeviceGetAttribute)(&mut answer, attribute, device) };
-        }
-        answer != 0
+        let ask = |device| self.attribute(device, sys::DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS);
+        self.device(ordinal).ok().and_then(ask).is_some_and(|answer| answer != 0)
+    }
+
+    fn attribute(&self, device: c_int, attribute: c_int) -> Option<c_int> {
+        let mut answer = 0;
+        // SAFETY: it writes one integer.
+        (unsafe { (self.0.cuDeviceGetAttribute)(&mut answer, attribute, device) } == sys::SUCCESS)
+            .then_some(answer)
     }
 
     fn describe(&self, ordinal: c_int) -> Result<String> {
@@ -209,6 +214,16 @@ impl Driver for CudaDriver {
             unsafe { (self.0.cuDeviceGetUuid)(&mut uuid, device) };
         }
         uuid[0] ^ uuid[1]
+    }
+
+    fn pci_address(&self, context: u64) -> Option<PciAddress> {
+        let (_scope, gpu) = (self.0.enter(context).ok()?, self.0.current_device()?);
+        Some(PciAddress {
+            domain: self.attribute(gpu, sys::DEVICE_ATTRIBUTE_PCI_DOMAIN_ID)? as u32,
+            bus: self.attribute(gpu, sys::DEVICE_ATTRIBUTE_PCI_BUS_ID)? as u8,
+            device: self.attribute(gpu, sys::DEVICE_ATTRIBUTE_PCI_DEVICE_ID)? as u8,
+            function: 0,
+        })
     }
 
     fn dma_buf(&self, at: &Location, length: usize) -> Option<DmaBuf> {

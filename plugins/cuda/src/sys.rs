@@ -21,6 +21,9 @@ pub const MEMORYTYPE_HOST: c_uint = 1;
 pub const MEMORYTYPE_DEVICE: c_uint = 2;
 pub const MEMORYTYPE_UNIFIED: c_uint = 4;
 
+pub const DEVICE_ATTRIBUTE_PCI_BUS_ID: c_int = 33;
+pub const DEVICE_ATTRIBUTE_PCI_DEVICE_ID: c_int = 34;
+pub const DEVICE_ATTRIBUTE_PCI_DOMAIN_ID: c_int = 50;
 pub const DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS: c_int = 89;
 pub const CTX_SYNC_MEMOPS: c_uint = 0x80;
 pub const STREAM_LEGACY: u64 = 1;

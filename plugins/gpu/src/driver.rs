@@ -2,7 +2,7 @@
 
 use std::os::fd::OwnedFd;
 
-use ucx_plugin_api::{Allocation, Direction, DmaBuf, Location, MemoryKind, Result, Status, log};
+use ucx_plugin_api::{Allocation, Direction, DmaBuf, Location, MemoryKind, PciAddress, Result, Status, log};
 
 /// A vendor's handle for an allocation, padded with zeros.
 pub type Handle = [u64; 8];
@@ -146,6 +146,10 @@ pub trait Driver: Send + Sync + 'static {
 
     /// A number for the context's physical device on which all processes agree.
     fn device_identity(&self, context: u64) -> u64;
+
+    fn pci_address(&self, _context: u64) -> Option<PciAddress> {
+        None
+    }
 
     fn dma_buf(&self, _at: &Location, _length: usize) -> Option<DmaBuf> {
         None

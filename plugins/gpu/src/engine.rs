@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ucx_plugin_api::settings::{Declaration, Settings};
 use ucx_plugin_api::{
     Accelerator, AcceleratorInfo, Allocation, Block, Direction, DmaBuf, Export, Generation, Location,
-    MemoryKind, Progress, Relay, Result, Staged, Status, Ticket, fail, log,
+    MemoryKind, PciAddress, Progress, Relay, Result, Staged, Status, Ticket, fail, log,
 };
 
 use crate::Options;
@@ -167,6 +167,10 @@ impl<D: Driver> Accelerator for Gpu<D> {
 
     fn poll(&self) -> Progress {
         self.sharing.copier().poll()
+    }
+
+    fn pci_address(&self, allocation: &Allocation) -> Option<PciAddress> {
+        self.setup.driver.pci_address(allocation.context)
     }
 
     fn dma_buf(&self, at: &Location, length: usize) -> Option<DmaBuf> {

@@ -7,8 +7,9 @@ mod self_test;
 mod send;
 pub mod sys;
 
+use std::collections::HashMap;
 use std::os::fd::BorrowedFd;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use ucx_ib::device::{self, RdmaDevice};
 use ucx_ib::nic::{Service, Span};
@@ -17,7 +18,8 @@ use ucx_ib::verbs::newer_call;
 use ucx_ib::verbs::sys::ibv_device;
 use ucx_plugin_api::settings::{Declaration, Settings};
 use ucx_plugin_api::{
-    Access, Device, DeviceInfo, Error, Plugin, Registration, Result, Status, Transport, WorkerInfo, fail,
+    Access, Card, Device, DeviceInfo, Error, Plugin, Registration, Result, Status, Transport, WorkerInfo,
+    fail,
 };
 
 use crate::data_path::DirectVerbs;
@@ -40,10 +42,12 @@ impl Plugin for Mlx5 {
         if devices.is_empty() {
             fail!(NO_DEVICE, "no mlx5 device was found");
         }
-        Ok(devices
-            .into_iter()
-            .map(|device| Box::new(Proven { device, proof: OnceLock::new() }) as _)
-            .collect())
+        let mut proofs = HashMap::<_, Arc<OnceLock<()>>>::new();
+        let proven = |device: RdmaDevice<_>| {
+            let proof = proofs.entry((device.info().transport.clone(), device.model)).or_default().clone();
+            Box::new(Proven { device, proof }) as _
+        };
+        Ok(devices.into_iter().map(proven).collect())
     }
 }
 
@@ -64,20 +68,22 @@ fn data_segment(span: &Span) -> sys::mlx5_wqe_data_seg {
     }
 }
 
-/// A device that opens only once it has passed the self-test.
+/// A device that opens only once its model has passed the self-test.
 struct Proven {
     device: RdmaDevice<DirectVerbs>,
-    proof: OnceLock<Result<()>>,
+    proof: Arc<OnceLock<()>>,
 }
 
 impl Proven {
     fn prove(&self) -> Result<()> {
-        let outcome = self.proof.get().cloned().unwrap_or_else(|| self_test::run(&self.device));
-        match outcome {
-            // A shortage says nothing about the device, and may pass.
-            Err(Error { status: Status::EXCEEDS_LIMIT | Status::NO_MEMORY, .. }) => outcome,
-            _ => self.proof.get_or_init(|| outcome).clone(),
+        if self.proof.get().is_none() {
+            let DeviceInfo { transport, name, .. } = self.info();
+            let verdict = format!("{transport} failed its self-test on {name}, and stands down for rc_verbs");
+            self_test::run(&self.device)
+                .map_err(|cause| Error::new(cause.status, format!("{verdict}: {cause}")))?;
+            _ = self.proof.set(());
         }
+        Ok(())
     }
 }
 
@@ -86,12 +92,20 @@ impl Device for Proven {
         self.device.info()
     }
 
-    fn open(&self, worker: WorkerInfo) -> Result<Box<dyn Transport>> {
-        if let Err(cause) = self.prove() {
-            let DeviceInfo { transport, name, .. } = self.info();
-            let verdict = format!("{transport} failed its self-test on {name}, and stands down for rc_verbs");
-            return Err(Error::new(cause.status, format!("{verdict}: {cause}")));
+    fn card(&self) -> Option<&Card> {
+        self.device.card()
+    }
+
+    fn check(&self) -> Result<()> {
+        match self.prove() {
+            // A shortage says nothing about the device, and may pass.
+            Err(Error { status: Status::EXCEEDS_LIMIT | Status::NO_MEMORY, .. }) => Ok(()),
+            outcome => outcome,
         }
+    }
+
+    fn open(&self, worker: WorkerInfo) -> Result<Box<dyn Transport>> {
+        self.prove()?;
         self.device.open(worker)
     }
 

@@ -107,7 +107,7 @@ impl Trial {
         for _ in 0..2 {
             self.engine.arm(side);
             self.send(0..1)?;
-            self.until("a wake-up", |_| events::wait([Some(channel.fd())], Duration::ZERO)[0])?;
+            self.until("a wake-up", |_| events::wait(channel.fd(), Duration::ZERO))?;
         }
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! A transport's address: where its datagram queue is, and the limits that a peer must keep.
 
 use std::fmt;
-use std::net::Ipv6Addr;
+use std::net::{Ipv4Addr, Ipv6Addr};
 
 use ucx_plugin_api::Reach;
 
@@ -10,6 +10,9 @@ use crate::wire::{self, Reader};
 
 /// Changes whenever the address or the packets do.
 const FORMAT: u8 = 1;
+
+/// The upper half of the GIDs of an InfiniBand fabric whose manager has been given none.
+const DEFAULT_SUBNET: u128 = 0xfe80 << 48;
 
 /// The bit of a partition key that marks a full member.
 pub const FULL_MEMBER: u16 = 0x8000;
@@ -129,6 +132,38 @@ impl Address {
         Self::read(&mut reader).filter(|_| reader.0.is_empty())
     }
 
+    /// What differs between the ports of a uniform cluster, if a peer can tell the rest by its own.
+    pub fn abridge(&self) -> Option<Vec<u8>> {
+        let Locator { fabric, lid, gid, global, .. } = self.port;
+        let place = match (fabric, gid.to_ipv4_mapped()) {
+            (Fabric::InfiniBand, _) if global || gid.to_bits() >> 64 != DEFAULT_SUBNET => return None,
+            (Fabric::InfiniBand, _) => lid.to_le_bytes().to_vec(),
+            (_, Some(ip)) => ip.octets().to_vec(),
+            (_, None) => gid.octets().to_vec(),
+        };
+        Some([&self.number.to_le_bytes()[..3], &self.key.to_le_bytes(), &place].concat())
+    }
+
+    /// A peer's address, whole or abridged.
+    pub fn parse_peer(&self, bytes: &[u8]) -> Option<Self> {
+        Self::parse(bytes).or_else(|| {
+            let (mut reader, mut port) = (Reader(bytes), self.port);
+            self.abridge().filter(|own| own.len() == bytes.len())?;
+            let ([low, middle, high], key) = (reader.array()?, reader.u32().filter(|key| key >> 31 == 0)?);
+            match reader.0.len() {
+                2 => port.lid = reader.u16()?,
+                4 => port.gid = Ipv4Addr::from(reader.array()?).to_ipv6_mapped(),
+                _ => port.gid = reader.array::<16>()?.into(),
+            }
+            Some(Self { port, number: u32::from_le_bytes([low, middle, high, 0]), key, ..*self })
+        })
+    }
+
+    pub fn has_limits_of(&self, other: &Self) -> bool {
+        let limits = |it: &Self| (it.packet_size, it.window, it.port.mtu, it.port.reads);
+        limits(self) == limits(other)
+    }
+
     pub fn reach(&self, peer: &Self) -> Reach {
         // An initiator has one MTU for all of its peers.
         let same_mtu = self.service != Service::Dc || self.port.mtu == peer.port.mtu;
@@ -163,6 +198,30 @@ pub(crate) mod tests {
         assert_eq!(here.reach(&limited), Reach::Direct);
         assert_eq!(limited.reach(&limited), Reach::No);
         assert_eq!(here.reach(&Locator { partition: 0x8001, ..here }), Reach::No);
+    }
+
+    #[test]
+    fn an_abridged_address_means_something_only_to_a_port_of_its_kind() {
+        let address = |fabric, gid, number| {
+            let port = Locator {
+                lid: if fabric == Fabric::InfiniBand { number as u16 } else { 0 },
+                ..locator(fabric, gid, 64)
+            };
+            Address { service: Service::Rc, port, number, key: number + 1, packet_size: 8192, window: 64 }
+        };
+        let kinds = [
+            (Fabric::InfiniBand, "fe80::1", "fe80::1"),
+            (Fabric::RoceV2, "::ffff:192.0.2.1", "::ffff:198.51.100.7"),
+            (Fabric::Efa, "fe80::1", "fe80::2"),
+        ];
+        for (fabric, _, there) in kinds {
+            let peer = address(fabric, there, 0xabcdef);
+            for (own, here, _) in kinds {
+                let parsed = address(own, here, 5).parse_peer(&peer.abridge().unwrap());
+                assert_eq!(parsed, (own == fabric).then_some(peer));
+            }
+        }
+        assert_eq!(address(Fabric::InfiniBand, "fec0::1", 5).abridge(), None);
     }
 
     #[test]

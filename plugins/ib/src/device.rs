@@ -7,15 +7,17 @@ use std::sync::Arc;
 
 use ucx_plugin_api::settings::{Settings, Text};
 use ucx_plugin_api::{
-    Access, Device, DeviceInfo, Error, Registration, Result, Scope, Status, Traits, Transport, WorkerInfo,
-    fail, log,
+    Access, Card, Device, DeviceInfo, Error, Registration, Result, Scope, Status, Traits, Transport,
+    WorkerInfo, fail, log,
 };
 
+use crate::address::Fabric;
 use crate::engine::Engine;
 use crate::hca::{DataPath, Hca};
 use crate::nic::Service;
 use crate::options::{Flavour, Options, PortOptions, ProcessOptions};
 use crate::port::{Adapter, Port, protect_from_fork};
+use crate::service::ServiceThread;
 use crate::transport::RdmaTransport;
 use crate::verbs::sys::*;
 use crate::verbs::{Object, locked_memory_limit};
@@ -25,7 +27,11 @@ const CONNECTIONS_SCALE_TO: u32 = 256;
 
 pub struct RdmaDevice<D> {
     info: DeviceInfo,
+    card: Card,
+    /// The adapter's product number and firmware.
+    pub model: (u32, [u8; 64]),
     pub port: Arc<Port>,
+    thread: Arc<ServiceThread>,
     service: Service,
     pub options: Options,
     data_path: PhantomData<fn() -> D>,
@@ -41,7 +47,7 @@ pub fn list<D: DataPath>(
     let configured = flavours.iter().map(|flavour| flavour.read(settings)).collect::<Result<Vec<_>>>()?;
     protect_from_fork(ProcessOptions::read(settings, &["IB_"])?.fork_init)?;
     let chosen = settings.get::<Text>("NET_DEVICES")?.unwrap_or_default();
-    let mut devices = Vec::new();
+    let (mut devices, thread) = (Vec::new(), Arc::default());
     let mut reasons: Vec<(bool, Error)> = Vec::new();
     for adapter in Adapter::open_all(wanted) {
         let adapter = match adapter {
@@ -54,7 +60,7 @@ pub fn list<D: DataPath>(
         for number in 1..=adapter.limits.phys_port_cnt {
             let named = chosen.split(',').any(|name| name.trim() == adapter.port_name(number));
             for (flavour, (port_options, options)) in flavours.iter().zip(&configured) {
-                match RdmaDevice::new(&adapter, number, flavour, port_options, options.clone()) {
+                match RdmaDevice::new((&adapter, number), flavour, port_options, options.clone(), &thread) {
                     Ok(device) => devices.push(device),
                     Err(reason) => reasons.push((named, reason)),
                 }
@@ -76,11 +82,11 @@ pub fn list<D: DataPath>(
 
 impl<D: DataPath> RdmaDevice<D> {
     fn new(
-        adapter: &Adapter,
-        number: u8,
+        (adapter, number): (&Adapter, u8),
         flavour: &Flavour,
         port_options: &PortOptions,
         mut options: Options,
+        thread: &Arc<ServiceThread>,
     ) -> Result<Self> {
         if adapter.is_efa && flavour.service != Service::Srd {
             fail!(NO_DEVICE, "{} is an EFA device, which is used through srd, from ucx-ib-efa", adapter.name);
@@ -120,7 +126,17 @@ impl<D: DataPath> RdmaDevice<D> {
             traits.scales_to = CONNECTIONS_SCALE_TO;
         }
         let info = DeviceInfo { transport: flavour.name.into(), name: port.name.clone(), traits };
-        Ok(Self { info, port: Arc::new(port), service: flavour.service, options, data_path: PhantomData })
+        // Routers hash each connection's own UDP port, so two take different ways.
+        let routed = if port.locator.fabric == Fabric::RoceV2 { 2 } else { 1 };
+        let paths = if flavour.service == Service::Rc {
+            options.paths.map_or([1, routed], |n| [n; 2])
+        } else {
+            [1; 2]
+        };
+        let sysfs = adapter.sysfs.canonicalize().unwrap_or_default();
+        let (card, service) = (Card { sysfs, speaks: flavour.family().into(), paths }, flavour.service);
+        let (model, port, thread) = ((limits.vendor_part_id, limits.fw_ver), Arc::new(port), thread.clone());
+        Ok(Self { info, card, model, port, thread, service, options, data_path: PhantomData })
     }
 
     /// The engine of a transport, without its thread.
@@ -152,13 +168,20 @@ impl<D: DataPath> Device for RdmaDevice<D> {
         &self.info
     }
 
+    fn card(&self) -> Option<&Card> {
+        Some(&self.card)
+    }
+
     fn open(&self, _worker: WorkerInfo) -> Result<Box<dyn Transport>> {
-        Ok(Box::new(RdmaTransport::start(self.engine(&self.options)?)?))
+        Ok(Box::new(RdmaTransport::start(self.engine(&self.options)?, self.port.clone(), &self.thread)?))
     }
 
     unsafe fn register(&self, address: *mut u8, length: usize, access: Access) -> Result<Registration> {
+        // A completion comes after all writes before it. But peers' writes have none here, and would pass a fence.
+        let is_relaxed = self.options.relaxes_ordering && !access.remote_write;
+        let flags = self.access_flags(access)? | (u32::from(is_relaxed) * IBV_ACCESS_RELAXED_ORDERING);
         // SAFETY: as the caller promises.
-        unsafe { self.port.pd.register(address, length, self.access_flags(access)?, None) }.map(hand_out)
+        unsafe { self.port.pd.register(address, length, flags, None) }.map(hand_out)
     }
 
     unsafe fn register_dma_buf(

@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::ptr;
 use std::time::Duration;
 
@@ -79,13 +79,20 @@ impl AsFd for AnyOf {
     }
 }
 
-/// Sleeps until a descriptor is readable or the time is up. Returns which are.
-pub fn wait<const N: usize>(fds: [Option<BorrowedFd<'_>>; N], limit: Duration) -> [bool; N] {
-    let entry = |fd: Option<BorrowedFd<'_>>| fd.map_or(-1, |fd| fd.as_raw_fd());
-    let mut entries = fds.map(|fd| libc::pollfd { fd: entry(fd), events: libc::POLLIN, revents: 0 });
+/// Sleeps until a descriptor is readable or the time is up, and takes out those that are not.
+pub fn keep_readable(descriptors: &mut Vec<RawFd>, limit: Duration) {
+    let entry = |fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 };
+    let mut entries: Vec<_> = descriptors.drain(..).map(entry).collect();
     let limit =
         libc::timespec { tv_sec: limit.as_secs().min(1 << 30) as _, tv_nsec: limit.subsec_nanos().into() };
-    // SAFETY: the pointers are to `N` entries and to a time, which outlive the call.
-    unsafe { libc::ppoll(entries.as_mut_ptr(), N as _, &limit, ptr::null()) };
-    entries.map(|entry| entry.revents != 0)
+    // SAFETY: the pointers are to so many entries and to a time, which outlive the call.
+    unsafe { libc::ppoll(entries.as_mut_ptr(), entries.len() as _, &limit, ptr::null()) };
+    descriptors.extend(entries.iter().filter(|entry| entry.revents != 0).map(|entry| entry.fd));
+}
+
+/// Whether it is readable, or becomes so in time.
+pub fn wait(fd: BorrowedFd<'_>, limit: Duration) -> bool {
+    let mut descriptors = vec![fd.as_raw_fd()];
+    keep_readable(&mut descriptors, limit);
+    !descriptors.is_empty()
 }

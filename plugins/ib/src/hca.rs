@@ -231,6 +231,10 @@ impl<D: DataPath> Nic for Hca<D> {
         unsafe { &*(handle as *const Object<ibv_mr>) }.keys().0
     }
 
+    fn is_routed_to(&self, peer: &Locator) -> bool {
+        self.port.is_routed_to(peer)
+    }
+
     fn path(&mut self, peer: &Address) -> Result<u32> {
         let name = (peer.port.lid, peer.port.gid, peer.port.global);
         if let Some(&path) = self.paths.get(&name) {

@@ -5,6 +5,7 @@
 //! with a data path that is either [`verbs`] or another crate's.
 
 pub mod address;
+mod alarms;
 pub mod device;
 pub mod engine;
 pub mod events;
@@ -14,6 +15,8 @@ pub mod layout;
 pub mod nic;
 pub mod options;
 pub mod port;
+mod routers;
+mod service;
 pub mod transport;
 pub mod verbs;
 pub mod wire;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ucx_plugin_api::{Result, Status};
 
-use crate::address::Address;
+use crate::address::{Address, Locator};
 
 /// The most work requests in one post, and the most completions from one poll.
 pub const BATCH: usize = 16;
@@ -182,6 +182,11 @@ pub trait Nic: Send + 'static {
     /// # Safety
     /// `handle` names a live registration of this device.
     unsafe fn local_key(&self, handle: u64) -> u32;
+
+    /// For a peer on another subnet.
+    fn is_routed_to(&self, _peer: &Locator) -> bool {
+        true
+    }
 
     fn path(&mut self, peer: &Address) -> Result<u32>;
 

@@ -42,7 +42,7 @@ choice! {
 }
 
 choice! {
-    pub enum Reachability { Route = "route" | "all", LocalSubnet = "local_subnet" }
+    pub enum Reachability { Route = "route", All = "all", LocalSubnet = "local_subnet" }
 }
 
 /// The GIDs that start with so many bits of this one.
@@ -126,6 +126,9 @@ settings! {
     pub struct ProcessOptions {
         /// Keep registered memory out of forked children. `try` does so only on kernels that need it.
         fork_init: Attempt = "FORK_INIT", "try";
+        /// Whether the bus may reorder a card's accesses to the buffers of messages and gets. Memory that peers write
+        /// to keeps the strict order.
+        relaxed_ordering: Advisory<Attempt> = "PCI_RELAXED_ORDERING", "try";
     }
 }
 
@@ -153,7 +156,7 @@ settings! {
         roce_subnets: Advisory<Subnets> = "ROCE_SUBNETS", "all";
         /// How many bits of a RoCE v2 address name its subnet. `auto` asks its network interface.
         roce_prefix_length: Advisory<Auto<Count<u8, 0, 128>>> = "ROCE_SUBNET_PREFIX_LEN", "auto";
-        /// Whether a RoCE port tries peers beyond its own subnet.
+        /// Which peers a RoCE port tries: those to which its interface has a route, all, or those of its own subnet.
         reachability: Advisory<Reachability> = "ROCE_REACHABILITY_MODE", "route";
         /// An older way to say `local_subnet` for that.
         local_subnet: Advisory<settings::Bool> = "ROCE_LOCAL_SUBNET", "n";
@@ -198,6 +201,11 @@ settings! {
         retry_timeout: Time = "TIMEOUT", "1s";
         /// How often the device sends again before it takes the peer for dead. To Soft-RoCE, 7 is for ever.
         retry_count: Count<u8, 0, 7> = "RETRY_COUNT", "6";
+        /// The connections between two ports that share a large message. `auto` is 2 across RoCE's routers, and else 1.
+        paths: Advisory<Auto<Count<u32, 1, 4>>> = "NUM_PATHS", "auto";
+        /// Whether adaptive routing may have a connection's reads pass its writes, so that they have to wait for those.
+        /// With `auto` it may if `MLX5_RELAXED_PACKET_ORDERING_ON` asks the driver for that.
+        adaptive_routing: Advisory<Attempt> = "AR_ENABLE", "auto";
     }
 }
 
@@ -232,12 +240,17 @@ pub struct Flavour {
 }
 
 impl Flavour {
+    /// Such as `rc`. The transports of one family have the same packets.
+    pub fn family(&self) -> &'static str {
+        self.name.split('_').next().unwrap_or_default()
+    }
+
     /// Calls `read` with the prefixes of a group of settings: the transport's own if the group is `native` to
     /// it, and then those in `general`.
     fn with_prefixes<T>(&self, native: bool, general: &[&str], read: impl FnOnce(&[&str]) -> T) -> T {
         let own = format!("{}_", self.name.to_uppercase());
-        let family = own.split_inclusive('_').next().unwrap_or_default();
-        let mut prefixes = if native { vec![&own, family] } else { Vec::new() };
+        let family = format!("{}_", self.family().to_uppercase());
+        let mut prefixes = if native { vec![&*own, &family] } else { Vec::new() };
         prefixes.extend(general);
         prefixes.dedup();
         read(&prefixes)
@@ -270,6 +283,10 @@ impl Flavour {
         let pool = self.with_prefixes(true, &[], |names| InitiatorOptions::read(settings, names))?;
         let core_time =
             |name| settings.get::<Auto<Time>>(name).map(|time| time.flatten().unwrap_or(AUTO_TIME));
+        let is_adaptive = match connection.adaptive_routing {
+            Attempt::Try => std::env::var_os("MLX5_RELAXED_PACKET_ORDERING_ON").is_some(),
+            wish => wish == Attempt::Yes,
+        };
         let options = Options {
             send_depth: queue.send_depth.min(4096),
             receive_depth: queue.receive_depth.min(16384),
@@ -285,7 +302,10 @@ impl Flavour {
             initiators: pool.initiators,
             policy: pool.policy,
             quota: pool.quota,
-            reorders: self.service == Service::Srd,
+            reorders: self.service == Service::Srd || is_adaptive,
+            relaxes_ordering: ProcessOptions::read(settings, &["IB_"])?.relaxed_ordering != Attempt::No,
+            paths: connection.paths,
+            is_unified: settings.get::<settings::Bool>("UNIFIED_MODE").is_ok_and(|value| value == Some(true)),
             keeps_to_subnet: port.local_subnet || port.reachability == Reachability::LocalSubnet,
         };
         Ok((port, options))
@@ -312,6 +332,10 @@ pub struct Options {
     pub quota: usize,
     /// Whether a transfer may take effect before an earlier one of its lane.
     pub reorders: bool,
+    pub relaxes_ordering: bool,
+    pub paths: Option<u32>,
+    /// Whether all peers are known to have the same kind of port, and the same settings.
+    pub is_unified: bool,
     /// On RoCE.
     pub keeps_to_subnet: bool,
 }

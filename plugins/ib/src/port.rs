@@ -3,13 +3,16 @@
 use std::ffi::{CStr, OsStr, c_int};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::{fs, io, slice};
 
 use ucx_plugin_api::{Error, Result, fail};
 
 use crate::address::{FULL_MEMBER, Fabric, Locator};
+use crate::alarms::Alarms;
 use crate::gid::{self, Gid};
-use crate::options::{Attempt, Mtu, PortOptions};
+use crate::options::{Attempt, Mtu, PortOptions, Reachability};
+use crate::routers::Routers;
 use crate::verbs::sys::*;
 use crate::verbs::{Object, Shared, failure, newer_call};
 
@@ -25,7 +28,8 @@ pub struct Adapter {
     pub limits: ibv_device_attr,
     /// No other driver leaves its kind of transport unspecified.
     pub is_efa: bool,
-    sysfs: PathBuf,
+    pub sysfs: PathBuf,
+    alarms: Arc<Alarms>,
 }
 
 /// Before Linux 5.12, a fork can leave the parent with copies of the pages that the device goes on using.
@@ -78,7 +82,8 @@ impl Adapter {
             check(ibv_query_device(context.raw(), &mut limits), name)?;
             (context, OsStr::from_bytes(CStr::from_ptr((*device).ibdev_path.as_ptr()).to_bytes()).into())
         };
-        Ok(Self { name: name.into(), pd: context.protection_domain()?, context, limits, is_efa, sysfs })
+        let (pd, alarms) = (context.protection_domain()?, Arc::new(Alarms::new(name, &context)));
+        Ok(Self { name: name.into(), pd, context, limits, is_efa, sysfs, alarms })
     }
 
     pub fn numa_node(&self) -> i32 {
@@ -139,6 +144,10 @@ impl Adapter {
             hop_limit: options.hop_limit,
             ..Default::default()
         };
+        let interface = self.attribute(&format!("ports/{number}/gid_attrs/ndevs/{}", gid.index));
+        let interface =
+            fs::read_to_string(format!("/sys/class/net/{}/ifindex", interface.trim())).unwrap_or_default();
+        let interface = interface.trim().parse().ok().filter(|_| options.reachability != Reachability::All);
         Ok(Port {
             name,
             pd: self.pd.clone(),
@@ -149,6 +158,8 @@ impl Adapter {
             writes: true,
             bandwidth: bandwidth(port.active_width, port.active_speed, &rate),
             max_transfer: port.max_msg_sz.min(1 << 30),
+            routers: interface.map(Routers::new),
+            alarms: self.alarms.clone(),
             route,
         })
     }
@@ -235,10 +246,18 @@ pub struct Port {
     pub writes: bool,
     pub bandwidth: u64,
     pub max_transfer: u32,
+    /// `None` if every other subnet is worth trying.
+    routers: Option<Routers>,
+    pub(crate) alarms: Arc<Alarms>,
     route: ibv_ah_attr,
 }
 
 impl Port {
+    /// For a peer on another subnet.
+    pub fn is_routed_to(&self, peer: &Locator) -> bool {
+        self.routers.as_ref().is_none_or(|routers| routers.lead(&self.locator, peer))
+    }
+
     pub fn route(&self, peer: &Locator) -> ibv_ah_attr {
         let is_global = (self.locator.global || peer.global).into();
         ibv_ah_attr { dlid: peer.lid, dgid: peer.gid.octets(), is_global, ..self.route }

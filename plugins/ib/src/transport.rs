@@ -1,24 +1,24 @@
 //! An [`Engine`] as a [`Transport`]: shared between a worker and the thread that stands in for it.
-//!
-//! The thread answers handshakes, acknowledges and repeats datagrams, sends what was gathered and finishes
-//! closed lanes. It sleeps for as long as the engine can wait, and the worker wakes it when that shortens.
 
 use std::mem::{self, ManuallyDrop};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::process;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::thread::{self, JoinHandle};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
+use std::{process, thread};
 
+use parking_lot::{Mutex, MutexGuard};
 use ucx_plugin_api::{
-    Dial, Error, Frame, Lane, Reach, Result, Sent, ShortSend, Sink, Status, Transfer, Transport, log,
-    spawn_service,
+    Dial, Finding, Frame, Lane, Reach, Result, Scout, Sent, ShortSend, Sink, Status, Token, Transfer,
+    Transport, log,
 };
 
+use crate::alarms::{Alarm, Alarms};
 use crate::engine::{Engine, STEP};
-use crate::events::{self, AnyOf, EventFd};
+use crate::events::{AnyOf, EventFd};
 use crate::hca::{DataPath, Hca};
-use crate::nic::Side;
+use crate::nic::{Fault, Side};
+use crate::port::Port;
+use crate::service::{Membership, Rest, Served, ServiceThread};
 use crate::verbs::Shared;
 use crate::verbs::sys::ibv_comp_channel;
 
@@ -31,27 +31,25 @@ const CLOSE_LINGER: Duration = Duration::from_millis(200);
 
 struct State<D: DataPath> {
     engine: Engine<Hca<D>>,
-    /// How long the thread is sleeping for, and whether a datagram wakes it.
-    sleep: Duration,
-    listening: bool,
+    /// What the thread has last been told.
+    rest: Rest,
     /// What the worker has done since the thread last looked.
     polled: bool,
     gathered: bool,
     worker_armed: bool,
-    stopping: bool,
 }
 
 struct Common<D: DataPath> {
     state: Mutex<State<D>>,
     channels: [Shared<ibv_comp_channel>; 2],
-    thread_wakeup: EventFd,
+    port: Arc<Port>,
     worker_wakeup: EventFd,
 }
 
 impl<D: DataPath> Common<D> {
     #[inline]
     fn lock(&self) -> MutexGuard<'_, State<D>> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock()
     }
 
     /// Fires the descriptor of a worker that has armed it, for news that its completion channel does not tell.
@@ -62,38 +60,44 @@ impl<D: DataPath> Common<D> {
             self.worker_wakeup.signal();
         }
     }
+}
 
-    fn serve(&self) {
-        loop {
-            let mut state = self.lock();
-            if state.stopping {
-                return;
-            }
-            // A worker that polls datagrams itself is only checked on, which saves an interrupt for each.
-            let is_polled = mem::take(&mut state.polled) && !state.worker_armed;
-            let listening = !is_polled || !state.engine.streams_datagrams();
-            if listening {
-                state.engine.arm(Side::Datagram);
-            }
-            state.engine.maintain();
-            self.wake_worker(&mut state, false);
-            let is_gathering = mem::take(&mut state.gathered) || state.engine.has_pending();
-            let longest = if is_gathering {
-                GATHER_SLEEP
-            } else if listening {
-                Duration::MAX
-            } else {
-                STEP
-            };
-            let sleep = state.engine.longest_sleep().min(longest);
-            (state.sleep, state.listening) = (sleep, listening);
-            drop(state);
-
-            let datagrams = listening.then(|| self.channels[Side::Datagram as usize].fd());
-            if events::wait([Some(self.thread_wakeup.as_fd()), datagrams], sleep)[0] {
-                self.thread_wakeup.clear();
+impl<D: DataPath> Served for Common<D> {
+    fn serve(&self, alarms: Vec<Alarm>) -> Rest {
+        // Passing over a port whose worker is busy with it would have peers take that port for unreachable.
+        let state = &mut *self.lock();
+        for alarm in alarms {
+            match alarm {
+                Alarm::PortDown(port) if port == self.port.number => state.engine.on_port_down(),
+                Alarm::PortDown(_) => {}
+                Alarm::BrokenQueue(number) => state.engine.on_failed(number, Fault::Flushed),
+                Alarm::Fatal => state.engine.on_fatal(),
             }
         }
+        // A worker that polls datagrams itself is only checked on, which saves an interrupt for each.
+        let is_polled = mem::take(&mut state.polled) && !state.worker_armed;
+        let is_listening = !is_polled || !state.engine.streams_datagrams();
+        if is_listening {
+            state.engine.arm(Side::Datagram);
+        }
+        state.engine.maintain();
+        self.wake_worker(state, false);
+        let is_gathering = mem::take(&mut state.gathered) || state.engine.has_pending();
+        let longest = match (is_gathering, is_listening) {
+            (true, _) => GATHER_SLEEP,
+            (false, true) => Duration::MAX,
+            (false, false) => STEP,
+        };
+        state.rest = Rest { length: state.engine.longest_sleep().min(longest), is_listening };
+        state.rest
+    }
+
+    fn datagram_events(&self) -> BorrowedFd<'_> {
+        self.channels[Side::Datagram as usize].fd()
+    }
+
+    fn alarms(&self) -> &Arc<Alarms> {
+        &self.port.alarms
     }
 }
 
@@ -103,38 +107,20 @@ pub struct RdmaTransport<D: DataPath> {
     event: AnyOf,
     /// Whether the worker's last call left packets waiting. If not, `push` need not take the lock.
     left_pending: bool,
-    thread: Option<JoinHandle<()>>,
+    thread: ManuallyDrop<Membership>,
     creator: u32,
 }
 
 impl<D: DataPath> RdmaTransport<D> {
-    pub fn start(engine: Engine<Hca<D>>) -> Result<Self> {
-        let mut address = Vec::new();
-        engine.address().write(&mut address);
-        let channels = engine.nic().channels();
-        let state = State {
-            engine,
-            sleep: Duration::ZERO,
-            listening: false,
-            polled: false,
-            gathered: false,
-            worker_armed: false,
-            stopping: false,
-        };
-        let (thread_wakeup, worker_wakeup) = (EventFd::new()?, EventFd::new()?);
+    pub(crate) fn start(engine: Engine<Hca<D>>, port: Arc<Port>, thread: &ServiceThread) -> Result<Self> {
+        let (address, channels) = (engine.published_address(), engine.nic().channels());
+        let (rest, polled, gathered, worker_armed) = Default::default();
+        let (state, worker_wakeup) =
+            (Mutex::new(State { engine, rest, polled, gathered, worker_armed }), EventFd::new()?);
         let event = AnyOf::new(&[worker_wakeup.as_fd(), channels[Side::Connected as usize].fd()])?;
-        let common = Arc::new(Common { state: Mutex::new(state), channels, thread_wakeup, worker_wakeup });
-        let served = common.clone();
-        let thread = spawn_service("ucx-rdma", move || served.serve())
-            .map_err(|error| Error::os("start the RDMA service thread", error))?;
-        Ok(Self {
-            common: ManuallyDrop::new(common),
-            address,
-            event,
-            left_pending: false,
-            thread: Some(thread),
-            creator: process::id(),
-        })
+        let common = Arc::new(Common { state, channels, port, worker_wakeup });
+        let (thread, common) = (ManuallyDrop::new(thread.join(common.clone())?), ManuallyDrop::new(common));
+        Ok(Self { common, address, event, left_pending: false, thread, creator: process::id() })
     }
 
     /// Runs a call of the worker's, and wakes the thread if it would now sleep for too long.
@@ -146,10 +132,10 @@ impl<D: DataPath> RdmaTransport<D> {
         let pending = state.engine.has_pending();
         self.left_pending = pending;
         state.gathered |= pending;
-        if state.sleep > if pending { GATHER_SLEEP } else { state.engine.longest_sleep() } {
-            state.sleep = Duration::ZERO;
+        if state.rest.length > if pending { GATHER_SLEEP } else { state.engine.longest_sleep() } {
+            state.rest.length = Duration::ZERO;
             drop(state);
-            self.common.thread_wakeup.signal();
+            self.thread.call();
         }
         result
     }
@@ -206,16 +192,20 @@ impl<D: DataPath> Transport for RdmaTransport<D> {
     }
 
     fn arm(&mut self) -> bool {
-        self.with(|state, common| {
+        let (is_armed, is_listening) = self.with(|state, common| {
             common.worker_wakeup.clear();
             state.engine.arm(Side::Connected);
             state.engine.maintain();
             state.worker_armed = !state.engine.has_news();
-            if state.worker_armed && !mem::replace(&mut state.listening, true) {
-                common.thread_wakeup.signal();
-            }
-            state.worker_armed
-        })
+            (state.worker_armed, !state.worker_armed || mem::replace(&mut state.rest.is_listening, true))
+        });
+        if !is_listening {
+            self.thread.call();
+        }
+        if self.common.port.alarms.has_failed() {
+            self.event.remove(self.common.channels[Side::Connected as usize].fd());
+        }
+        is_armed
     }
 
     fn close(&mut self, lane: Lane) {
@@ -224,6 +214,32 @@ impl<D: DataPath> Transport for RdmaTransport<D> {
 
     fn short_send(&mut self) -> Option<&mut dyn ShortSend> {
         Some(self)
+    }
+
+    fn scout(&mut self) -> Option<&mut dyn Scout> {
+        Some(self)
+    }
+}
+
+impl<D: DataPath> Scout for RdmaTransport<D> {
+    fn probe(&mut self, address: &[u8], token: Token) {
+        self.with(|state, _| state.engine.probe(address, token));
+    }
+
+    fn next_finding(&mut self) -> Option<Finding> {
+        self.common.lock().engine.next_finding()
+    }
+
+    fn is_unanswered(&mut self, lane: Lane) -> bool {
+        self.common.lock().engine.is_unanswered(lane.0 as usize)
+    }
+
+    fn withdraw(&mut self, lane: Lane) -> bool {
+        self.with(|state, _| state.engine.withdraw(lane.0 as usize))
+    }
+
+    fn expect_failover(&mut self, lane: Lane) {
+        self.common.lock().engine.expect_failover(lane.0 as usize);
     }
 }
 
@@ -235,16 +251,15 @@ impl<D: DataPath> ShortSend for RdmaTransport<D> {
 
 impl<D: DataPath> Drop for RdmaTransport<D> {
     fn drop(&mut self) {
-        let thread = self.thread.take();
         if self.creator != process::id() {
-            // A forked child has no thread to join, and the queues are still its parent's.
-            return mem::forget(thread);
+            // A forked child has no thread, and the queues are still its parent's.
+            return;
         }
-        // SAFETY: the field is not used again.
-        let common = unsafe { ManuallyDrop::take(&mut self.common) };
-        common.lock().stopping = true;
-        common.thread_wakeup.signal();
-        let _ = thread.map(JoinHandle::join);
+        // SAFETY: the fields are not used again.
+        let common = unsafe {
+            ManuallyDrop::drop(&mut self.thread);
+            ManuallyDrop::take(&mut self.common)
+        };
 
         let engine = &mut common.lock().engine;
         engine.close_all();

@@ -67,6 +67,10 @@ pub enum Kind {
     Answer,
     /// The sender has dropped the lane.
     Reset,
+    /// Asks for an `Echo`, on no lane. It carries a token, and then the sender's address.
+    Probe,
+    /// Carries that token.
+    Echo,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -110,7 +114,8 @@ impl Header {
         let word = u128::from_le_bytes(*header);
         let count = |shift: u32| Count((word >> shift) as u32 & Count::MASK);
         let header = Self {
-            kind: *[Data, Open, Accept, Close, Ack, Dial, Answer, Reset].get(word as usize & 15)?,
+            kind: *[Data, Open, Accept, Close, Ack, Dial, Answer, Reset, Probe, Echo]
+                .get(word as usize & 15)?,
             lane: LaneId((word >> 80) as u64),
             number: count(8),
             ack: count(32),

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use ucx_gpu::{Driver, Handle};
-use ucx_plugin_api::{Allocation, DmaBuf, Location, MemoryKind, Result};
+use ucx_plugin_api::{Allocation, DmaBuf, Location, MemoryKind, PciAddress, Result};
 
 use crate::hip::Hip;
 use crate::queue::HsaQueue;
@@ -210,6 +210,13 @@ impl Driver for HsaDriver {
         // SAFETY: both attributes are of 32 bits.
         let info = |attribute| u64::from(unsafe { self.runtime.info(context, attribute, 0u32) });
         info(HSA_AMD_AGENT_INFO_DOMAIN) << 32 | info(HSA_AMD_AGENT_INFO_BDFID)
+    }
+
+    fn pci_address(&self, context: u64) -> Option<PciAddress> {
+        let identity = self.device_identity(context);
+        let [place, bus, ..] = identity.to_le_bytes();
+        // The partitions of one GPU have numbers where its function would be.
+        Some(PciAddress { domain: (identity >> 32) as u32, bus, device: place >> 3, function: 0 })
     }
 
     fn dma_buf(&self, at: &Location, length: usize) -> Option<DmaBuf> {

@@ -115,9 +115,14 @@ int cuDeviceGetUuid(char uuid[16], int device)
 int cuDeviceGetAttribute(int *value, int attribute, int device)
 {
     ON(device);
-    /* Only the first lets the processor touch managed memory at any time. */
-    *value = device == 0;
-    return attribute == 89 ? SUCCESS : INVALID_VALUE;
+    switch (attribute) {
+    case 33: *value = 8 * (3 * device + 2) + 0x14; break; /* the bus, on switch 2 or 5 of tests/rdma/double/cluster.c */
+    case 34:
+    case 50: *value = 0; break;
+    case 89: *value = device == 0; break; /* only the first lets the processor touch managed memory at any time */
+    default: return INVALID_VALUE;
+    }
+    return SUCCESS;
 }
 
 int cuDevicePrimaryCtxRetain(context_t **context, int device)

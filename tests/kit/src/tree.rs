@@ -42,9 +42,9 @@ impl Tree {
         )
     }
 
-    /// The release build, with `cma` as its only plugin.
+    /// The release build, without `rdmacm`.
     pub fn optimised() -> Self {
-        Self::stage("stage-optimised", &["--without", "ib"])
+        Self::stage("stage-optimised", &["--without", "rdmacm"])
     }
 
     fn stage(name: &str, options: &[&str]) -> Self {

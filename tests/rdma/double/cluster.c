@@ -2,10 +2,9 @@
  * Gives each card its place. A card is written as a list such as host=1,node=0,switch=3,roce=1. What is left out is zero:
  *
  *   host, network     where it is. A host's cards are mlx5_0, mlx5_1 and so on, in the order given
- *   node, switch      its NUMA node, and its PCIe switch. Switch N also has a GPU, at 0000:BB:00.0 with BB = 8 N + 0x14
+ *   node, switch      its NUMA node, 0 or 1, and its PCIe switch. Switch N also has a GPU, at 0000:BB:00.0 with BB = 8 N + 0x14
  *   roce, xdr         RoCE in place of InfiniBand, and 800 Gb/s in place of 100
  *   class             the traffic class that the administrator has given the port
- *   coherent          its atomics exclude the processor's
  *
  * Each host's sysfs is a folder beside the fabric's file.
  */
@@ -57,6 +56,9 @@ static char *add_function(const char *root, const struct card *card, int port, i
 
 static bool add_to_sysfs(const char *root, struct card *card)
 {
+    char *node = text("%s/devices/system/node/node%d", root, card->node);
+    put(node, "cpulist", text("%d-%d", card->node * CORES_OF_A_NODE, (card->node + 1) * CORES_OF_A_NODE - 1));
+    put(node, "distance", card->node ? "21 10" : "10 21");
     add_function(root, card, 1, 8 * card->pci_switch + 0x14, 0);
     char *function = add_function(root, card, 0, 8 * card->pci_switch + 0x13, card->number % 8);
     char *folder = text("%s/infiniband/mlx5_%d", function, card->number);
@@ -74,9 +76,9 @@ static bool add_to_sysfs(const char *root, struct card *card)
 bool add_card(const char *file, char *description)
 {
     struct card card = {0};
-    char *const names[] = {"host", "network", "node", "switch", "roce", "xdr", "class", "coherent", NULL};
+    char *const names[] = {"host", "network", "node", "switch", "roce", "xdr", "class", NULL};
     int *const fields[] = {&card.host,    &card.network, &card.node,          &card.pci_switch,
-                           &card.is_roce, &card.is_xdr,  &card.traffic_class, &card.global_atomics};
+                           &card.is_roce, &card.is_xdr,  &card.traffic_class};
     for (char *value; *description;) {
         int found = getsubopt(&description, names, &value);
         if (found < 0 || !value) return fputs("a card is written wrongly\n", stderr), false;

@@ -16,7 +16,7 @@ struct fabric *fabric;
 static bool act(const char *action, struct card *card, uint64_t bytes)
 {
     if (!strcmp(action, "counts")) {
-        printf("%d mlx5_%d", card->host, card->number);
+        printf("%d mlx5_%d is_down=%d", card->host, card->number, card->link != UP);
 #define X(name) printf(" " #name "=%lu", card->counted.name);
         COUNTERS(X)
         puts("");

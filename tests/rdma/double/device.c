@@ -1,8 +1,9 @@
 /*
- * Usage: device FILE [sound|lossy|corrupt [CARD...]]
+ * Usage: device FILE [sound|lossy|adaptive|corrupt [CARD...]]
  *
  * Runs until its input closes. Whatever no correct program would post is refused, and named on standard error.
- * "lossy" drops, repeats and delays 5% of datagrams each. "corrupt" damages what is sent through Direct Verbs.
+ * "lossy" drops, repeats and delays 5% of datagrams each. "adaptive" also lets a read or a write pass the write before it,
+ * as adaptive routing does. "corrupt" damages what is sent through Direct Verbs.
  * cluster.c says how a CARD is written. With none, there is one on InfiniBand.
  */
 #include "fabric.h"
@@ -16,7 +17,7 @@
 enum { DONE = 0, WAIT = -1, SEGMENT = 16, ROUTE_HEADER = 40, CHUNK = 1 << 20, FLOW = 64 << 10 };
 
 struct fabric *fabric;
-static bool lossy, corrupt;
+static bool lossy, adaptive, corrupt;
 static uint8_t payload[CHUNK];
 
 /* A work queue entry, taken apart. */
@@ -310,6 +311,36 @@ static int execute(struct qp *qp, const struct request *request)
     return qp->lacks_ack ? WAIT : DONE;
 }
 
+/* Copies the entry that starts at a block. Returns how many blocks it has. */
+static unsigned fetch(const struct qp *qp, uint16_t first, uint8_t *entry, unsigned *segments)
+{
+    unsigned blocks = 0;
+    do {
+        size_t place = (first + blocks) & (qp->blocks - 1);
+        memcpy(entry + blocks++ * MLX5_SEND_WQE_BB, qp->send_ring + place * MLX5_SEND_WQE_BB, MLX5_SEND_WQE_BB);
+        *segments = be32toh(((struct mlx5_wqe_ctrl_seg *)entry)->qpn_ds) & 0x3f;
+    } while (blocks * MLX5_SEND_WQE_BB < *segments * SEGMENT);
+    return blocks;
+}
+
+/* May carry out the request after a write first. They still complete in order. */
+static void overtake(struct qp *qp, const struct request *first, uint16_t next)
+{
+    if (!adaptive || first->opcode != MLX5_OPCODE_RDMA_WRITE || qp->lacks_ack || qp->is_overtaken || random() % 2) return;
+    _Alignas(8) uint8_t entry[64 * SEGMENT];
+    unsigned segments;
+    fetch(qp, next, entry, &segments);
+    struct request second = {.opcode = be32toh(((struct mlx5_wqe_ctrl_seg *)entry)->opmod_idx_opcode)};
+    if (second.opcode != MLX5_OPCODE_RDMA_WRITE && second.opcode != MLX5_OPCODE_RDMA_READ) return;
+    struct qp *peer = decode(qp, entry, segments, &second) == DONE ? find_responder(qp, &second) : NULL;
+    if (!peer || !second.length ||
+        !covers(peer->domain, be32toh(second.remote.rkey), be64toh(second.remote.raddr), second.length,
+                IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE))
+        return;
+    qp->is_overtaken = access_memory(qp, peer, &second) == DONE;
+    card_of(qp)->counted.overtakes += qp->is_overtaken;
+}
+
 /* Runs what a doorbell has announced. Returns whether anything ended. */
 static bool run_queue(struct qp *qp)
 {
@@ -325,12 +356,7 @@ static bool run_queue(struct qp *qp)
     while (qp->next_block != qp->announced) {
         _Alignas(8) uint8_t entry[64 * SEGMENT];
         struct mlx5_wqe_ctrl_seg *control = (void *)entry;
-        unsigned blocks = 0, segments;
-        do {
-            size_t place = (qp->next_block + blocks) & (qp->blocks - 1);
-            memcpy(entry + blocks++ * MLX5_SEND_WQE_BB, qp->send_ring + place * MLX5_SEND_WQE_BB, MLX5_SEND_WQE_BB);
-            segments = be32toh(control->qpn_ds) & 0x3f;
-        } while (blocks * MLX5_SEND_WQE_BB < segments * SEGMENT);
+        unsigned segments, blocks = fetch(qp, qp->next_block, entry, &segments);
 
         uint32_t head = be32toh(control->opmod_idx_opcode);
         uint16_t outstanding = qp->announced - qp->next_block;
@@ -342,8 +368,10 @@ static bool run_queue(struct qp *qp)
             blocks = outstanding;
         }
         if (outcome == DONE) outcome = decode(qp, entry, segments, &request);
+        if (outcome == DONE && blocks < outstanding) overtake(qp, &request, qp->next_block + blocks);
         if (outcome == DONE) outcome = execute(qp, &request);
         if (outcome == WAIT) break;
+        qp->lacks_ack = qp->is_overtaken, qp->is_overtaken = false;
         if (outcome != DONE) fail_qp(qp, 0);
         if (outcome != DONE || control->fm_ce_se & MLX5_WQE_CTRL_CQ_UPDATE)
             complete(qp, (struct mlx5_cqe64){0}, outcome ? MLX5_CQE_REQ_ERR : MLX5_CQE_REQ, qp->next_block, outcome);
@@ -396,7 +424,8 @@ static void clear_up(void)
 
 int main(int count, char **arguments)
 {
-    lossy = count > 2 && !strcmp(arguments[2], "lossy");
+    adaptive = count > 2 && !strcmp(arguments[2], "adaptive");
+    lossy = adaptive || (count > 2 && !strcmp(arguments[2], "lossy"));
     corrupt = count > 2 && !strcmp(arguments[2], "corrupt");
     int file = count > 1 ? open(arguments[1], O_RDWR | O_CREAT | O_EXCL, 0600) : -1;
     if (file < 0 || ftruncate(file, sizeof *fabric) < 0 || !map_fabric(file)) {

@@ -43,14 +43,14 @@ enum { GID_LOCAL_V1, GID_LOCAL_V2, GID_IP_V1 = 40, GID_IP_V2, GID_TABLE = 255 };
 enum link { UP, STALLED, CUT, FATAL };
 
 /* Bytes are payload, in and out. Far ones are those of a process whose cores are on another NUMA node. A flow is a
- * connection that has carried more than 64 KiB. */
-#define COUNTERS(X) X(registrations) X(doorbells) X(qps) X(bytes) X(far_bytes) X(gpu_bytes) X(atomics) X(flows) X(traffic_class)
+ * connection that has carried more than 64 KiB. Relaxed registrations let the bus reorder, some of them what peers write. */
+#define COUNTERS(X) X(registrations) X(relaxed) X(relaxed_for_peers) X(overtakes) X(doorbells) X(qps) X(bytes) X(far_bytes) X(gpu_bytes) X(atomics) X(flows) X(traffic_class)
 
 /* It has one port. */
 struct card {
     int host, number, node, pci_switch;
     int network; /* cards of different networks never reach each other, and have the same LIDs */
-    int is_roce, is_xdr, global_atomics, traffic_class;
+    int is_roce, is_xdr, traffic_class;
     uint16_t lid;
     enum link link;
     uint64_t cut_at; /* the count of bytes at which the link is cut, or zero */
@@ -115,6 +115,7 @@ struct qp {
     uint32_t serial, unacknowledged_events;
     bool direct;
     bool lacks_ack; /* its oldest request has been carried out */
+    bool is_overtaken; /* the one after that has */
     struct mlx5_wqe_av path;
     uint64_t key, silent_since, patience_ms, carried;
     uint16_t next_block, announced, next_receive;

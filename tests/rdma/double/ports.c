@@ -100,10 +100,10 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *limits
 {
     *limits = (struct ibv_device_attr){
         .max_qp_wr = MAX_ENTRIES, .max_cqe = MAX_ENTRIES - 1, .max_qp_rd_atom = 16, .max_qp_init_rd_atom = 16,
-        .atomic_cap = user_context(context)->card->global_atomics ? IBV_ATOMIC_GLOB : IBV_ATOMIC_HCA,
+        .atomic_cap = IBV_ATOMIC_HCA,
         .max_srq = OBJECTS, .max_srq_wr = MAX_ENTRIES - 1, .phys_port_cnt = 1,
     };
-    return 0;
+    return context ? 0 : EINVAL;
 }
 
 /* The old field for the speed ends at NDR, which is what a port of XDR has there. */

@@ -80,11 +80,18 @@ struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *start, size_t length, int acc
     if (card_at(pd)->link == FATAL) return FAIL(EIO);
     lock_fabric();
     card_at(pd)->counted.registrations++;
+    card_at(pd)->counted.relaxed += !!(access & IBV_ACCESS_RELAXED_ORDERING);
+    card_at(pd)->counted.relaxed_for_peers += access & IBV_ACCESS_RELAXED_ORDERING && access & IBV_ACCESS_REMOTE_WRITE;
     struct region *region = CLAIM(region, domain);
     uint32_t place = region - fabric->regions, key = place << 8 | ((region->key + 1) & 0xff ?: 1);
     *region = (struct region){getpid(), pd->handle, key, access, (uintptr_t)start, length, 0};
     unlock_fabric();
     return NEW(ibv_mr, pd->context, pd, start, length, place, key, key);
+}
+
+struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *start, size_t length, uint64_t address, unsigned access)
+{
+    return address == (uintptr_t)start ? ibv_reg_mr(pd, start, length, access) : FAIL(EINVAL);
 }
 
 /* The file comes from the double of a GPU, and says where its bytes really are and how many. */

@@ -1,6 +1,7 @@
 //! What the `ConnectionManager` trait promises, through the kernel's connection manager.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::os::fd::AsRawFd;
 
 use ucx_ib::events;
 use ucx_plugin_api::{ConnectionEvent, ConnectionManager, Handle, Plugin, Result, Status};
@@ -21,7 +22,9 @@ fn next(awaited: &mut Manager, mut other: Option<&mut Manager>) -> ConnectionEve
         }
         assert!(other.as_mut().and_then(|other| other.poll()).is_none());
         let descriptors = [Some(awaited.event_fd()), other.as_ref().map(|other| other.event_fd())];
-        assert!(events::wait(descriptors, TIME_LIMIT).contains(&true), "no event came");
+        let mut descriptors = descriptors.iter().flatten().map(AsRawFd::as_raw_fd).collect();
+        events::keep_readable(&mut descriptors, TIME_LIMIT);
+        assert!(!descriptors.is_empty(), "no event came");
     }
 }
 

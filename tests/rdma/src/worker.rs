@@ -58,7 +58,10 @@ impl Worker {
         while !done(self.poll()) {
             self.send();
             if !done(self) && self.transport.arm() {
-                assert!(events::wait([self.transport.event_fd()], TIME_LIMIT)[0], "slept on until {what}");
+                assert!(
+                    events::wait(self.transport.event_fd().unwrap(), TIME_LIMIT),
+                    "slept on until {what}"
+                );
             }
         }
     }

@@ -1,6 +1,7 @@
 /*
  * Prints what each call of a short message costs on shared memory, by single-stepping a child that has both workers:
  * its name, then instructions, locked instructions, system calls and allocations. For x86-64.
+ * With a second argument it counts only a send, which a card may take its time to deliver.
  */
 #include <signal.h>
 #include <stdint.h>
@@ -25,7 +26,7 @@ static volatile struct {
     int call;
     const char *names[MOST_CALLS];
 } *shared;
-static int calls;
+static int calls, is_on_a_card;
 static ucp_worker_h sender, receiver;
 static ucp_ep_h endpoint;
 static ucp_rkey_h keys[2];
@@ -117,9 +118,20 @@ static void accesses(void)
     conclude(request);
 }
 
+static void send_alone(void)
+{
+    void *sent, *request = ucp_tag_recv_nbx(receiver, &got, sizeof got, 1, ~0ull, &plain);
+    ucp_worker_progress(sender);
+    COUNTED("send", sent = ucp_tag_send_nbx(endpoint, &word, sizeof word, 1, &plain));
+    while (ucp_request_check_status(request) == UCS_INPROGRESS) ucp_worker_progress(receiver);
+    if (sent) ucp_request_free(sent);
+    conclude(request);
+}
+
 static void round_of_calls(void)
 {
     calls = 0;
+    if (is_on_a_card) return send_alone();
     messages();
     accesses();
 }
@@ -164,13 +176,14 @@ static void be_traced(void)
     ucp_ep_params_t to = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS, .address = address};
     CHECK(ucp_ep_create(sender, &to, &endpoint) == UCS_OK);
     open_windows(context);
-    CHECK(!ucp_tag_send_nbx(endpoint, NULL, 0, 2, &plain));
-    while (!ucp_tag_probe_nb(receiver, 2, ~0ull, 1, &(ucp_tag_recv_info_t){0})) ucp_worker_progress(receiver);
+    CHECK(!UCS_PTR_IS_ERR(ucp_tag_send_nbx(endpoint, NULL, 0, 2, &plain)));
+    while (!ucp_tag_probe_nb(receiver, 2, ~0ull, 1, &(ucp_tag_recv_info_t){0}))
+        ucp_worker_progress(receiver), ucp_worker_progress(sender);
 
     has_time_stopped = 1;
     CHECK(ptrace(PTRACE_TRACEME, 0, NULL, NULL) == 0);
     for (int trial = 0; trial < TRIALS; trial++) {
-        for (int i = 0; i < WARM_UP; i++) round_of_calls();
+        for (int i = 0; i < (is_on_a_card ? WARM_UP / 20 : WARM_UP); i++) round_of_calls();
         /* In each trial the readings of the clock fall elsewhere. */
         for (int i = 0; i < 5 * trial; i++) ucp_worker_progress(sender), ucp_worker_progress(receiver);
         raise(SIGUSR1);
@@ -192,7 +205,8 @@ static int ascending(const void *one, const void *other) { return *(int *)one - 
 int main(int count, char **arguments)
 {
     static int costs[MOST_CALLS][KINDS][TRIALS];
-    CHECK(count == 2);
+    CHECK(count >= 2);
+    is_on_a_card = count > 2;
     check_libucp_comes_from(arguments[1]);
     shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     pid_t child = fork();

@@ -1,7 +1,10 @@
 //! Keeps the short paths short, on the release build. The figures are instructions, not times.
 #![cfg(target_arch = "x86_64")]
 
+use std::process::Command;
+
 use testkit::{Run, Tree};
+use ucx_system_tests::rdma::Double;
 use ucx_system_tests::source;
 
 /// A call, the most instructions that it may take, and the most of them that are locked. None may make a system
@@ -31,11 +34,32 @@ const LIMITS: [(&str, u32, u32); 20] = [
 
 #[test]
 fn short_messages_stay_within_their_instruction_counts() {
+    check(&counter("sm").succeed(), &LIMITS);
+}
+
+/// The whole call, of which the doorbell is nearly the end.
+#[test]
+fn a_send_reaches_the_doorbell_of_an_mlx5_card_within_its_count() {
+    let double = Double::start("sound");
+    for (transport, most) in [("rc_x", 100), ("dc_x", 100), ("ud_x", 100)] {
+        check(&double.plug(&mut counter(transport)).arg("card").succeed(), &[("send", most, 2)]);
+    }
+    double.stop();
+}
+
+fn counter(transports: &str) -> Command {
     let tree = Tree::optimised();
-    let counter = tree.compile("instructions", &[source("instructions.c")], &["-Wl,-z,now", "-rdynamic"]);
-    let table = tree.command(counter).arg(tree.lib()).env("UCX_TLS", "sm").succeed();
-    assert_eq!(table.lines().count(), LIMITS.len(), "{table}");
-    for (row, (call, most, most_locked)) in table.lines().zip(LIMITS) {
+    let mut counter =
+        tree.command(tree.compile("instructions", &[source("instructions.c")], &["-Wl,-z,now", "-rdynamic"]));
+    counter.arg(tree.lib()).env("UCX_TLS", transports);
+    counter
+}
+
+#[track_caller]
+fn check(table: &str, limits: &[(&str, u32, u32)]) {
+    print!("{table}");
+    assert_eq!(table.lines().count(), limits.len(), "{table}");
+    for (row, &(call, most, most_locked)) in table.lines().zip(limits) {
         let figures =
             row.strip_prefix(call).unwrap().split_whitespace().map(|figure| figure.parse().unwrap());
         let [instructions, locked, system_calls, allocations] = figures.collect::<Vec<u32>>()[..] else {

@@ -7,9 +7,9 @@ use std::path::Path;
 use foldhash::HashMap;
 use if_addrs::{IfAddr, IfOperStatus};
 use ipnet::IpNet;
+use ucx_plugin_api::routing::{KernelTable, RoutingTable};
 use ucx_plugin_api::{DeviceInfo, Error, Result, Scope, Traits};
 
-use super::routing::{KernelTable, RoutingTable};
 use crate::config::{Config, Family};
 
 const LOOPBACK: Traits = Traits::messages(Scope::Network, 5_000, 8_000_000_000);

@@ -18,7 +18,6 @@ mod paths;
 mod proof;
 mod race;
 mod reactor;
-mod routing;
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
+use ucx_plugin_api::routing::KernelTable;
 use ucx_plugin_api::{DeviceInfo, Handle, Hello, PrivateFd, Result, Status, log};
 
 use super::address::{OpenConnection, TcpAddress};
@@ -13,7 +14,6 @@ use super::interfaces::Interfaces;
 use super::options::SocketOptions;
 use super::paths::{Path, Planner};
 use super::reactor::{Mailbox, ReactorThread, TaskId};
-use super::routing::KernelTable;
 use crate::config::Config;
 use crate::host::Place;
 use crate::wire::address::Address;

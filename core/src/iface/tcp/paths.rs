@@ -4,12 +4,12 @@ use std::cmp::Reverse;
 use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
+use ucx_plugin_api::routing::{Route, RoutingTable};
 use ucx_plugin_api::settings::Attempt;
 
 use super::address::{OpenConnection, TcpAddress};
 use super::interfaces::{Interfaces, family, is_link_local};
 use super::reactor::TaskId;
-use super::routing::{Route, RoutingTable};
 use crate::config::{Config, Family};
 
 /// Rules for a source address are sought for this many addresses of each side, since each pair takes a lookup.

@@ -85,6 +85,11 @@ impl GpuBuffer {
         if let [part] = &self.parts[..] { Some(&part.at) } else { None }
     }
 
+    /// That of a buffer in one part.
+    pub fn allocation(&self) -> Option<Allocation> {
+        self.whole().map(|at| at.allocation)
+    }
+
     /// The addresses of a buffer in one part. They are for devices: the processor must not touch them.
     pub fn addresses(&self) -> Option<Span> {
         // SAFETY: the contract of `new`.

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use ucx_plugin_api::{Access, Allocation, Export, Location, MemoryKind, Result, Status};
 
 use super::{Gpu, GpuBuffer};
-use crate::memory::{Atomic, Domain, Memh, Span};
+use crate::memory::{Atomic, Domain, DomainSet, Memh, Span};
 
 /// Memory that the library has allocated.
 struct Owned(Arc<Gpu>, Allocation);
@@ -23,6 +23,8 @@ impl Drop for Owned {
 pub struct GpuRegion {
     at: Location,
     pub export: Option<Export>,
+    /// The domains whose cards are nearest to it.
+    pub nearest: DomainSet,
     buffer: Mutex<GpuBuffer>,
     _owned: Option<Owned>,
 }
@@ -33,7 +35,13 @@ impl GpuRegion {
     pub unsafe fn lent(gpu: &Arc<Gpu>, at: Location, length: usize) -> Self {
         // SAFETY: the caller's contract.
         let mut buffer = unsafe { GpuBuffer::new(gpu.clone(), [(at, length)]) };
-        Self { at, export: buffer.export(), buffer: Mutex::new(buffer), _owned: None }
+        Self {
+            at,
+            export: buffer.export(),
+            nearest: DomainSet::default(),
+            buffer: Mutex::new(buffer),
+            _owned: None,
+        }
     }
 
     pub fn allocate(gpu: &Arc<Gpu>, kind: MemoryKind, length: usize) -> Result<Self> {
@@ -41,6 +49,11 @@ impl GpuRegion {
         // SAFETY: the region owns the memory.
         let lent = unsafe { Self::lent(gpu, Location { address: allocation.base, allocation }, length) };
         Ok(Self { _owned: Some(Owned(gpu.clone(), allocation)), ..lent })
+    }
+
+    pub fn placed(self, nearest: impl FnOnce(&Gpu, &Allocation) -> DomainSet) -> Self {
+        let nearest = nearest(&self.buffer.lock().gpu, &self.at.allocation);
+        Self { nearest, ..self }
     }
 
     pub fn allocation(&self) -> Allocation {

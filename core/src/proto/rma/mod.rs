@@ -13,7 +13,7 @@ use self::get::{Gets, SHORT_GET, fits_window};
 use self::put::Puts;
 pub use self::target::Target;
 use super::eager;
-use super::transfer::{Job, Movers, Source, Transfer, Transfers, can_read};
+use super::transfer::{Job, Movers, Source, Transfer, Transfers, can_read, may_access};
 use crate::endpoint::{
     EndpointId, Io, LinkId, Operation, Outflow, PartialPut, RemoteOperation, Started, from_word, to_word,
 };
@@ -143,6 +143,10 @@ impl Rma {
         // A device's atomic cannot go as a message, so it has to wait for those before it.
         if op.is_device_atomic() && !may_bypass {
             io.ask_for_receipt(main, io[id].queue().order().written());
+            io.queue(id).put_back(Operation::Access(it));
+            return Started::NotYet;
+        }
+        if !key.device_keys.is_empty() && !may_access(io, main, &it.buffer, op) {
             io.queue(id).put_back(Operation::Access(it));
             return Started::NotYet;
         }

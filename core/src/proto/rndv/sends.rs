@@ -8,7 +8,7 @@ use crate::endpoint::{
     to_word,
 };
 use crate::memory::buffer::Buffer;
-use crate::memory::{DeviceKeys, Memh, MemoryHandle, Span};
+use crate::memory::{DeviceKeys, DomainSet, Memh, MemoryHandle, Span};
 use crate::proto::eager;
 use crate::request::Completion;
 use crate::wire::header::{Header, VIOLATION};
@@ -111,13 +111,22 @@ impl Sends {
     pub fn send_rts(&mut self, io: &mut Io, main: LinkId, envelope: Envelope, send: Outgoing) {
         let (length, id, (mut buffer, completion)) = (send.0.len() as u64, io[main].endpoint(), send);
         io.seek_rails(main);
-        let mut handles = register(io, id, &buffer);
+        io.share_address(main);
+        let nearest = if io[main].attr().domain != 0 {
+            io.context().domains.nearest_to(&buffer)
+        } else {
+            DomainSet::default()
+        };
+        let mut handles = register(io, id, &buffer, nearest);
         let readable =
             buffer.contiguous().filter(|&span| !handles.is_empty() || expose(io, main, span, &mut handles));
         let export = buffer.gpu_mut().and_then(|buffer| buffer.export());
         let on_gpu = || buffer.gpu()?.addresses().filter(|_| export.is_some() || !handles.is_empty());
         let address = readable.or_else(on_gpu).map_or(0, |span| span.address());
-        let keys = ((handles.len() + export.map_or(0, |export| export.len())) * DeviceKeys::ENTRY) as u64;
+        let nearest = if handles.is_empty() { DomainSet::default() } else { nearest };
+        let entries =
+            handles.len() + export.map_or(0, |export| export.len()) + usize::from(!nearest.is_empty());
+        let keys = (entries * DeviceKeys::ENTRY) as u64;
         let added = self.add(io, id, (buffer, completion));
         let send = to_word(added);
         let (header, mut payload) = match envelope {
@@ -127,6 +136,7 @@ impl Sends {
             }
         };
         DeviceKeys::pack_export(export.as_ref(), &mut payload);
+        DeviceKeys::pack_nearest(nearest, &mut payload);
         DeviceKeys::pack(&handles, &mut payload);
         self.table[added]._handles = handles;
         io.emit(main, Outflow::new(header, payload));
@@ -141,15 +151,15 @@ impl Sends {
 }
 
 /// Registers a buffer so that the peer's devices can read it.
-fn register(endpoints: &Endpoints, id: EndpointId, buffer: &Buffer) -> Vec<Memh> {
+fn register(endpoints: &Endpoints, id: EndpointId, buffer: &Buffer, nearest: DomainSet) -> Vec<Memh> {
     let (span, access) = (buffer.for_adapter(usize::MAX), Access { remote_read: true, ..Access::default() });
-    let mut handles = Vec::<Memh>::new();
-    for domain in endpoints[id].links().iter().map(|&link| endpoints[link].attr().domain) {
-        let is_wanted = domain != 0 && handles.iter().all(|handle| handle.domain != domain);
-        let span = span.filter(|span| is_wanted && !span.is_empty());
-        handles.extend(span.and_then(|span| endpoints.context().register(domain, buffer, span, access)));
-    }
-    handles
+    let linked = endpoints[id].links().iter().map(|&link| endpoints[link].attr().domain);
+    let mut domains: Vec<_> = linked.chain(nearest.members()).filter(|&domain| domain != 0).collect();
+    domains.sort_unstable();
+    domains.dedup();
+    let register =
+        |domain| endpoints.context().register(domain, buffer, span.filter(|it| !it.is_empty())?, access);
+    domains.into_iter().filter_map(register).collect()
 }
 
 /// Lets the peer's process read the data, if it can. Any grant that this takes is added to `handles`.

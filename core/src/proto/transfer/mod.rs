@@ -17,6 +17,7 @@ pub use self::shared_copy::{can_read, direct_piece, read_directly};
 pub use self::source::{Origin, Rts, Source};
 pub use self::table::{Info, Job, Receive, Rx, Transfer, TransferId, Transfers};
 use self::zcopy::Zcopy;
+pub use self::zcopy::{may_access, may_read};
 use crate::endpoint::{EndpointId, Endpoints, Io, LinkId};
 
 #[derive(Default)]

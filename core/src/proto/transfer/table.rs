@@ -248,8 +248,15 @@ impl Transfers {
         self.unanswered.get(id).is_some_and(|queue| !queue.is_empty())
     }
 
-    pub fn next_unanswered(&mut self, id: EndpointId) -> Option<(TransferId, Rts)> {
-        self.unanswered.get_mut(id)?.pop_front()
+    /// The oldest, unless it has to wait.
+    pub fn next_unanswered(
+        &mut self,
+        id: EndpointId,
+        is_ready: impl FnOnce(&Buffer, &Rts) -> bool,
+    ) -> Option<(TransferId, Rts)> {
+        let is_due =
+            |(id, rts): &mut (_, Rts)| self.table.get(*id).is_none_or(|it| is_ready(&it.buffer, rts));
+        self.unanswered.get_mut(id)?.pop_front_if(is_due)
     }
 
     /// Times a shared copy. Returns whether this one is to be made directly.

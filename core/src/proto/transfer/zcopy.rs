@@ -12,8 +12,11 @@ use ucx_plugin_api::{Access, Operation, Status, Token, Transfer as WorkRequest};
 
 use super::device_atomic::DeviceAtomic;
 use super::table::{Job, Rx, TransferId, Transfers};
-use crate::endpoint::{EndpointId, Io, LinkId, MAX_LINKS, PerEndpoint, from_word, next_key, to_word};
-use crate::memory::{Atomic, DeviceKeys, Memh, RemoteOp, Span};
+use crate::endpoint::{
+    EndpointId, Ends, Io, LinkId, MAX_LINKS, MAX_RAILS, PerEndpoint, from_word, next_key, to_word,
+};
+use crate::memory::buffer::Buffer;
+use crate::memory::{Atomic, DeviceKeys, DomainSet, Memh, RemoteOp, Span};
 
 /// Less than this is not worth a second rail.
 const WORTH_STRIPING: usize = 128 << 10;
@@ -102,6 +105,30 @@ pub struct Zcopy {
     posted: SlotMap<WorkId, (EndpointId, Work)>,
 }
 
+/// Whether a read of the data of an RTS has its link, which may first have to be dialled, or move to other cards.
+#[inline]
+pub fn may_read(io: &mut Io, main: LinkId, buffer: &Buffer, keys: &DeviceKeys) -> bool {
+    keys.is_empty() || io[main].attr().domain == 0 || io.has_way(main, ends_of(io, buffer, keys))
+}
+
+/// The same for a put, a get or an atomic.
+#[inline]
+pub fn may_access(io: &mut Io, main: LinkId, buffer: &Buffer, op: RemoteOp) -> bool {
+    match op.is_device_atomic() {
+        true => io.has_way(main, ends_of_atomics(op)),
+        false if op.key.is_readable() => may_read(io, main, buffer, &op.key.device_keys),
+        false => !io.is_in_doubt(main),
+    }
+}
+
+fn ends_of(io: &Io, buffer: &Buffer, keys: &DeviceKeys) -> Ends {
+    Ends { local: io.context().domains.nearest_to(buffer), remote: keys.nearest() }
+}
+
+fn ends_of_atomics(op: RemoteOp) -> Ends {
+    Ends { local: DomainSet::default(), remote: DomainSet::from_iter([op.key.atomic_domain]) }
+}
+
 impl Zcopy {
     pub(super) fn has_queued(&self, id: EndpointId) -> bool {
         self.queues.get(id).is_some_and(|queue| !queue.work.is_empty())
@@ -115,8 +142,7 @@ impl Zcopy {
             job.io.seek_rails(job.main);
         }
         let operation = if op.is_get() { Operation::Read } else { Operation::Write };
-        let most_rails = if op.key.is_readable() { usize::MAX } else { 1 };
-        let rails = rails(job, operation, &op.key.device_keys, most_rails, true);
+        let rails = rails(job, operation, &op.key.device_keys, op.key.is_readable(), true);
         let uses_rail = rails.iter().any(|rail| rail.link != job.main);
         if uses_rail {
             self.settle_main(job, op);
@@ -134,12 +160,12 @@ impl Zcopy {
 
     /// Has devices read the data of an RTS, if they can.
     pub fn read(&mut self, job: &mut Job, remote: u64, keys: &DeviceKeys) -> bool {
-        let rails = rails(job, Operation::Read, keys, usize::MAX, false);
+        let rails = rails(job, Operation::Read, keys, true, false);
         !self.split(job, Operation::Read, remote, &rails).is_empty()
     }
 
     pub fn atomic(&mut self, job: &mut Job, op: RemoteOp, atomic: Atomic) {
-        let link = job.io.link_for_atomics(job.endpoint(), op.key.atomic_domain);
+        let link = job.io.link_between(job.endpoint(), ends_of_atomics(op));
         let Some((link, key)) = link.zip(op.key.device_keys.get(op.key.atomic_domain)) else {
             return job.end(Status::UNSUPPORTED);
         };
@@ -276,7 +302,18 @@ fn local_access(operation: Operation) -> Access {
 }
 
 /// The links that will share a transfer, the main one first. Their registrations go to the transfer.
-fn rails(job: &mut Job, operation: Operation, keys: &DeviceKeys, most: usize, may_bounce: bool) -> Rails {
+fn rails(
+    job: &mut Job,
+    operation: Operation,
+    keys: &DeviceKeys,
+    may_leave_main: bool,
+    may_bounce: bool,
+) -> Rails {
+    let ends = ends_of(job.io, &job.transfers[job.id].buffer, keys);
+    let nearest = (may_leave_main && !ends.are_free() && job.io[job.main].attr().domain != 0)
+        .then(|| job.io.link_between(job.endpoint(), ends))
+        .flatten();
+    let nearest = nearest.filter(|&link| job.io.is_answered(link));
     let (io, transfer) = (&*job.io, &job.transfers[job.id]);
     let Some(local) = transfer.buffer.for_adapter(transfer.expected).filter(|_| !keys.is_empty()) else {
         return Rails::new();
@@ -284,7 +321,7 @@ fn rails(job: &mut Job, operation: Operation, keys: &DeviceKeys, most: usize, ma
     let (access, context) = (local_access(operation), io.context());
     let may_part = local.len() >= 2 * SHORTEST_PART && transfer.buffer.gpu().is_none();
     let mut handles: Vec<Memh> = Vec::new();
-    let usable = |link: LinkId| {
+    let mut usable = |link: LinkId| {
         let (domain, traits) = (io[link].attr().domain, io[link].attr().info.traits);
         let key = keys.get(io[link].remote_domain()).filter(|_| domain != 0)?;
         let is_short = local.len() <= WorkRequest::MAX_UNREGISTERED;
@@ -308,8 +345,15 @@ fn rails(job: &mut Job, operation: Operation, keys: &DeviceKeys, most: usize, ma
         };
         Some(Rail { link, bandwidth: traits.bandwidth.max(1), local, key, longest })
     };
-    let wanted = if local.len() < WORTH_STRIPING { 1 } else { io.context().config().max_rndv_rails as usize };
-    let rails: Rails = io.data_links(transfer.endpoint()).filter_map(usable).take(wanted.min(most)).collect();
+    let paths = io[job.main].attr().paths.map_or(1, |[near, far]| near.max(far));
+    let wanted = match may_leave_main && local.len() >= WORTH_STRIPING {
+        true => MAX_RAILS.min(context.config().max_rndv_rails.saturating_mul(paths) as usize),
+        false => 1,
+    };
+    let rails: Rails = match nearest.and_then(&mut usable) {
+        Some(rail) => Rails::from_iter([rail]),
+        None => io.data_links(transfer.endpoint()).filter_map(usable).take(wanted).collect(),
+    };
     job.transfer().is_device_work = !rails.is_empty();
     if !handles.is_empty() {
         job.transfer().large.get_or_insert_default()._handles = handles;

@@ -26,7 +26,9 @@ const HANDSHAKE_BUFFERS: usize = 256;
 
 impl<N: Nic> Engine<N> {
     pub fn connect(&mut self, address: &[u8], dial: &Dial) -> Result<usize> {
-        let Some(peer) = Address::parse(address) else { fail!(INVALID_ADDR, "the RDMA address is damaged") };
+        let Some(peer) = self.address.parse_peer(address) else {
+            fail!(INVALID_ADDR, "the RDMA address is damaged")
+        };
         if self.address.reach(&peer) == Reach::No {
             fail!(UNREACHABLE, "{} is not on a network that {} can reach", peer.port, self.address.port);
         }
@@ -73,6 +75,7 @@ impl<N: Nic> Engine<N> {
             tickets: 0,
             refused: None,
             burst: (0, 0),
+            is_replaceable: false,
             greeting_due: false,
             probe_due: false,
             is_pending: false,
@@ -87,7 +90,7 @@ impl<N: Nic> Engine<N> {
         Ok(slot)
     }
 
-    fn mailbox(&mut self, peer: &Address) -> Result<Destination> {
+    pub(super) fn mailbox(&mut self, peer: &Address) -> Result<Destination> {
         Ok(Destination { path: self.nic.path(peer)?, number: peer.number, key: peer.key })
     }
 
@@ -177,12 +180,19 @@ impl<N: Nic> Engine<N> {
 
     #[cold]
     pub(super) fn on_answer(&mut self, slot: usize, answer: &Greeting) {
-        if matches!(self.lanes[slot].link, Link::Dialling { .. }) && self.pair(slot, answer) {
+        if !matches!(self.lanes[slot].link, Link::Dialling { .. }) {
+            return;
+        } else if !answer.address.has_limits_of(&self.lanes[slot].peer) {
+            let cause = "its port or its settings differ from those here; turn UCX_UNIFIED_MODE off";
+            return self.give_up(slot, &Error::new(Status::UNREACHABLE, cause));
+        }
+        if self.pair(slot, answer) {
             let lane = &mut self.lanes[slot];
             (lane.link, lane.greeting_due) = (Link::Up, false);
             (lane.waited, lane.silence, lane.backoff) = (Duration::ZERO, Duration::ZERO, FIRST_BACKOFF);
             lane.dozed_at = None;
             self.mark_pending(slot);
+            self.unblock();
         }
     }
 

@@ -68,6 +68,8 @@ pub struct Lane {
 
     /// The sends since the progress call with this number.
     pub burst: (u32, u32),
+    /// Whether the worker would go on with another lane.
+    pub is_replaceable: bool,
     pub greeting_due: bool,
     pub probe_due: bool,
     pub is_pending: bool,
@@ -86,6 +88,10 @@ pub struct Lane {
 impl Lane {
     pub fn is_live(&self) -> bool {
         !matches!(self.link, Link::Condemned { .. } | Link::Down)
+    }
+
+    pub fn is_answered(&self) -> bool {
+        self.peer_id.is_some()
     }
 
     pub fn has_tickets(&self) -> bool {

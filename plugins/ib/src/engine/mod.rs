@@ -17,6 +17,7 @@ mod receive;
 mod recorder;
 #[cfg(test)]
 mod scale;
+mod scouting;
 mod send;
 #[cfg(test)]
 mod simulation;
@@ -33,7 +34,7 @@ use std::mem;
 use std::time::Duration;
 
 use slab::Slab;
-use ucx_plugin_api::{Reach, Result, Sink, Transfer};
+use ucx_plugin_api::{Finding, Reach, Result, Sink, Transfer};
 
 use self::buffers::{Buffer, Pool, Ring};
 use self::lane::Lane;
@@ -76,6 +77,7 @@ pub struct Engine<N: Nic> {
     /// When to try again to tell a peer that its lane has been dropped.
     resets: VecDeque<(Duration, Destination, LaneId)>,
     backlog: VecDeque<Event<'static>>,
+    findings: VecDeque<Finding>,
 
     queues: Slab<SendQueue<N::Queue>>,
     by_number: HashMap<u32, usize>,
@@ -141,6 +143,7 @@ impl<N: Nic> Engine<N> {
             condemned: Vec::new(),
             resets: VecDeque::new(),
             backlog: VecDeque::new(),
+            findings: VecDeque::new(),
             queues: Slab::new(),
             by_number: HashMap::new(),
             initiators: Vec::new(),
@@ -176,10 +179,20 @@ impl<N: Nic> Engine<N> {
         &self.address
     }
 
+    /// What peers are given.
+    pub fn published_address(&self) -> Vec<u8> {
+        let mut whole = Vec::new();
+        self.address.write(&mut whole);
+        self.address.abridge().filter(|_| self.options.is_unified).unwrap_or(whole)
+    }
+
     pub fn reach(&self, address: &[u8]) -> Reach {
-        let reach = Address::parse(address).map_or(Reach::No, |peer| self.address.reach(&peer));
+        let Some(peer) = self.address.parse_peer(address) else { return Reach::No };
         let is_confined = self.options.keeps_to_subnet && self.address.port.fabric == Fabric::RoceV2;
-        if is_confined && reach == Reach::Routed { Reach::No } else { reach }
+        match self.address.reach(&peer) {
+            Reach::Routed if is_confined || !self.nic.is_routed_to(&peer.port) => Reach::No,
+            reach => reach,
+        }
     }
 
     /// Whether data travels as datagrams now, so that each event on that side is not worth a wake-up.

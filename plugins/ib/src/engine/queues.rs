@@ -198,7 +198,7 @@ impl<N: Nic> Engine<N> {
         0
     }
 
-    pub(super) fn on_failed(&mut self, number: u32, fault: Fault) {
+    pub fn on_failed(&mut self, number: u32, fault: Fault) {
         if let Some(&queue) = self.by_number.get(&number) {
             self.break_queue(queue, fault);
         }

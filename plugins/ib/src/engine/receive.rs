@@ -85,6 +85,8 @@ impl<N: Nic> Engine<N> {
         let slot = self.find(header.lane);
         match (header.kind, slot) {
             (Kind::Dial, _) => Greeting::decode(payload).into_iter().for_each(|dial| self.on_dial(&dial)),
+            (Kind::Probe, _) => self.on_probe(payload),
+            (Kind::Echo, _) => self.on_echo(payload),
             (_, None) => {}
             (Kind::Answer, Some(slot)) => {
                 Greeting::decode(payload).into_iter().for_each(|answer| self.on_answer(slot, &answer));

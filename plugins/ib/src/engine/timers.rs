@@ -136,6 +136,7 @@ impl<N: Nic> Engine<N> {
             Link::Dialling { timeout } => {
                 if expired {
                     self.greet(slot);
+                    self.note_overdue(slot);
                 }
                 self.endure(slot, elapsed, timeout);
                 true

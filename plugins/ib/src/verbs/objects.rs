@@ -197,9 +197,16 @@ impl Object<ibv_pd> {
         owner: Option<Parent>,
     ) -> Result<Shared<ibv_mr>> {
         let parents: [Parent; 2] = [self.clone(), owner.unwrap_or_else(|| self.clone())];
-        // SAFETY: the domain is live, and the caller vouches for the range.
+        type Register = unsafe extern "C" fn(*mut ibv_pd, *mut u8, usize, u64, u32) -> *mut ibv_mr;
+        let strict = access & !IBV_ACCESS_RELAXED_ORDERING;
+        // SAFETY: that is the function's type, the domain is live, and the caller vouches for the range.
         unsafe {
-            let raw = ibv_reg_mr(self.raw(), address.cast(), length, access);
+            // Only this call, which came with rdma-core 28, leaves the flag out for a kernel that lacks it.
+            let raw = match (strict != access).then(|| newer_call::<Register>(c"ibv_reg_mr_iova2")).flatten()
+            {
+                Some(register) => register(self.raw(), address, length, address as u64, access),
+                None => ibv_reg_mr(self.raw(), address.cast(), length, strict),
+            };
             Object::adopt(raw, "register memory with an RDMA device", parents)
         }
     }

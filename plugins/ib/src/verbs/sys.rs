@@ -11,6 +11,10 @@ crate::c_layout! {
         IBV_ATOMIC_NONE: u32 = 0;
         IBV_FORK_UNNEEDED: u32 = 2;
         IBV_PORT_ACTIVE: u32 = 4;
+        IBV_EVENT_QP_FATAL: u32 = 1;
+        IBV_EVENT_DEVICE_FATAL: u32 = 8;
+        IBV_EVENT_PORT_ACTIVE: u32 = 9;
+        IBV_EVENT_PORT_ERR: u32 = 10;
         IBV_LINK_LAYER_ETHERNET: u8 = 2;
         IBV_QPF_GRH_REQUIRED: u8 = 1;
         IBV_MTU_256: u32 = 1;
@@ -19,6 +23,7 @@ crate::c_layout! {
         IBV_ACCESS_REMOTE_WRITE: u32 = 1 << 1;
         IBV_ACCESS_REMOTE_READ: u32 = 1 << 2;
         IBV_ACCESS_REMOTE_ATOMIC: u32 = 1 << 3;
+        IBV_ACCESS_RELAXED_ORDERING: u32 = 1 << 20;
 
         IBV_QPT_RC: u32 = 2;
         IBV_QPT_UD: u32 = 4;
@@ -82,15 +87,18 @@ crate::c_layout! {
         post_recv as "ops.post_recv": Option<Post<ibv_qp, ibv_recv_wr>>,
         _d: [usize; 5],
         cmd_fd: c_int,
-        _e: [c_int; 2],
+        async_fd: c_int,
+        _e: c_int,
         mutex: libc::pthread_mutex_t,
         abi_compat: usize,
     }
 
     struct ibv_device_attr {
-        _a: [u64; 12],
+        fw_ver: [u8; 64],
+        _a: [u64; 4],
         vendor_id: u32,
-        _b: [u32; 3],
+        vendor_part_id: u32,
+        _b: [u32; 2],
         max_qp_wr: c_int,
         _c: [u32; 4],
         max_cqe: c_int,
@@ -125,6 +133,8 @@ crate::c_layout! {
         flags: u8,
         _reserved: [u8; 32],
     } + ..
+
+    struct ibv_async_event { element: Element, event_type: u32, }
 
     struct ibv_pd { context: *mut ibv_context, } + ..
     struct ibv_ah { context: *mut ibv_context, } + ..
@@ -267,6 +277,13 @@ pub union Target {
     pub ud: DatagramTarget,
 }
 
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub union Element {
+    pub qp: *mut ibv_qp,
+    pub port_num: c_int,
+}
+
 pub type Post<Queue, Request> = unsafe extern "C" fn(*mut Queue, *mut Request, *mut *mut Request) -> c_int;
 
 #[link(name = "ibverbs")]
@@ -280,6 +297,8 @@ unsafe extern "C" {
     pub fn ibv_query_port(context: *mut ibv_context, port: u8, attributes: *mut ibv_port_attr) -> c_int;
     pub fn ibv_query_gid(context: *mut ibv_context, port: u8, index: c_int, gid: *mut [u64; 2]) -> c_int;
     pub fn ibv_query_pkey(context: *mut ibv_context, port: u8, index: c_int, key: *mut u16) -> c_int;
+    pub fn ibv_get_async_event(context: *mut ibv_context, event: *mut ibv_async_event) -> c_int;
+    pub fn ibv_ack_async_event(event: *mut ibv_async_event);
     pub fn ibv_alloc_pd(context: *mut ibv_context) -> *mut ibv_pd;
     pub fn ibv_dealloc_pd(pd: *mut ibv_pd) -> c_int;
     pub fn ibv_reg_mr(pd: *mut ibv_pd, address: *mut c_void, length: usize, access: u32) -> *mut ibv_mr;

@@ -287,3 +287,27 @@ fn an_rdma_adapter_reaches_device_memory_as_a_dma_buf() {
         adapter.stop();
     }
 }
+
+/// The double's two GPUs are on the switches 2 and 5.
+#[test]
+fn each_gpus_memory_goes_through_the_card_on_its_own_switch() {
+    let (machine, cluster) = (machine(), Double::cluster(2, |_, _| String::new()));
+    for (memory, cards) in
+        [("cuda,cuda-last", [2, 8 + 5].as_slice()), ("cuda-last,host", &[5]), ("host,cuda", &[8 + 2])]
+    {
+        let suite = || machine.suite("rc,cuda_copy", memory);
+        let (_folder, mut sides) = ucx_system_tests::two_sides(suite(), suite());
+        for (side, (host, node)) in sides.iter_mut().zip([("0", "1"), ("1", "0")]) {
+            cluster.plug(side).env("MLX5_DOUBLE_HOST", host).env("MLX5_DOUBLE_NODE", node);
+            side.args(["--max-size", "1000000", "tag_expected", "tag_unexpected", "rma_mapped_memory"]);
+        }
+        cluster.control("zero");
+        let server = sides[0].start();
+        passes(&mut sides[1]);
+        server.finish().success();
+        let bytes = cluster.counts("gpu_bytes");
+        let used: Vec<_> = (0..16).filter(|&card| bytes[card] > 0).collect();
+        assert!(used == cards && cards.iter().all(|&card| bytes[card] > 1 << 20), "{memory}: {bytes:?}");
+    }
+    cluster.stop();
+}

@@ -37,13 +37,14 @@ fn dc_mlx5_keeps_it_with_few_small_initiators_drawn_at_random() {
 
 fn check_conformance(transports: &str, mood: &str, arguments: &[&str]) {
     let double = Double::start(mood);
-    passes(double.plug(&mut conformance(&Tree::staged(), transports)).args(arguments));
+    let mut suite = conformance(&Tree::staged(), transports);
+    passes(double.plug(&mut suite).env("UCX_IB_AR_ENABLE", "y").args(arguments));
     double.stop();
 }
 
 #[test]
-fn rc_mlx5_conforms() {
-    check_conformance("rc_x", "sound", &[]);
+fn rc_mlx5_conforms_under_adaptive_routing() {
+    check_conformance("rc_x", "adaptive", &[]);
 }
 
 #[test]
@@ -52,8 +53,8 @@ fn ud_mlx5_conforms_on_a_lossy_fabric() {
 }
 
 #[test]
-fn dc_mlx5_conforms() {
-    check_conformance("dc_x", "sound", &[]);
+fn dc_mlx5_conforms_under_adaptive_routing() {
+    check_conformance("dc_x", "adaptive", &[]);
 }
 
 #[test]

@@ -4,7 +4,8 @@ use std::net::IpAddr;
 
 use bytes::{Buf, BufMut};
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
-use ucx_plugin_api::PrivateFd;
+
+use crate::PrivateFd;
 
 /// The sizes of `nlmsghdr`, `rtmsg` and `rtattr`.
 const HEADER: usize = 16;
@@ -32,10 +33,17 @@ pub struct KernelTable(Option<PrivateFd>);
 
 impl RoutingTable for KernelTable {
     fn lookup(&mut self, to: IpAddr, from: Option<IpAddr>) -> Option<Route> {
+        self.lookup_through(to, from, 0)
+    }
+}
+
+impl KernelTable {
+    /// Only among the routes of the interface with this index, unless that is zero.
+    pub fn lookup_through(&mut self, to: IpAddr, from: Option<IpAddr>, interface: u32) -> Option<Route> {
         let open = || net::socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, None);
         self.0 = self.0.take().or_else(|| PrivateFd::open(open).ok());
         let socket = self.0.as_ref()?;
-        net::send(socket, &request(to, from), SendFlags::empty()).ok()?;
+        net::send(socket, &request(to, from, interface), SendFlags::empty()).ok()?;
         // The kernel has answered by the time that the request is sent.
         let mut answer = [0; 4096];
         let (length, _) = net::recv(socket, &mut answer, RecvFlags::DONTWAIT).ok()?;
@@ -43,16 +51,17 @@ impl RoutingTable for KernelTable {
     }
 }
 
-fn request(to: IpAddr, from: Option<IpAddr>) -> Vec<u8> {
+fn request(to: IpAddr, from: Option<IpAddr>, interface: u32) -> Vec<u8> {
     let octets = |ip| match ip {
         IpAddr::V4(ip) => ip.octets().to_vec(),
         IpAddr::V6(ip) => ip.octets().to_vec(),
     };
     let mut attributes = Vec::new();
-    for (kind, ip) in [(libc::RTA_DST, to)].into_iter().chain(from.map(|from| (libc::RTA_SRC, from))) {
-        attributes.put_u16_ne((ATTRIBUTE + octets(ip).len()) as u16);
+    let always = [(libc::RTA_DST, octets(to)), (libc::RTA_OIF, interface.to_ne_bytes().into())];
+    for (kind, value) in always.into_iter().chain(from.map(|from| (libc::RTA_SRC, octets(from)))) {
+        attributes.put_u16_ne((ATTRIBUTE + value.len()) as u16);
         attributes.put_u16_ne(kind);
-        attributes.extend(octets(ip));
+        attributes.extend(value);
     }
     let mut message = Vec::new();
     message.put_u32_ne((HEADER + ROUTE + attributes.len()) as u32);
