@@ -1,7 +1,7 @@
 /*
  * Counts what messages cost in verbs, on whichever libucp.so.0 is loaded. Link with -rdynamic: the program stands
  * between UCX and libibverbs. Each figure is the sum over two processes, divided by the number of messages.
- * With --check it fails if a figure is above its bound for rc_verbs.
+ * With --check it fails if a figure is above its bound for rc_verbs. Given sizes instead, it tries those.
  */
 #include <dlfcn.h>
 #include <infiniband/verbs.h>
@@ -20,7 +20,7 @@
 #define REQUIRE(condition) ((condition) ? (void)0 : (fprintf(stderr, "failed: %s\n", #condition), exit(1)))
 #define REAL(name) ((__typeof__(&name))dlsym(dlopen("libibverbs.so.1", RTLD_NOW), #name))
 
-enum { BURST = 64, LONGEST = 1 << 20 };
+enum { BURST = 64, MIB = 1 << 20, LONGEST = 4 * MIB };
 enum { POSTS, REQUESTS, REGISTRATIONS, COUNTERS };
 /* A pool of packet buffers grows when the traffic first needs it to, which may be after the warm-up. */
 static const long pool_growth[COUNTERS] = {[POSTS] = 8, [REQUESTS] = 256, [REGISTRATIONS] = 8};
@@ -40,8 +40,8 @@ static const struct trial {
     {"stream-8", STREAM, 8, false, 4096, {1.05, 2, 0}},
     {"stream-2K", STREAM, 2048, false, 4096, {1.05, 2, 0}},
     {"ping-pong-64K", PING_PONG, 64 << 10, false, 256, {8.5, 21, 0}},
-    {"ping-pong-1M-handle", PING_PONG, LONGEST, true, 64, {4.125, 6, 0}},
-    {"ping-pong-1M", PING_PONG, LONGEST, false, 64, {4.125, 6, 0}},
+    {"ping-pong-1M-handle", PING_PONG, MIB, true, 64, {4.125, 6, 0}},
+    {"ping-pong-1M", PING_PONG, MIB, false, 64, {4.125, 6, 0}},
 };
 
 static struct {
@@ -118,9 +118,10 @@ static void exchange(const struct trial *trial, int messages)
     ucs_status_ptr_t requests[BURST];
     for (int done = 0; done < messages && trial->pattern == PING_PONG; done++)
         await(start(done % 2 == rank, trial->size));
-    for (int done = 0; done < messages && trial->pattern == STREAM; done += BURST) {
-        for (int at = 0; at < BURST; at++) requests[at] = start(rank == 0, trial->size);
-        for (int at = 0; at < BURST; at++) await(requests[at]);
+    int burst = messages < BURST ? messages : BURST;
+    for (int done = 0; done < messages && trial->pattern == STREAM; done += burst) {
+        for (int at = 0; at < burst; at++) requests[at] = start(rank == 0, trial->size);
+        for (int at = 0; at < burst; at++) await(requests[at]);
         await(start(rank == 1, 0));
     }
 }
@@ -142,16 +143,30 @@ static void measure(const struct trial *trial)
     exchange(trial, trial->messages);
     meet();
     if (rank == 0)
-        printf("%-20s %8.3f %8.3f %8.3f %8.0f\n", trial->name, shared->counts[POSTS] * each,
+        printf("%-20s %8.3f %8.3f %8.3f %8.1f\n", trial->name, shared->counts[POSTS] * each,
                shared->counts[REQUESTS] * each, shared->counts[REGISTRATIONS] * each, (microseconds() - began) * each);
     for (int counter = 0; rank == 0 && checking && counter < COUNTERS; counter++) {
         long counted = shared->counts[counter];
-        long bound = trial->bounds[counter] * trial->messages + (trial->size < LONGEST ? pool_growth[counter] : 0);
+        long bound = trial->bounds[counter] * trial->messages + (trial->size < MIB ? pool_growth[counter] : 0);
         if (counted <= bound) continue;
         printf("%s took %ld %s, and may take %ld\n", trial->name, counted, counter_names[counter], bound);
         exceeded = true;
     }
     meet();
+}
+
+/* Each size gets about the same time. */
+static void sweep(char **sizes)
+{
+    for (; *sizes; sizes++)
+        for (enum pattern pattern = PING_PONG; pattern <= STREAM; pattern++) {
+            char name[32];
+            struct trial trial = {name, pattern, strtoul(*sizes, NULL, 0), false, 4096, {0}};
+            REQUIRE(trial.size <= LONGEST);
+            while (trial.messages > 8 && trial.messages * trial.size > 8 * MIB) trial.messages /= 2;
+            snprintf(name, sizeof name, "%s-%zu", pattern == STREAM ? "stream" : "ping-pong", trial.size);
+            measure(&trial);
+        }
 }
 
 int main(int count, char **arguments)
@@ -176,11 +191,13 @@ int main(int count, char **arguments)
     REQUIRE(ucp_ep_create(worker, &peer, &endpoint) == UCS_OK);
 
     if (rank == 0) printf("%-20s %8s %8s %8s %8s\n", "case", "posts", "requests", "reg_mr", "us");
-    for (const struct trial *trial = trials; trial < trials + sizeof trials / sizeof *trials; trial++) {
+    bool has_sizes = count > 1 && !checking;
+    if (has_sizes) sweep(arguments + 1);
+    for (const struct trial *trial = trials; !has_sizes && trial < trials + sizeof trials / sizeof *trials; trial++) {
         ucp_mem_map_params_t range = {
             .field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH,
             .address = buffer,
-            .length = LONGEST,
+            .length = MIB,
         };
         parameters.op_attr_mask = trial->handle ? UCP_OP_ATTR_FIELD_MEMH : 0;
         REQUIRE(!trial->handle || ucp_mem_map(context, &range, &parameters.memh) == UCS_OK);

@@ -141,6 +141,11 @@ pub const INERT: &[Inert] = &[
         names: "SEG_SIZE",
     },
     Inert {
+        reason: "datagrams may take any path, and are put back in order",
+        prefixes: "UD_ UD_VERBS_ UD_MLX5_ SRD_",
+        names: "NUM_PATHS AR_ENABLE",
+    },
+    Inert {
         reason: "the transport has its own flow control, ordering and timers",
         prefixes: RDMA,
         names: "FC_ENABLE FC_HARD_THRESH FC_SOFT_THRESH FC_HARD_REQ_TIMEOUT RNR_TIMEOUT RNR_RETRY_COUNT FENCE FLUSH_MODE

@@ -81,23 +81,26 @@ impl Io {
         ) || self.send_dynamic(id, header, prefix, data)
     }
 
-    /// The same through dynamic dispatch, and then for a caller that insists.
+    /// The same through dynamic dispatch.
     #[cold]
     fn send_dynamic(&mut self, id: EndpointId, header: Header, prefix: &[u8], data: &[u8]) -> bool {
-        let is_possible = self.is_insisting || self[id].queue.path() == ShortPath::Dynamic;
-        let Some(main) = self.main(id).filter(|_| is_possible && prefix.len() + data.len() <= MAX_SHORT)
-        else {
+        let (queue, links) = (&mut self.endpoints.table[id].queue, &mut self.endpoints.links);
+        let Some(main) = queue.main() else { return false };
+        let mut send = || links[main].send_short(&mut self.ifaces, header.encode().frame(data), prefix);
+        queue.grant(data.len(), |path| path == ShortPath::Dynamic && send())
+            || (self.is_insisting && self.insist(id, header, prefix, data))
+    }
+
+    /// The same for a caller that insists.
+    #[cold]
+    fn insist(&mut self, id: EndpointId, header: Header, prefix: &[u8], data: &[u8]) -> bool {
+        let Some(main) = self.main(id).filter(|_| prefix.len() + data.len() <= MAX_SHORT) else {
             return false;
         };
-        let (queue, link) = (&mut self.endpoints.table[id].queue, &mut self.endpoints.links[main]);
-        let mut send = || self.ifaces.send_short(link.lane(), header.encode().frame(data), prefix);
-        if queue.grant(data.len(), |path| path == ShortPath::Dynamic && link.role.is_established && send()) {
-            link.sent += 1;
-            return true;
-        }
-        let is_next =
-            self.is_insisting && queue.is_next() && queue.is_free(main) && !queue.holds_back(data.len());
-        is_next
+        let queue = &self[id].queue;
+        queue.is_next()
+            && queue.is_free(main)
+            && !queue.holds_back(data.len())
             && self.is_healthy(id)
             && self.check_usable(id).is_ok()
             && self.send_copy(main, Outflow::new(header, [prefix, data].concat()))

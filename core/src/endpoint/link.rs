@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use ucx_plugin_api::{Frame, Lane, Sent, Status};
+use ucx_plugin_api::{Frame, Lane, MAX_SHORT, Sent, Status};
 
 use super::id::{EndpointId, LinkId};
 use super::journal::Journal;
@@ -178,6 +178,16 @@ impl Link {
 
     pub(super) fn lane(&self) -> IfaceLane {
         IfaceLane { iface: self.attr.id, lane: self.lane }
+    }
+
+    /// The short path through dynamic dispatch.
+    #[inline(always)]
+    pub(super) fn send_short(&mut self, ifaces: &mut Ifaces, frame: Frame<'_>, prefix: &[u8]) -> bool {
+        let is_sent = self.role.is_established
+            && prefix.len() + frame.body.len() <= MAX_SHORT
+            && ifaces.send_short(self.lane(), frame, prefix);
+        self.sent += u64::from(is_sent);
+        is_sent
     }
 
     /// Hands over as much as the transport takes. Returns whether that was all, and whether it was any.

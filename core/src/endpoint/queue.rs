@@ -103,10 +103,6 @@ impl SendQueue {
         self.main.link
     }
 
-    pub(super) fn path(&self) -> ShortPath {
-        self.main.path
-    }
-
     pub(super) fn set_main(&mut self, main: Option<&Link>) {
         self.main = main.map_or_else(Main::default, |Link { id, attr, lane, .. }| Main {
             link: Some(*id),

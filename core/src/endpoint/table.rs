@@ -184,6 +184,13 @@ impl Endpoints {
         }
     }
 
+    /// The same for a short path, which leaves an endpoint's first operation to the general one.
+    #[inline(always)]
+    pub fn usable_queue(&self, id: EndpointId) -> Option<&SendQueue> {
+        let endpoint = self.get(id).filter(|endpoint| endpoint.owner != Owner::Closed)?;
+        Some(&endpoint.activity.as_deref()?.queue).filter(|queue| !matches!(queue.health, Health::Failed(_)))
+    }
+
     /// An error unless the endpoint still works, be it only to finish what was started before it was closed.
     pub fn check_alive(&self, id: EndpointId) -> Result<(), Status> {
         match self.get(id).ok_or(Status::CONNECTION_RESET)?.health() {

@@ -101,7 +101,9 @@ impl IfaceAttr {
         let (traits, domain, thresholds) = (resource.info.traits, resource.domain, config.rndv_thresh);
         let chosen = if traits.scope == Scope::Network { thresholds.inter } else { thresholds.intra };
         let round_trip = 2 * u128::from(traits.latency_ns) * u128::from(traits.bandwidth) / 1_000_000_000;
-        let modelled = (round_trip * if domain == 0 { 16 } else { 1 }).clamp(8 << 10, 512 << 10) as usize;
+        // However slow a card is, its read and the two messages around it cost more than a few packets.
+        let modelled = if domain == 0 { round_trip * 16 } else { round_trip.max(32 << 10) };
+        let modelled = modelled.clamp(8 << 10, 512 << 10) as usize;
         Self {
             id,
             info: resource.info.clone(),

@@ -88,6 +88,7 @@ impl Ifaces {
         shm.send_short(lane, frame, prefix)
     }
 
+    #[inline]
     pub fn send_short(&mut self, at: IfaceLane, frame: Frame<'_>, prefix: &[u8]) -> bool {
         self.transport(at.iface).short_send().is_some_and(|iface| iface.send_short(at.lane, frame, prefix))
     }

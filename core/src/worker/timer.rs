@@ -15,6 +15,8 @@ const MOST_CALLS: u32 = 32;
 const CROWDED: Range<Duration> = Duration::from_micros(2)..Duration::from_millis(1);
 const CROWDED_CALLS: u32 = 4;
 const IDLE_INTERVAL: Duration = Duration::from_micros(20);
+/// On a slow processor that time is only a few calls, and a tick would hold up the answer that they wait for.
+const IDLE_CALLS: u32 = 64;
 const BUSY_INTERVAL: Duration = Duration::from_millis(1);
 /// A thread that sleeps between its calls is not spinning, until it has made this many without a sleep.
 const CALLS_BETWEEN_SLEEPS: u32 = 64;
@@ -47,6 +49,7 @@ pub struct TickTimer {
     calls_left: u32,
     /// Whether anything has happened since the clock was last read.
     has_worked: bool,
+    calls_since_work: u32,
     /// How many more calls are taken for a sleeper's.
     grace: u32,
     /// How many waits before a sleep are still to be skipped, and how many after the next one in vain.
@@ -70,6 +73,7 @@ impl TickTimer {
             calls: 1,
             calls_left: 1,
             has_worked: false,
+            calls_since_work: 0,
             grace: 0,
             skipped_waits: (0, 0),
             read_at: now,
@@ -92,20 +96,23 @@ impl TickTimer {
         let since = now - yielded_at.map_or(self.read_at, |then| then.max(self.read_at));
         self.read_at = now;
         self.grace = self.grace.saturating_sub(self.calls);
+        self.calls_since_work = self.calls_since_work.saturating_add(self.calls);
         let is_spinning = since < BUSY_INTERVAL;
         self.calls = match is_spinning {
             false => 1,
             true if is_crowded => CROWDED_CALLS,
             true if since < CLOCK_INTERVAL => MOST_CALLS.min(2 * self.calls),
+            true if since < IDLE_INTERVAL / 2 => self.calls.max(CROWDED_CALLS),
             true if since < IDLE_INTERVAL => self.calls,
             true => self.calls.div_ceil(2),
         };
         self.calls_left = self.calls;
         let has_worked = std::mem::take(&mut self.has_worked);
         if has_worked {
-            self.worked_at = now;
+            (self.worked_at, self.calls_since_work) = (now, 0);
         }
-        let is_idle = now - self.worked_at >= IDLE_INTERVAL;
+        let has_just_begun = self.calls_since_work < IDLE_CALLS && since < IDLE_INTERVAL && self.grace == 0;
+        let is_idle = now - self.worked_at >= IDLE_INTERVAL && (is_crowded || !has_just_begun);
         let tick = now - self.ticked_at >= if is_idle { IDLE_INTERVAL } else { BUSY_INTERVAL };
         let is_in_vain = is_spinning && self.grace == 0 && !has_worked;
         Due { tick, should_yield: is_in_vain && (is_crowded || (is_idle && tick)) }

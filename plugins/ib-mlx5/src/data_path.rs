@@ -177,7 +177,7 @@ impl DataPath for DirectVerbs {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn post(&mut self, sender: &mut SendRing, batch: &[Work]) -> Result<(), Fault> {
         // SAFETY: as the caller promises.
         unsafe { sender.post(batch, &self.paths, &mut self.register) };

@@ -77,7 +77,7 @@ impl SendRing {
 
     /// # Safety
     /// As for [`Nic::post`](ucx_ib::nic::Nic::post). The batch is not empty.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn post(&mut self, batch: &[Work], paths: &[mlx5_wqe_av], register: &mut Register) {
         let (mut start, mut length) = (0, 0);
         for work in batch {
@@ -94,8 +94,14 @@ impl SendRing {
             self.queue.dbrec.add(MLX5_SND_DBR).write_volatile(u32::from(self.produced).to_be());
             barrier::flush();
             let to = self.queue.bf_reg.add(if register.second_half { half } else { 0 }).cast::<u64>();
-            for word in 0..if whole_entry { length / 8 } else { 1 } {
-                to.add(word).write_volatile(self.at(start + 8 * word).cast::<u64>().read());
+            if whole_entry {
+                for offset in (0..length).step_by(MLX5_SEND_WQE_BB) {
+                    let block = self.at(start + offset).cast::<[u64; MLX5_SEND_WQE_BB / 8]>().read();
+                    (0..block.len())
+                        .for_each(|word| to.byte_add(offset).add(word).write_volatile(block[word]));
+                }
+            } else {
+                to.write_volatile(self.at(start).cast::<u64>().read());
             }
             barrier::flush();
         }
@@ -106,7 +112,7 @@ impl SendRing {
     ///
     /// # Safety
     /// Inline bytes are readable.
-    #[inline]
+    #[inline(always)]
     unsafe fn write(&self, start: usize, work: &Work, paths: &[mlx5_wqe_av]) -> usize {
         let end = &mut (start + SEGMENT);
         if matches!(self.role, Role::Datagram | Role::Initiator) {
@@ -138,7 +144,9 @@ impl SendRing {
             // SAFETY: both parts lie in the ring, and the caller vouches for the source.
             unsafe {
                 ptr::copy_nonoverlapping(bytes, self.at(*end), before_wrap);
-                ptr::copy_nonoverlapping(bytes.add(before_wrap), self.at(0), length - before_wrap);
+                if before_wrap < length {
+                    ptr::copy_nonoverlapping(bytes.add(before_wrap), self.at(0), length - before_wrap);
+                }
             }
             *end += length;
         } else if work.local.length > 0 {

@@ -324,7 +324,7 @@ impl<D: DataPath> Nic for Hca<D> {
         let _ = queue.qp.enter(IBV_QPS_ERR, &Default::default(), 0);
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn post(&mut self, queue: &mut Queue<D>, batch: &[Work]) -> Result<(), Fault> {
         // SAFETY: as the caller promises.
         unsafe { self.data.post(&mut queue.sender, batch) }

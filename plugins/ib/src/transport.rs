@@ -25,6 +25,9 @@ use crate::verbs::sys::ibv_comp_channel;
 /// Half of the millisecond within which gathered frames must leave.
 const GATHER_SLEEP: Duration = Duration::from_micros(500);
 
+/// How often the thread checks on a worker that polls datagrams, and so runs the timers, itself.
+const CHECK_SLEEP: Duration = STEP.saturating_mul(3);
+
 /// How long a dropped transport waits for its last frames, and for the mere news that it has closed.
 const FRAME_LINGER: Duration = Duration::from_secs(3);
 const CLOSE_LINGER: Duration = Duration::from_millis(200);
@@ -37,6 +40,17 @@ struct State<D: DataPath> {
     polled: bool,
     gathered: bool,
     worker_armed: bool,
+}
+
+impl<D: DataPath> State<D> {
+    #[inline]
+    fn longest_rest(&self, is_gathering: bool) -> Duration {
+        match (is_gathering, self.rest.is_listening) {
+            (true, _) => GATHER_SLEEP,
+            (false, true) => self.engine.longest_sleep(),
+            (false, false) => CHECK_SLEEP,
+        }
+    }
 }
 
 struct Common<D: DataPath> {
@@ -83,12 +97,8 @@ impl<D: DataPath> Served for Common<D> {
         state.engine.maintain();
         self.wake_worker(state, false);
         let is_gathering = mem::take(&mut state.gathered) || state.engine.has_pending();
-        let longest = match (is_gathering, is_listening) {
-            (true, _) => GATHER_SLEEP,
-            (false, true) => Duration::MAX,
-            (false, false) => STEP,
-        };
-        state.rest = Rest { length: state.engine.longest_sleep().min(longest), is_listening };
+        state.rest.is_listening = is_listening;
+        state.rest.length = state.longest_rest(is_gathering);
         state.rest
     }
 
@@ -124,7 +134,7 @@ impl<D: DataPath> RdmaTransport<D> {
     }
 
     /// Runs a call of the worker's, and wakes the thread if it would now sleep for too long.
-    #[inline]
+    #[inline(always)]
     fn with<T>(&mut self, call: impl FnOnce(&mut State<D>, &Common<D>) -> T) -> T {
         let mut state = self.common.lock();
         let result = call(&mut state, &self.common);
@@ -132,7 +142,7 @@ impl<D: DataPath> RdmaTransport<D> {
         let pending = state.engine.has_pending();
         self.left_pending = pending;
         state.gathered |= pending;
-        if state.rest.length > if pending { GATHER_SLEEP } else { state.engine.longest_sleep() } {
+        if state.rest.length > state.longest_rest(pending) {
             state.rest.length = Duration::ZERO;
             drop(state);
             self.thread.call();
@@ -244,6 +254,7 @@ impl<D: DataPath> Scout for RdmaTransport<D> {
 }
 
 impl<D: DataPath> ShortSend for RdmaTransport<D> {
+    #[inline]
     fn send_short(&mut self, lane: Lane, frame: Frame<'_>, prefix: &[u8]) -> bool {
         self.with(|state, _| state.engine.send_short(lane.0 as usize, frame, prefix))
     }

@@ -142,14 +142,25 @@ pub fn write_frame<'a>(out: &mut [u8], frame: Frame<'a>) -> (usize, &'a [u8]) {
 }
 
 /// Writes a frame whose body is `prefix` and then `frame.body`. All of it fits.
-#[inline]
+#[inline(always)]
 pub fn write_whole_frame(out: &mut [u8], frame: Frame<'_>, prefix: &[u8]) {
     let [low, high] = ((prefix.len() + frame.body.len()) as u16).to_le_bytes();
-    let mut at = 0;
-    for part in [&[frame.kind, frame.head.len() as u8, low, high], frame.head, prefix, frame.body] {
-        out[at..][..part.len()].copy_from_slice(part);
-        at += part.len();
+    let out = append(out, &[frame.kind, frame.head.len() as u8, low, high]);
+    append(append(append(out, frame.head), prefix), frame.body);
+}
+
+/// Returns the rest of `out`.
+#[inline(always)]
+fn append<'a>(out: &'a mut [u8], part: &[u8]) -> &'a mut [u8] {
+    let (place, rest) = out.split_at_mut(part.len());
+    // A call costs more than these lengths, which nearly every short message has.
+    match part.len() {
+        0 => {}
+        8 => place[..8].copy_from_slice(&part[..8]),
+        16 => place[..16].copy_from_slice(&part[..16]),
+        _ => place.copy_from_slice(part),
     }
+    rest
 }
 
 /// What is left of a packet or an address.

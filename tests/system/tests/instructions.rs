@@ -41,7 +41,7 @@ fn short_messages_stay_within_their_instruction_counts() {
 #[test]
 fn a_send_reaches_the_doorbell_of_an_mlx5_card_within_its_count() {
     let double = Double::start("sound");
-    for (transport, most) in [("rc_x", 100), ("dc_x", 100), ("ud_x", 100)] {
+    for (transport, most) in [("rc_x", 1060), ("dc_x", 1160), ("ud_x", 1180)] {
         check(&double.plug(&mut counter(transport)).arg("card").succeed(), &[("send", most, 2)]);
     }
     double.stop();

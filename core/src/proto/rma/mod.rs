@@ -52,8 +52,8 @@ impl Rma {
     #[inline(always)]
     pub fn try_access(&mut self, io: &mut Io, id: EndpointId, op: RemoteOp, local: Span) -> Option<Status> {
         let (RemoteOp { access, key, address }, length) = (op, op.touches(local.len()).length);
-        io.check_usable(id).ok().filter(|()| length > 0)?;
-        let (queue, order) = (io[id].queue(), io[id].queue().order());
+        let queue = io.usable_queue(id).filter(|_| length > 0)?;
+        let order = queue.order();
         if !op.is_get() && order.would_overtake_get(address, length) {
             return None;
         }

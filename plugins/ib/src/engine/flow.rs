@@ -142,7 +142,8 @@ impl Flow {
         self.outbox.get_mut(self.posted).filter(|_| self.posted < self.congestion_window)
     }
 
-    /// Numbers the [`ready`](Self::ready) packet. Unless the flow is lossy, it also forgets it.
+    /// Numbers the next packet: the [`ready`](Self::ready) one, or a new one if the way [is clear](Self::is_clear).
+    #[inline(always)]
     pub fn depart(&mut self, kind: Kind, lane: LaneId) -> Header {
         let mut header = self.header(kind, lane);
         if self.lossy {
@@ -154,13 +155,30 @@ impl Flow {
                 self.since_ack_request = 0;
             }
         } else {
-            self.outbox.pop_front();
             self.first = self.first.plus(1);
         }
         header
     }
 
+    /// For a packet that has departed from the outbox. Only a lossy flow keeps it.
+    #[inline]
+    pub fn note_posted(&mut self) {
+        if !self.lossy {
+            self.outbox.pop_front();
+        }
+    }
+
+    /// The same for data that has never been there.
+    #[inline(always)]
+    pub fn note_departed(&mut self, packet: Packet) {
+        self.data_sent = self.data_sent.plus(1);
+        if self.lossy {
+            self.outbox.push_back(packet);
+        }
+    }
+
     /// A header that is about to be sent, which settles what the peer is owed.
+    #[inline(always)]
     pub fn header(&mut self, kind: Kind, lane: LaneId) -> Header {
         self.advertised = self.consumed;
         Header {
@@ -175,6 +193,7 @@ impl Flow {
     }
 
     /// Takes in what a header says of our own packets. Returns the packet to send again, if one is missing.
+    #[inline(always)]
     pub fn hear(&mut self, header: &Header, mut release: impl FnMut(Buffer)) -> Option<Packet> {
         if (1..=MAX_CREDIT).contains(&header.credit.since(self.credit)) {
             self.credit = header.credit;
@@ -191,7 +210,7 @@ impl Flow {
             return None;
         }
         if acknowledged > 0 {
-            self.outbox.drain(..acknowledged).filter_map(|packet| packet.buffer).for_each(&mut release);
+            (0..acknowledged).filter_map(|_| self.outbox.pop_front()?.buffer).for_each(&mut release);
             self.first = header.ack;
             self.posted -= acknowledged;
             self.recovering = self.recovering.saturating_sub(acknowledged);
@@ -259,20 +278,30 @@ impl Flow {
     }
 
     /// Whether a numbered packet is the next in order. If it is early, it is kept for [`Self::next_early`].
+    #[inline(always)]
     pub fn arrive(&mut self, header: &Header, payload: &[u8]) -> bool {
         let ahead = header.number.since(self.expected);
-        if ahead == 0 {
-            self.advance();
-            return true;
+        match ahead {
+            0 => self.advance(),
+            _ => self.keep_early(ahead, header.kind, payload),
         }
+        ahead == 0
+    }
+
+    #[cold]
+    fn keep_early(&mut self, ahead: usize, kind: Kind, payload: &[u8]) {
         if self.lossy {
             self.owe(Debt::Due);
         }
         if self.unordered && ahead < self.window + UNCREDITED {
             self.early.resize(self.early.len().max(ahead + 1), None);
-            self.early[ahead].get_or_insert_with(|| (header.kind, payload.to_vec()));
+            self.early[ahead].get_or_insert_with(|| (kind, payload.to_vec()));
         }
-        false
+    }
+
+    #[inline]
+    pub fn has_early(&self) -> bool {
+        !self.early.is_empty()
     }
 
     pub fn next_early(&mut self) -> Option<(Kind, Vec<u8>)> {
@@ -281,6 +310,7 @@ impl Flow {
         Some(packet)
     }
 
+    #[inline(always)]
     fn advance(&mut self) {
         self.expected = self.expected.plus(1);
         let filled_gap = self.unordered && self.early.pop_front().is_some();

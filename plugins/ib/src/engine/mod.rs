@@ -76,7 +76,7 @@ pub struct Engine<N: Nic> {
     condemned: Vec<LaneId>,
     /// When to try again to tell a peer that its lane has been dropped.
     resets: VecDeque<(Duration, Destination, LaneId)>,
-    backlog: VecDeque<Event<'static>>,
+    backlog: VecDeque<Event>,
     findings: VecDeque<Finding>,
 
     queues: Slab<SendQueue<N::Queue>>,

@@ -88,22 +88,53 @@ impl<N: Nic> Engine<N> {
         queue
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn is_full(&self, queue: usize) -> bool {
         let SendQueue { flight, info, .. } = &self.queues[queue];
         flight.len() + self.tickets.len() >= info.depth as usize
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn has_room(&self, queue: usize) -> bool {
         !self.is_full(queue)
             && !self.queues[queue].is_broken
             && (queue == DATAGRAMS || self.in_flight < MAX_IN_FLIGHT)
     }
 
-    /// Adds a request to the batch of a queue that has room. The request takes over one hold on its buffer.
+    /// Posts a request on a queue that has room. The request takes over one hold on its buffer.
+    #[inline(always)]
+    pub(super) fn post_at_once(&mut self, queue: usize, mut request: Request) {
+        debug_assert!(self.batch.is_empty());
+        let copied = self.prepare(queue, &mut request);
+        // SAFETY: as in `ring`.
+        let posted = unsafe { self.nic.post(&mut self.queues[queue].raw, &[request.work]) };
+        self.record(queue, request);
+        copied.into_iter().for_each(|buffer| self.pool.release(buffer));
+        if let Err(fault) = posted {
+            self.break_queue(queue, fault);
+        }
+    }
+
+    /// The same, out of line.
+    pub(super) fn post(&mut self, queue: usize, request: Request) {
+        self.post_at_once(queue, request);
+    }
+
+    /// Likewise adds a request to the batch.
     #[inline]
-    pub(super) fn stage(&mut self, index: usize, mut request: Request) {
+    pub(super) fn stage(&mut self, queue: usize, mut request: Request) {
+        let copied = self.prepare(queue, &mut request);
+        self.copied.extend(copied);
+        self.record(queue, request);
+        self.batch.push(request.work);
+        if self.batch.len() == BATCH {
+            self.ring(queue);
+        }
+    }
+
+    /// Decides how a request is posted. Returns its buffer if it needs that only until then.
+    #[inline(always)]
+    fn prepare(&mut self, index: usize, request: &mut Request) -> Option<Buffer> {
         let has_ticket = self.has_tickets();
         let may_repeat = has_ticket || self.shares_initiators() && index != DATAGRAMS;
         let queue = &mut self.queues[index];
@@ -112,9 +143,7 @@ impl<N: Nic> Engine<N> {
         work.inline = (matches!(work.verb, Verb::Send)
             || (matches!(work.verb, Verb::Write(_)) && request.buffer.is_some() && !has_ticket))
             && (1..=queue.info.inline).contains(&work.local.length);
-        if work.inline && !may_repeat {
-            self.copied.extend(request.buffer.take());
-        }
+        let copied = request.buffer.take_if(|_| work.inline && !may_repeat);
         queue.used += 1;
         queue.unsignalled += 1;
         queue.unsignalled_buffers += u32::from(request.buffer.is_some());
@@ -130,15 +159,17 @@ impl<N: Nic> Engine<N> {
             (queue.unsignalled, queue.unsignalled_buffers) = (0, 0);
         }
         if has_ticket {
-            request.work.ticket = self.issue_ticket(request);
-        } else {
-            queue.flight.push_back(request);
+            request.work.ticket = self.issue_ticket(*request);
         }
-        self.batch.push(request.work);
+        copied
+    }
+
+    #[inline(always)]
+    fn record(&mut self, queue: usize, request: Request) {
+        if !self.has_tickets() {
+            self.queues[queue].flight.push_back(request);
+        }
         self.in_flight += 1;
-        if self.batch.len() == BATCH {
-            self.ring(index);
-        }
     }
 
     /// Posts the batch, all of which was staged for this queue.

@@ -1,6 +1,5 @@
 //! Completions into packets, and packets into events for the worker.
 
-use std::borrow::Cow;
 use std::mem;
 
 use ucx_plugin_api::{Sink, Status, Token, log};
@@ -17,32 +16,25 @@ const BACKLOG_BATCH: usize = 64;
 const DRAIN_LIMIT: usize = 4096;
 
 #[derive(Debug)]
-pub enum Event<'a> {
+pub enum Event {
     Requested(LaneId),
     Established(LaneId),
-    Frames(LaneId, Cow<'a, [u8]>),
+    Frames(LaneId, Vec<u8>),
     Transferred(LaneId, Token, Status),
     Ended(LaneId, Status),
 }
 
-impl Event<'_> {
-    fn into_owned(self) -> Event<'static> {
-        match self {
-            Self::Requested(lane) => Event::Requested(lane),
-            Self::Established(lane) => Event::Established(lane),
-            Self::Frames(lane, frames) => Event::Frames(lane, frames.into_owned().into()),
-            Self::Transferred(lane, token, status) => Event::Transferred(lane, token, status),
-            Self::Ended(lane, status) => Event::Ended(lane, status),
-        }
-    }
-}
-
 impl<N: Nic> Engine<N> {
     /// Handles one batch of completions, and returns the number of events that `sink` was given.
-    #[inline]
-    pub(super) fn poll(&mut self, side: Side, mut sink: Option<&mut (dyn Sink + '_)>) -> usize {
+    #[inline(always)]
+    pub(super) fn poll(&mut self, side: Side, sink: Option<&mut (dyn Sink + '_)>) -> usize {
         self.completions.clear();
         self.nic.poll(side, &mut self.completions);
+        if self.completions.is_empty() { 0 } else { self.on_completions(side, sink) }
+    }
+
+    #[inline(never)]
+    fn on_completions(&mut self, side: Side, mut sink: Option<&mut (dyn Sink + '_)>) -> usize {
         let mut events = 0;
         for at in 0..self.completions.len() {
             match self.completions[at] {
@@ -75,7 +67,7 @@ impl<N: Nic> Engine<N> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn on_packet(
         &mut self,
         header: &Header,
@@ -83,43 +75,60 @@ impl<N: Nic> Engine<N> {
         mut sink: Option<&mut (dyn Sink + '_)>,
     ) -> usize {
         let slot = self.find(header.lane);
-        match (header.kind, slot) {
+        let (Kind::Data | Kind::Open | Kind::Accept | Kind::Close | Kind::Ack, Some(slot)) =
+            (header.kind, slot)
+        else {
+            self.on_notice(header.kind, slot, payload);
+            return 0;
+        };
+        let lane = &mut self.lanes[slot];
+        if matches!(lane.link, Link::Dialling { .. } | Link::Down) {
+            return 0;
+        }
+        lane.heard = true;
+        let (had_credit, had_early) = (lane.flow.has_credit(), lane.flow.has_early());
+        let missing = lane.flow.hear(header, |buffer| self.pool.release(buffer));
+        let mut events = 0;
+        if header.kind != Kind::Ack && lane.flow.arrive(header, payload) {
+            events += self.in_order(slot, header.kind, payload, sink.as_deref_mut());
+        }
+        if had_early {
+            events += self.catch_up(slot, sink);
+        }
+        if self.is_lossy() {
+            self.after_datagram(slot, missing);
+        } else if !had_credit {
+            self.unblock();
+        }
+        events
+    }
+
+    /// For a packet that is outside any lane's flow.
+    #[cold]
+    fn on_notice(&mut self, kind: Kind, slot: Option<usize>, payload: &[u8]) {
+        match (kind, slot) {
             (Kind::Dial, _) => Greeting::decode(payload).into_iter().for_each(|dial| self.on_dial(&dial)),
             (Kind::Probe, _) => self.on_probe(payload),
             (Kind::Echo, _) => self.on_echo(payload),
-            (_, None) => {}
             (Kind::Answer, Some(slot)) => {
                 Greeting::decode(payload).into_iter().for_each(|answer| self.on_answer(slot, &answer));
             }
             (Kind::Reset, Some(slot)) => self.condemn(slot, Status::CONNECTION_RESET, false),
-            (kind, Some(slot)) => {
-                let lane = &mut self.lanes[slot];
-                if matches!(lane.link, Link::Dialling { .. } | Link::Down) {
-                    return 0;
-                }
-                lane.heard = true;
-                let had_credit = lane.flow.has_credit();
-                let missing = lane.flow.hear(header, |buffer| self.pool.release(buffer));
-                let mut events = 0;
-                if kind != Kind::Ack && lane.flow.arrive(header, payload) {
-                    events += self.in_order(slot, kind, payload.into(), sink.as_deref_mut());
-                }
-                if self.address.service.is_datagram() {
-                    while let Some((kind, payload)) = self.lanes[slot].flow.next_early() {
-                        events += self.in_order(slot, kind, payload.into(), sink.as_deref_mut());
-                    }
-                }
-                if self.is_lossy() {
-                    self.after_datagram(slot, missing);
-                } else if !had_credit {
-                    self.unblock();
-                }
-                return events;
-            }
+            _ => {}
         }
-        0
     }
 
+    /// Takes the packets that have waited behind a gap, if it has been filled.
+    #[inline(never)]
+    fn catch_up(&mut self, slot: usize, mut sink: Option<&mut (dyn Sink + '_)>) -> usize {
+        let mut events = 0;
+        while let Some((kind, payload)) = self.lanes[slot].flow.next_early() {
+            events += self.in_order(slot, kind, &payload, sink.as_deref_mut());
+        }
+        events
+    }
+
+    #[inline(always)]
     fn after_datagram(&mut self, slot: usize, missing: Option<Packet>) {
         if let Some(packet) = missing {
             self.repeat(slot, packet);
@@ -134,17 +143,37 @@ impl<N: Nic> Engine<N> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn in_order(
         &mut self,
         slot: usize,
         kind: Kind,
-        payload: Cow<'_, [u8]>,
+        payload: &[u8],
+        sink: Option<&mut (dyn Sink + '_)>,
+    ) -> usize {
+        let lane = &mut self.lanes[slot];
+        if kind != Kind::Data || !lane.flow.admit() {
+            return self.on_control(slot, kind, payload, sink);
+        }
+        match sink {
+            Some(sink) if self.backlog.is_empty() => self.deliver_frames(slot, payload, sink),
+            _ => {
+                self.backlog.push_back(Event::Frames(lane.id, payload.to_vec()));
+                0
+            }
+        }
+    }
+
+    #[cold]
+    fn on_control(
+        &mut self,
+        slot: usize,
+        kind: Kind,
+        payload: &[u8],
         sink: Option<&mut (dyn Sink + '_)>,
     ) -> usize {
         let lane = &mut self.lanes[slot];
         let event = match (kind, payload.first()) {
-            (Kind::Data, _) if lane.flow.admit() => Event::Frames(lane.id, payload),
             (Kind::Open, _) => {
                 if lane.link == Link::Answered {
                     (lane.link, lane.greeting_due) = (Link::Up, false);
@@ -175,11 +204,11 @@ impl<N: Nic> Engine<N> {
     }
 
     #[inline]
-    pub(super) fn emit(&mut self, event: Event<'_>, sink: Option<&mut (dyn Sink + '_)>) -> usize {
+    pub(super) fn emit(&mut self, event: Event, sink: Option<&mut (dyn Sink + '_)>) -> usize {
         match sink {
             Some(sink) if self.backlog.is_empty() => self.deliver(event, sink),
             _ => {
-                self.backlog.push_back(event.into_owned());
+                self.backlog.push_back(event);
                 0
             }
         }
@@ -195,8 +224,27 @@ impl<N: Nic> Engine<N> {
         batch
     }
 
-    #[inline]
-    fn deliver(&mut self, event: Event<'_>, sink: &mut dyn Sink) -> usize {
+    #[inline(always)]
+    fn deliver_frames(&mut self, slot: usize, frames: &[u8], sink: &mut dyn Sink) -> usize {
+        let lane = &mut self.lanes[slot];
+        let Owner::Using(token) = lane.owner else { return 0 };
+        let (mut reader, mut count) = (Reader(frames), 0);
+        while !reader.0.is_empty() {
+            let Some(frame) = reader.frame() else {
+                self.on_nonsense(slot);
+                return count;
+            };
+            sink.frame(token, frame);
+            count += 1;
+        }
+        lane.flow.consume();
+        if lane.flow.debt >= Debt::Due {
+            self.mark_pending(slot);
+        }
+        count
+    }
+
+    fn deliver(&mut self, event: Event, sink: &mut dyn Sink) -> usize {
         let (Event::Requested(id)
         | Event::Established(id)
         | Event::Frames(id, _)
@@ -205,23 +253,7 @@ impl<N: Nic> Engine<N> {
         let Some(slot) = self.find(id) else { return 0 };
         let lane = &mut self.lanes[slot];
         match (event, lane.owner) {
-            (Event::Frames(_, frames), Owner::Using(token)) => {
-                let mut reader = Reader(&frames);
-                let mut count = 0;
-                while !reader.0.is_empty() {
-                    let Some(frame) = reader.frame() else {
-                        self.on_nonsense(slot);
-                        return count;
-                    };
-                    sink.frame(token, frame);
-                    count += 1;
-                }
-                lane.flow.consume();
-                if lane.flow.debt >= Debt::Due {
-                    self.mark_pending(slot);
-                }
-                return count;
-            }
+            (Event::Frames(_, frames), _) => return self.deliver_frames(slot, &frames, sink),
             (Event::Requested(_), Owner::Unaware) => {
                 match sink.accept(ucx_plugin_api::Lane(slot as u32), &lane.hello) {
                     Ok(token) => {

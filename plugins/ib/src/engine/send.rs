@@ -50,7 +50,7 @@ impl<N: Nic> Engine<N> {
     }
 
     /// Posts a frame as one packet and rings the doorbell, or takes nothing. A burst is left to `send`, which gathers it.
-    #[inline]
+    #[inline(always)]
     pub fn send_short(&mut self, slot: usize, frame: Frame<'_>, prefix: &[u8]) -> bool {
         let Some(lane) = self.lanes.get(slot) else { return false };
         let (Link::Up, Some(peer_id)) = (lane.link, lane.peer_id) else { return false };
@@ -60,19 +60,29 @@ impl<N: Nic> Engine<N> {
         }
         let Some(queue) = self.carrier(slot) else { return false };
         let Some(buffer) = self.pool.take(&mut self.nic) else { return false };
-        wire::write_whole_frame(&mut self.pool.bytes(buffer)[HEADER..], frame, prefix);
+        let (lossy, lane) = (self.is_lossy(), &mut self.lanes[slot]);
+        let (header, rest) = self.pool.bytes(buffer).split_at_mut(HEADER);
+        wire::write_whole_frame(rest, frame, prefix);
+        header.copy_from_slice(&lane.flow.depart(Kind::Data, peer_id).encode());
+        let (id, to) = (lane.id, lane.destination);
+        if lossy {
+            self.pool.hold(buffer);
+        }
+        self.post_at_once(queue, self.packet_request(id, buffer, HEADER + size, to));
+
+        // The books are kept while the packet travels.
         let lane = &mut self.lanes[slot];
         lane.count_send(self.epoch);
-        lane.flow.enqueue(Packet::data(buffer, HEADER + size));
-        self.post_ready(slot, peer_id, queue);
-        if self.is_lossy() {
+        lane.flow.note_departed(Packet::data(buffer, HEADER + size));
+        if lossy {
             self.start_timer(slot);
         }
         if self.queues[queue].is_broken {
             // The device refused the post. This ends the lane, or posts the packet on another initiator.
             self.reap();
+            return self.lanes[slot].is_live();
         }
-        self.lanes[slot].is_live()
+        true
     }
 
     /// Puts a batch of packets into the outbox, and leaves in `rest` what did not fit. False if nothing did.
@@ -109,8 +119,15 @@ impl<N: Nic> Engine<N> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self) {
+        if self.has_pending() {
+            self.push_pending();
+        }
+    }
+
+    #[inline(never)]
+    fn push_pending(&mut self) {
         for _ in 0..self.pending.len() {
             if let Some(slot) = self.pending.pop_front().and_then(|id| self.find(id)) {
                 self.lanes[slot].is_pending = false;
@@ -123,7 +140,7 @@ impl<N: Nic> Engine<N> {
     }
 
     /// The queue for a lane's packets and transfers, if it has room.
-    #[inline]
+    #[inline(always)]
     fn carrier(&mut self, slot: usize) -> Option<usize> {
         let queue = match self.address.service {
             Service::Ud | Service::Srd => DATAGRAMS,
@@ -177,6 +194,7 @@ impl<N: Nic> Engine<N> {
             let Packet { kind, buffer: Some(buffer), length, status } = *packet else { break false };
             let bytes = self.pool.bytes(buffer);
             bytes[..HEADER].copy_from_slice(&lane.flow.depart(kind, peer_id).encode());
+            lane.flow.note_posted();
             if kind != Kind::Data {
                 bytes[HEADER] = status.0 as u8;
             }
@@ -192,7 +210,7 @@ impl<N: Nic> Engine<N> {
         finished
     }
 
-    #[inline]
+    #[inline(always)]
     fn packet_request(&self, lane: LaneId, buffer: Buffer, length: usize, to: Destination) -> Request {
         Request { buffer: Some(buffer), ..Request::new(lane, Verb::Send, self.pool.span(buffer, length), to) }
     }
@@ -229,11 +247,6 @@ impl<N: Nic> Engine<N> {
         }
         self.lanes[slot].probe_due = false;
         true
-    }
-
-    pub(super) fn post(&mut self, queue: usize, request: Request) {
-        self.stage(queue, request);
-        self.ring(queue);
     }
 
     /// Sends a datagram again, unchanged: an earlier copy may still be on the queue.

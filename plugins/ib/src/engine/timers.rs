@@ -147,8 +147,8 @@ impl<N: Nic> Engine<N> {
             }
             Link::Up => {
                 match lane.flow.debt {
-                    Debt::Fresh => lane.flow.owe(Debt::Aged),
-                    Debt::Aged => lane.flow.owe(Debt::Due),
+                    Debt::Fresh if elapsed < 2 * STEP => lane.flow.owe(Debt::Aged),
+                    Debt::Fresh | Debt::Aged => lane.flow.owe(Debt::Due),
                     _ => {}
                 }
                 if expired && is_refused {

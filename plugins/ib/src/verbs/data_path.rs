@@ -44,7 +44,7 @@ pub fn scatter(span: &Span) -> ibv_sge {
 ///
 /// # Safety
 /// The pair is live. The rest is as for [`Nic::post`](crate::nic::Nic::post).
-#[inline]
+#[inline(always)]
 pub unsafe fn post_work(
     qp: *mut ibv_qp,
     batch: &[Work],
@@ -179,7 +179,7 @@ impl DataPath for Verbs {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn post(&mut self, sender: &mut Sender, batch: &[Work]) -> Result<(), Fault> {
         // SAFETY: as the caller promises.
         unsafe { post_work(sender.qp.raw(), batch, sender.is_datagram.then_some(&self.paths)) }
