@@ -168,7 +168,7 @@ fn memory_that_can_change_with_no_event_is_registered_each_time() {
 fn thousands_of_buffers_are_kept_and_no_mapping_is_split() {
     watched(|| {
         const COUNT: usize = 2000;
-        const SHORT: usize = 16 << 10;
+        const SHORT: usize = 48 << 10;
         let (sender, all) = (&mut Sender::new(), map(null_mut(), COUNT * PAGE));
         let mut round =
             || (0..COUNT).map(|number| sender.send(all.wrapping_add(number * PAGE), SHORT)).sum::<u64>();

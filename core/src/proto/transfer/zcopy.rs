@@ -320,12 +320,14 @@ fn rails(
     };
     let (access, context) = (local_access(operation), io.context());
     let may_part = local.len() >= 2 * SHORTEST_PART && transfer.buffer.gpu().is_none();
-    let mut handles: Vec<Memh> = Vec::new();
+    let (mut handles, mut tried) = (Vec::<Memh>::new(), ArrayVec::<u8, MAX_LINKS>::new());
     let mut usable = |link: LinkId| {
         let (domain, traits) = (io[link].attr().domain, io[link].attr().info.traits);
         let key = keys.get(io[link].remote_domain()).filter(|_| domain != 0)?;
         let is_short = local.len() <= WorkRequest::MAX_UNREGISTERED;
-        if !is_short && handles.iter().all(|handle| handle.domain != domain) {
+        // To the cache, a second try would look like a buffer that comes again.
+        if !is_short && !tried.contains(&domain) {
+            tried.push(domain);
             handles.extend(match may_part {
                 true => context.register_kept(domain, local, access),
                 false => context.register(domain, &transfer.buffer, local, access),
