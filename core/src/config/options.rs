@@ -91,7 +91,7 @@ settings! {
         gpu_direct_rdma: Advisory<Attempt> = "IB_GPU_DIRECT_RDMA", "try";
         /// Whether a registration of host memory is kept for later transfers, where it is provably still valid.
         rcache_enable: Advisory<Attempt> = "RCACHE_ENABLE", "try";
-        /// How many such registrations are kept, up to 128.
+        /// How many such registrations are kept, up to 65536.
         rcache_max_regions: Advisory<Count<usize>> = "RCACHE_MAX_REGIONS" | "IB_RCACHE_MAX_REGIONS", "inf";
         /// How much memory they may cover.
         rcache_max_size: Advisory<Size> = "RCACHE_MAX_SIZE" | "IB_RCACHE_MAX_SIZE", "inf";

@@ -41,8 +41,8 @@ pub fn scratch() -> TempDir {
 
 /// Runs `make` once in a test run for each `stamp` file, and makes other threads and processes wait for it.
 pub fn once_per_run(stamp: &Path, make: impl FnOnce()) {
-    // nextest starts a process for each test, and tells them which run they belong to.
-    let run = env::var("NEXTEST_RUN_ID").unwrap_or_else(|_| {
+    // scripts/test and nextest start many processes, and tell them which run they belong to.
+    let run = env::var("TEST_RUN_ID").or_else(|_| env::var("NEXTEST_RUN_ID")).unwrap_or_else(|_| {
         static STARTED: std::sync::OnceLock<std::time::SystemTime> = std::sync::OnceLock::new();
         format!("{} {:?}", std::process::id(), STARTED.get_or_init(std::time::SystemTime::now))
     });

@@ -24,33 +24,21 @@ fn device_to_device_over_shared_memory() {
     assert!(machine().conforms(SHARED_MEMORY, "rocm").count("peer-copy") > 0);
 }
 
+/// The rest of the suite meets only code that CUDA shares.
 #[test]
-fn host_to_device_over_shared_memory() {
-    machine().conforms(SHARED_MEMORY, "rocm,host");
-}
-
-#[test]
-fn device_to_host_over_shared_memory() {
-    assert_eq!(
-        machine().conforms(SHARED_MEMORY, "host,rocm").count("import"),
-        0,
-        "a host-only rank has mapped device memory"
-    );
-}
-
-#[test]
-fn device_to_device_over_tcp() {
-    assert_eq!(machine().conforms(TCP, "rocm").count("import"), 0);
-}
-
-#[test]
-fn host_to_device_over_tcp() {
-    machine().conforms(TCP, "rocm,host");
-}
-
-#[test]
-fn device_to_host_over_tcp() {
-    machine().conforms(TCP, "host,rocm");
+fn data_moves_each_way_and_only_devices_on_one_host_map_each_other() {
+    for (transports, memory) in [
+        (SHARED_MEMORY, "rocm,host"),
+        (SHARED_MEMORY, "host,rocm"),
+        (TCP, "rocm"),
+        (TCP, "rocm,host"),
+        (TCP, "host,rocm"),
+    ] {
+        let machine = machine();
+        passes(machine.suite(transports, memory).args(DATA_CASES));
+        assert!(machine.count("load") > 0 && machine.count("store") > 0);
+        assert_eq!(machine.count("import"), 0, "{transports}, {memory}");
+    }
 }
 
 #[test]
