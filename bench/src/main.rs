@@ -15,6 +15,8 @@ const USAGE: &str = "usage: ucx-bench OUR_LIB_DIR PEER[:PEER...] [--rounds N] [N
 A peer is a folder with a libucp.so.0, or ob1, libfabric or bare.";
 /// The plot has this many marks for each doubling of the ratio.
 const MARKS: f64 = 6.0;
+/// No row counts as more in the geometric mean, which a few would otherwise carry.
+const CAP: f64 = 4.0;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -73,8 +75,8 @@ fn run(arguments: &[String]) -> Result<()> {
         ratios.extend(compare(&clients, &case, &contenders, rounds)?);
     }
     let worst = ratios.iter().copied().reduce(f64::min).ok_or("no case has such a name")?;
-    let mean = (ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp();
-    println!("geometric mean {mean:.2}, median {:.2}, worst {worst:.2}", median(ratios));
+    let mean = (ratios.iter().map(|ratio| ratio.min(CAP).ln()).sum::<f64>() / ratios.len() as f64).exp();
+    println!("median {:.2}, worst {worst:.2}, capped mean {mean:.2}", median(ratios));
     Ok(())
 }
 

@@ -26,7 +26,7 @@
 #define REQUIRE(condition) \
     ((condition) ? (void)0 : (fprintf(stderr, "failed: %s, line %d, %s\n", #condition, __LINE__, doing), exit(1)))
 
-enum { SIZE = 256 << 10, SHORT = 32 << 10, PAGE = 4096, SENDS = 1000 };
+enum { SIZE = 256 << 10, SHORT = 64 << 10, PAGE = 4096, SENDS = 1000 };
 
 static const char *doing = "at the start";
 static ucp_worker_h workers[2];
