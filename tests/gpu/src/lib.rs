@@ -62,9 +62,10 @@ impl Machine {
         suite
     }
 
-    /// Passes the whole suite, with copies to a device and from one.
+    /// Passes the whole suite, with copies to a device and from one. The longest messages go only between devices.
     pub fn conforms(self, transports: &str, memory: &str) -> Self {
-        passes(&mut self.suite(transports, memory));
+        let limit = memory.contains("host").then_some("--max-size=3000000");
+        passes(self.suite(transports, memory).args(limit));
         assert!(self.count("load") > 0 && self.count("store") > 0);
         self
     }

@@ -42,11 +42,6 @@ impl Tree {
         )
     }
 
-    /// The release build, without `rdmacm`.
-    pub fn optimised() -> Self {
-        Self::stage("stage-optimised", &["--without", "rdmacm"])
-    }
-
     fn stage(name: &str, options: &[&str]) -> Self {
         let folder = cache(name);
         let root = folder.join("tree");

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use testkit::{Run, TempDir, Tree, cache, once_per_run, scratch, workspace};
 
-pub use self::rebuild::rebuilt;
+pub use self::rebuild::{optimised, rebuilt};
 
 const SUITE_TIME_LIMIT: Duration = Duration::from_secs(600);
 

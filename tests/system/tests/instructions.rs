@@ -5,7 +5,7 @@ use std::process::Command;
 
 use testkit::{Run, Tree};
 use ucx_system_tests::rdma::Double;
-use ucx_system_tests::source;
+use ucx_system_tests::{optimised, source};
 
 /// A call, the most instructions that it may take, and the most of them that are locked. None may make a system
 /// call, and only a list of buffers may allocate.
@@ -34,23 +34,25 @@ const LIMITS: [(&str, u32, u32); 20] = [
 
 #[test]
 fn short_messages_stay_within_their_instruction_counts() {
-    check(&counter("sm").succeed(), &LIMITS);
+    check(&counter(&optimised(), "sm").succeed(), &LIMITS);
 }
 
 /// The whole call, of which the doorbell is nearly the end.
 #[test]
 fn a_send_reaches_the_doorbell_of_an_mlx5_card_within_its_count() {
-    let double = Double::start("sound");
+    let (tree, double) = (optimised(), Double::start("sound"));
     for (transport, most) in [("rc_x", 1060), ("dc_x", 1160), ("ud_x", 1180)] {
-        check(&double.plug(&mut counter(transport)).arg("card").succeed(), &[("send", most, 2)]);
+        check(&double.plug(&mut counter(&tree, transport)).arg("card").succeed(), &[("send", most, 2)]);
     }
     double.stop();
 }
 
-fn counter(transports: &str) -> Command {
-    let tree = Tree::optimised();
-    let mut counter =
-        tree.command(tree.compile("instructions", &[source("instructions.c")], &["-Wl,-z,now", "-rdynamic"]));
+fn counter(tree: &Tree, transports: &str) -> Command {
+    let mut counter = tree.command(Tree::staged().compile(
+        "instructions",
+        &[source("instructions.c")],
+        &["-Wl,-z,now", "-rdynamic"],
+    ));
     counter.arg(tree.lib()).env("UCX_TLS", transports);
     counter
 }

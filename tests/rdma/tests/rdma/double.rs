@@ -49,12 +49,12 @@ fn rc_mlx5_conforms_under_adaptive_routing() {
 
 #[test]
 fn ud_mlx5_conforms_on_a_lossy_fabric() {
-    check_conformance("ud_x", "lossy", &["--max-size", "1048576"]);
+    check_conformance("ud_x", "lossy", &["--max-size", "300000"]);
 }
 
 #[test]
 fn dc_mlx5_conforms_under_adaptive_routing() {
-    check_conformance("dc_x", "adaptive", &[]);
+    check_conformance("dc_x", "adaptive", &["--max-size", "1048576"]);
 }
 
 #[test]

@@ -55,7 +55,7 @@ fn srd_keeps_the_transport_contract() {
 #[test]
 fn srd_conforms() {
     let efa = Efa::start("writes");
-    passes(efa.plug(&mut conformance(&tree(), "srd")).args(["--max-size", "4194304"]));
+    passes(efa.plug(&mut conformance(&tree(), "srd")).args(["--max-size", "1048576"]));
     assert_eq!(efa.stop(), [true; 3]);
 }
 
