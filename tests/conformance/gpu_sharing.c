@@ -115,6 +115,7 @@ static void move_blocks(rank_t *me, way_t way)
     static void *requests[BLOCKS];
     for (size_t block = 0; block < BLOCKS; block++)
         memcpy(image + (me->rank == 0 ? place_of(block) : block) * size, wanted + block * size, size);
+    release(wanted);
     size_t length = me->rank == 0 ? 2 * total : total;
     copy(own, image, is_source ? length : 0);
     double best = 1e9;
@@ -138,10 +139,14 @@ static void move_blocks(rank_t *me, way_t way)
     }
     if (me->rank == 1 && passes > 1)
         printf("rate %.1f GB/s\n", total / best * 1e-9), fflush(stdout);
-    unsigned char *found = host_blank(length);
-    copy(found, own, length);
-    CHECK(memcmp(found, image, length) == 0);
-    release(found), release(image), release(wanted);
+    /* In parts, since the longest cache has gigabytes. */
+    const size_t part = length / 8;
+    unsigned char *found = host_blank(part);
+    for (size_t offset = 0; offset < length; offset += part) {
+        copy(found, own + offset, part);
+        CHECK(memcmp(found, image + offset, part) == 0);
+    }
+    release(found), release(image);
     if (me->rank == 1)
         release(own);
     close_window(me, &cache);
