@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_int};
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::ptr::{self, NonNull};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::{io, process};
 
 use ucx_plugin_api::{Error, KeptFromChildren, Result, fail};
@@ -198,12 +198,14 @@ impl Object<ibv_pd> {
     ) -> Result<Shared<ibv_mr>> {
         let parents: [Parent; 2] = [self.clone(), owner.unwrap_or_else(|| self.clone())];
         type Register = unsafe extern "C" fn(*mut ibv_pd, *mut u8, usize, u64, u32) -> *mut ibv_mr;
+        // SAFETY: that is the function's type.
+        static NEWER: LazyLock<Option<Register>> =
+            LazyLock::new(|| unsafe { newer_call(c"ibv_reg_mr_iova2") });
         let strict = access & !IBV_ACCESS_RELAXED_ORDERING;
-        // SAFETY: that is the function's type, the domain is live, and the caller vouches for the range.
+        // SAFETY: the domain is live, and the caller vouches for the range.
         unsafe {
             // Only this call, which came with rdma-core 28, leaves the flag out for a kernel that lacks it.
-            let raw = match (strict != access).then(|| newer_call::<Register>(c"ibv_reg_mr_iova2")).flatten()
-            {
+            let raw = match NEWER.filter(|_| strict != access) {
                 Some(register) => register(self.raw(), address, length, address as u64, access),
                 None => ibv_reg_mr(self.raw(), address.cast(), length, strict),
             };
