@@ -103,7 +103,8 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *limits
         .atomic_cap = IBV_ATOMIC_HCA,
         .max_srq = OBJECTS, .max_srq_wr = MAX_ENTRIES - 1, .phys_port_cnt = 1,
     };
-    return context ? 0 : EINVAL;
+    (void)context;
+    return 0;
 }
 
 /* The old field for the speed ends at NDR, which is what a port of XDR has there. */

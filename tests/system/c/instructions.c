@@ -176,7 +176,8 @@ static void be_traced(void)
     ucp_ep_params_t to = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS, .address = address};
     CHECK(ucp_ep_create(sender, &to, &endpoint) == UCS_OK);
     open_windows(context);
-    CHECK(!UCS_PTR_IS_ERR(ucp_tag_send_nbx(endpoint, NULL, 0, 2, &plain)));
+    void *first = ucp_tag_send_nbx(endpoint, NULL, 0, 2, &plain);
+    CHECK(is_on_a_card ? !UCS_PTR_IS_ERR(first) : !first);
     while (!ucp_tag_probe_nb(receiver, 2, ~0ull, 1, &(ucp_tag_recv_info_t){0}))
         ucp_worker_progress(receiver), ucp_worker_progress(sender);
 

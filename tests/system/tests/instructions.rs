@@ -12,7 +12,7 @@ use ucx_system_tests::{optimised, source};
 const LIMITS: [(&str, u32, u32); 20] = [
     ("idle", 130, 0),
     ("post", 95, 0),
-    ("send", 180, 0),
+    ("send", 170, 0),
     ("deliver", 280, 0),
     ("free", 45, 0),
     ("keep", 325, 0),
